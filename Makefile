@@ -31,7 +31,7 @@ alerts:
 .PHONY: stacks
 stacks: .cache/stacks/.installed
 	tests/e2e/install.sh llamacpp gguf jaeger
-	.cache/stacks/bin/pytest tests/stacks tests/core/test_neighbours.py
+	.cache/stacks/bin/pytest tests/stacks tests/tap/test_neighbours.py
 
 .cache/stacks/.installed: pyproject.toml tests/stacks/requirements.txt
 	$(PYTHON) -m venv .cache/stacks

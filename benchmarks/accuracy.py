@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_prefilltap import _names, instrument, uninstrument
-from tests.estimator.replay import first_token_index
+from tests.phases.estimator.replay import first_token_index
 from tests.support import recordings
 
 REPLAYS_AT_ONCE = 100  # at the recorded speed

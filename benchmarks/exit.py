@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 
-from tests.core.receivers import ACCEPT, grpc_receiver, http_receiver
+from tests.support.receivers import ACCEPT, grpc_receiver, http_receiver
 from tests.support.server import Script, refusing_url
 
 CALLS = 5000

@@ -12,7 +12,8 @@ from pathlib import Path
 from string import digits
 
 from otel_prefilltap import flush, instrument
-from otel_prefilltap._report import Files, analyse
+from otel_prefilltap._analysis.analysis import analyse
+from otel_prefilltap._traces.files import Files
 from tests.support import recordings
 
 GLOBEX_SLOWS_BOTH = [("globex", ["acme", "initech"])]

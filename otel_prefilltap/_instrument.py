@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from . import _process as process
 from ._guard import contain
 from ._options import Options, make_tap
-from ._tap import hook, lifetime
-from ._telemetry import process
+from ._tap import lifetime
+from ._tap.clients import hook
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

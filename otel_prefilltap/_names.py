@@ -17,6 +17,20 @@ DECODE: Final = "decode"
 SERVER: Final = "server"
 PHASES: Final = (POOL_WAIT, NETWORK, QUEUE, PREFILL, DECODE, SERVER)
 
+# Values of OUTCOME. No span has RUNNING: a report gives it to the calls that IN_FLIGHT_SPAN lists.
+OK: Final = "ok"
+ERROR: Final = "error"
+CANCELLED: Final = "cancelled"
+TRUNCATED: Final = "truncated"
+RUNNING: Final = "running"
+
+# Values of SOURCE, best evidence first. No span has FROM_MODEL: a report's own split does.
+FROM_MODEL: Final = "model"
+FROM_SERVER: Final = "server"
+FROM_FIRST_BYTE: Final = "first_byte"
+ESTIMATED: Final = "estimated"
+UNKNOWN: Final = "unknown"
+
 # OpenTelemetry's conventions.
 OPERATION: Final = "gen_ai.operation.name"
 PROVIDER: Final = "gen_ai.provider.name"
@@ -50,6 +64,15 @@ TENANT: Final = "prefilltap.tenant"
 SOURCE: Final = "prefilltap.source"
 ENGINE: Final = "prefilltap.engine"
 DURATION: Final = {phase: f"prefilltap.{phase}.duration" for phase in PHASES}
+UNSPLIT_DURATION: Final = "prefilltap.unsplit.duration"
+REPLICA: Final = "prefilltap.replica"
+# The time for which this process kept a call waiting, and the parts of it that came before two moments.
+CLIENT_LAG: Final = "prefilltap.client_lag.duration"
+LAG_BEFORE_SEND: Final = "prefilltap.client_lag.before_send"
+LAG_BEFORE_FIRST_TOKEN: Final = "prefilltap.client_lag.before_first_token"
+# On an SDK's retry: the span id of the first attempt, and the time from its start to this one's.
+RETRY_OF: Final = "prefilltap.retry.of"
+RETRY_ELAPSED: Final = "prefilltap.retry.elapsed"
 RTT: Final = "prefilltap.network.rtt"
 TTFT: Final = "prefilltap.ttft"
 TIME_TO_FIRST_ANSWER: Final = "prefilltap.time_to_first_answer"
@@ -77,9 +100,18 @@ UNSPLIT_EVENT: Final = "includes any queueing"
 UNMEASURED_EVENT: Final = "not measured"
 MODEL_LOAD_EVENT: Final = "model load"
 
-# Metrics. TTFT, TPOT and CHUNK_INTERVAL name histograms too.
+# A span in a trace of its own that lists a process's calls under way, as of its end. Each is an event, dated
+# at the call's start, with the call's ids and the attributes that its span would have if it ended then.
+IN_FLIGHT_SPAN: Final = "calls in flight"
+IN_FLIGHT_COUNT: Final = "prefilltap.in_flight.count"
+RUNNING_EVENT: Final = "running"
+CALL_TRACE_ID: Final = "prefilltap.call.trace_id"
+CALL_SPAN_ID: Final = "prefilltap.call.span_id"
+
+# Metrics. TTFT, TPOT, CHUNK_INTERVAL and CLIENT_LAG name histograms too.
 PHASE_DURATION: Final = "prefilltap.phase.duration"
 REQUESTS: Final = "prefilltap.requests"
+IN_FLIGHT: Final = "prefilltap.calls_in_flight"
 PHASE: Final = "prefilltap.phase"
 UNSPLIT: Final = "unsplit"  # the PHASE of a wait whose SOURCE is unknown
 OVERFLOW: Final = "__overflow__"

@@ -6,8 +6,8 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from ._options import Options, make_tap
-from ._tap.streams import package_of
-from ._tap.tap import Attempt, HasOwnTap
+from ._tap.clients.httpx_requests import Attempt, HasOwnTap
+from ._tap.clients.httpx_streams import package_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack

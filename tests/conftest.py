@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from otel_prefilltap import _guard, uninstrument
 
+pytest_plugins = ["tests.support.app_fixtures", "tests.support.report_fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

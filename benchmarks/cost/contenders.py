@@ -31,7 +31,7 @@ def _provider(url):
 
 def _ours(**options):
     from otel_prefilltap import flush, instrument
-    from otel_prefilltap._tap import hook
+    from otel_prefilltap._tap.clients import hook
 
     instrument(**options)
     tap = hook.tap

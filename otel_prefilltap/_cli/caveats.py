@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from .. import _names as names
+from .._analysis.diagnosis.advice import Remedy, advise
 from .._load.sweep_row import Row
 from .._load.target import TOLERANCE
-from .._report.advice import Remedy, advise
-from .._report.text import duration, listed
+from .._text import duration, listed
 
 PHASE_REMEDIES: dict[str, list[Remedy]] = {
     names.POOL_WAIT: ["reader"],

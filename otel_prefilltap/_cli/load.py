@@ -99,7 +99,8 @@ def exporting(endpoint: str | None, file: "Path | None" = None) -> Iterator["Tel
     if endpoint is None and file is None:
         yield None
         return
-    from .._telemetry import Telemetry, process
+    from .. import _process as process
+    from .._telemetry import Telemetry
 
     try:
         telemetry = Telemetry(service_name="prefilltap", endpoint=endpoint, file=file)
@@ -184,13 +185,13 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[..., Non
 
 
 def failure(text: str) -> click.ClickException:
-    from .._report.text import inert
+    from .._text import inert
 
     return click.ClickException(inert(text))
 
 
 def warn(text: str) -> None:
-    from .._report.text import inert
+    from .._text import inert
 
     click.secho(f"! {inert(text)}", fg="yellow", err=True)
 

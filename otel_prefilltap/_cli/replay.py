@@ -15,9 +15,9 @@ from . import load
 from .options import Duration, OutputFile, slo_options
 
 if TYPE_CHECKING:
+    from .._analysis.result import Report
     from .._load.replay import Replay, Result
     from .._load.workload import Workload
-    from .._report import Report
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -140,7 +140,7 @@ def _read(path: Path, options: dict[str, Any]) -> "Workload":
 
 
 def _choose_output(output: Path | None, workload_path: Path) -> Path:
-    from .._report.trace_paths import DEMO_SERVICE, default_paths, holds_only
+    from .._traces.trace_paths import DEMO_SERVICE, default_paths, holds_only
 
     if output is None:
         return next(path for path in default_paths() if not os.path.lexists(path))
@@ -191,7 +191,10 @@ def _replay(
 
 
 def _analyse(output: Path, ttft_slo: float | None, tpot_slo: float | None) -> "Report | None":
-    from .._report import Files, Options, SourceError, analyse
+    from .._analysis.analysis import analyse
+    from .._analysis.result import Options
+    from .._traces.calls import SourceError
+    from .._traces.files import Files
 
     try:
         with load.progress("Reading the traces"):
@@ -202,8 +205,8 @@ def _analyse(output: Path, ttft_slo: float | None, tpot_slo: float | None) -> "R
 
 
 def _print(result: "Result", report: "Report | None", output: Path) -> None:
-    from .._report import print_report
-    from .._report.text import counted, duration, inert
+    from .._show.terminal import print_report
+    from .._text import counted, duration, inert
 
     if report:
         click.echo()

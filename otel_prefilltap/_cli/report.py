@@ -17,7 +17,7 @@ import click
 from .options import OutputFile, parse_duration, slo_options
 
 if TYPE_CHECKING:
-    from .._report import Report
+    from .._analysis.result import Report
 
 _DEFAULT_WINDOW = timedelta(hours=1)
 _LOG_PROGRESS_SECONDS = 10  # between lines, where there is no terminal for a bar
@@ -159,9 +159,12 @@ def command(
     if as_json and prints_csv:
         raise click.UsageError("Only one of --json and --csv can go to standard output.")
 
-    from .._report import Options, SourceError, analyse, print_report
-    from .._report.compare import Comparison, load_baseline
-    from .._report.text import inert
+    from .._analysis.analysis import analyse
+    from .._analysis.compare import Comparison, load_baseline
+    from .._analysis.result import Options
+    from .._show.terminal import print_report
+    from .._text import inert
+    from .._traces.calls import SourceError
 
     source, since, until = _source(files, **where)
     options = Options(
@@ -183,7 +186,7 @@ def command(
     comparison = Comparison(baseline, report) if baseline else None
 
     if html_path:
-        from .._report.html import render_html
+        from .._show.html.report import render_html
 
         _write(html_path, render_html(report, comparison))
     if csv_path:
@@ -212,7 +215,7 @@ def _source(
     org_id: str | None,
     **settings: Any,
 ) -> tuple[Any, datetime | None, datetime | None]:
-    from .._report import Files
+    from .._traces.files import Files
 
     url = jaeger or tempo
     if not files and not url and not sys.stdin.isatty():
@@ -227,7 +230,7 @@ def _source(
     if not (url and since and until):
         return Files(files), since, until
 
-    from .._report.backends import Jaeger, Tempo
+    from .._traces.backends import Jaeger, Tempo
 
     headers = _headers(header_lines, token, org_id)
     return (
@@ -259,8 +262,8 @@ def _progress() -> Iterator[Callable[[float], None]]:
 
 
 def _csv(report: "Report") -> str:
-    from .._report.tables import csv_rows
-    from .._report.text import write_csv
+    from .._show.tables import csv_rows
+    from .._text import write_csv
 
     text = io.StringIO()
     write_csv(text, csv_rows(report))

@@ -13,7 +13,7 @@ import anyio
 import httptools
 import httpx
 
-from .._phases.cadence import REAL_WAIT
+from .._phases.stream.cadence import REAL_WAIT
 from .._tap.call import Call
 from .._tap.network import kernel_rtt
 from .address import CONNECT_SECONDS, Address

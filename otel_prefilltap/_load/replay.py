@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from .._report.text import counted, duration, percent
+from .._text import counted, duration, percent
 from .lag import LagMeter
 from .problems import LoadError
 from .target import Target

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from .._report.text import counted, duration
+from .._text import counted, duration
 
 MAX_CALLS = 2_000_000
 MAX_TOKENS = 10_000_000  # of one prompt or reply

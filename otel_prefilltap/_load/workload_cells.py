@@ -13,7 +13,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from .._report.text import shorten
+from .._text import shorten
 from .workload import MAX_TOKENS, Values, WorkloadError
 
 Parser = Callable[[str], float]  # raises ValueError

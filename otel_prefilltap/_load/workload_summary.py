@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 import numpy as np
 
-from .._report.text import counted, duration, inert, listed, shorten
+from .._text import counted, duration, inert, listed, shorten
 from .workload import Workload
 
 _MOST_TENANTS = 100

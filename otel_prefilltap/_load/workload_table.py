@@ -11,7 +11,7 @@ from typing import TextIO
 
 import numpy as np
 
-from .._report.text import counted, listed, shorten
+from .._text import counted, listed, shorten
 from .workload import MAX_CALLS, Arrival, Values, Window, Workload, WorkloadError, too_many_calls
 from .workload_cells import Counts, Times
 

@@ -7,9 +7,9 @@ from statistics import median, median_low
 
 import numpy as np
 
-from .._report import Call, Files, SourceError
-from .._report.calls import Reading
-from .._report.text import counted, percent
+from .._text import counted, percent
+from .._traces.calls import Reading, SourceError, TracedCall
+from .._traces.files import Files
 from .workload import Arrival, Window, Workload, WorkloadError
 
 _BYTES_PER_TOKEN = 4.0  # of English, for a file in which no call has a count
@@ -21,7 +21,7 @@ def read_traces(path: Path, window: Window) -> Workload:
     reading = Reading()
     try:
         records = Files([path]).read(reading, lambda _: None)
-        distinct = {(call.trace_id, call.span_id): call for call in records if isinstance(call, Call)}
+        distinct = {(call.trace_id, call.span_id): call for call in records if isinstance(call, TracedCall)}
     except SourceError as error:
         raise WorkloadError(str(error)) from error
     every = sorted(distinct.values(), key=lambda call: call.start_us)
@@ -46,13 +46,13 @@ def read_traces(path: Path, window: Window) -> Workload:
     return Workload(arrivals, notes)
 
 
-def _was_invalid(call: Call) -> bool:
+def _was_invalid(call: TracedCall) -> bool:
     """Such a call was never work for the engine. One that timed out or was throttled was real demand."""
     status = call.error_type or ""
     return len(status) == 3 and status.startswith("4") and status not in ("408", "429", "499")
 
 
-def _seen_output_tokens(call: Call) -> int | None:
+def _seen_output_tokens(call: TracedCall) -> int | None:
     """How long the reply was. One that failed would have been longer than what came."""
     if call.outcome not in ("ok", "cancelled"):
         return None
@@ -66,7 +66,7 @@ def _seen_output_tokens(call: Call) -> int | None:
 class _Sizes:
     """A call's own counts, or else what the file's other calls suggest."""
 
-    def __init__(self, calls: Sequence[Call]) -> None:
+    def __init__(self, calls: Sequence[TracedCall]) -> None:
         ratios, inputs, outputs = [], defaultdict(list), defaultdict(list)
         for call in calls:
             if call.input_tokens:
@@ -80,21 +80,21 @@ class _Sizes:
         self._outputs = {tenant: median_low(counts) for tenant, counts in outputs.items()}
         self._any_output = median_low(self._outputs.values()) if outputs else None
 
-    def input_tokens(self, call: Call) -> int | None:
+    def input_tokens(self, call: TracedCall) -> int | None:
         if call.input_tokens:
             return call.input_tokens
         if call.request_bytes:
             return max(round(call.request_bytes / self._bytes_per_token), 1)
         return self._inputs.get(call.tenant)
 
-    def output_tokens(self, call: Call) -> int:
+    def output_tokens(self, call: TracedCall) -> int:
         if tokens := _seen_output_tokens(call):
             return tokens
         usual = self._outputs.get(call.tenant) or self._any_output or call.max_tokens or _OUTPUT_TOKENS
         return min(usual, call.max_tokens or usual)
 
 
-def _seen_share(calls: Sequence[Call]) -> float:
+def _seen_share(calls: Sequence[TracedCall]) -> float:
     """Each process numbers all its calls, sampled or not."""
     numbers = defaultdict(list)
     for call in calls:
@@ -104,7 +104,7 @@ def _seen_share(calls: Sequence[Call]) -> float:
     return sum(map(len, numbers.values())) / made if made else 1.0
 
 
-def _notes(every: Sequence[Call], calls: Sequence[Call], sizeless: int) -> list[str]:
+def _notes(every: Sequence[TracedCall], calls: Sequence[TracedCall], sizeless: int) -> list[str]:
     counts = {
         "Left out {} that the server refused as invalid (4xx).": len(every) - len(calls),
         "Left out {} with neither a token count nor a request size.": sizeless,

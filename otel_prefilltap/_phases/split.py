@@ -5,10 +5,10 @@ from __future__ import annotations
 from .._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, SERVER
 from .._wire import Reply, Request
 from .breakdown import Breakdown
-from .cadence import Cadence
-from .estimator import Sender, Watch
+from .estimator.estimator import Sender, Watch
 from .outcome import judge
-from .rates import add_rates
+from .stream.cadence import Cadence
+from .stream.rates import add_rates
 from .timeline import Timeline
 
 # Where headers are known to leave before queueing or with the first token, they mark nothing.

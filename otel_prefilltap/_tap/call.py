@@ -7,9 +7,9 @@ from time import perf_counter as clock
 
 from .._guard import contain
 from .._phases.breakdown import Breakdown
-from .._phases.estimator import Watch
-from .._phases.follower import Follower
+from .._phases.estimator.estimator import Watch
 from .._phases.split import break_down
+from .._phases.stream.follower import Follower
 from .._phases.timeline import Ending, Timeline
 from .._wire import NO_STENCIL, Request, Stencil
 from . import lifetime

@@ -11,8 +11,8 @@ from collections import deque
 from threading import get_ident
 from typing import TYPE_CHECKING
 
+from .. import _process as process
 from .._phases.timeline import Ending
-from .._telemetry import process
 
 if TYPE_CHECKING:
     from .call import Call

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from time import perf_counter as clock
 
 from .._phases.breakdown import Breakdown
-from .._phases.estimator import Estimator
+from .._phases.estimator.estimator import Estimator
 from .._phases.timeline import Timeline
 from .._telemetry.providers import hosted_provider
 from .._wire import Request

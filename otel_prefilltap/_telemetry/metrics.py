@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry import context, metrics, trace
 
 from .. import _names as names
+from .. import _process as process
 from .._phases.breakdown import Breakdown
-from . import process
 from .tree import Attributes, Opening
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from .. import _process as process
 from .._phases.breakdown import Breakdown
 from .._wire import Request
-from . import process
 from .app_provider import AppProvider, Finish
 from .metrics import Metrics
 from .tree import Opening, opening_attributes

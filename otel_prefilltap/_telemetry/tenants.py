@@ -10,9 +10,9 @@ from typing import Any
 
 from opentelemetry import baggage
 
+from .. import _process as process
 from .._guard import contain
 from .._wire.values import text
-from . import process
 
 DEFAULT_HEADER = "x-tenant-id"
 _BAGGAGE_KEY = "tenant.id"

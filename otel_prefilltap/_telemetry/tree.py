@@ -117,6 +117,10 @@ def _parent_attributes(opening: Opening, call: Breakdown) -> Attributes:
         (names.CACHE_WRITE_TOKENS, reply.cache_write_tokens or None),
         (names.REASONING_TOKENS, reply.reasoning_tokens or None),
         (names.ENGINE, reply.engine),
+        (names.REPLICA, reply.replica),
+        (names.CLIENT_LAG, call.client_lag),
+        (names.LAG_BEFORE_SEND, call.lag_before_send),
+        (names.LAG_BEFORE_FIRST_TOKEN, call.lag_before_first_token),
         (names.RTT, timeline.rtt if timeline.network_seen else None),
         (names.TTFT, call.ttft),
         # The convention counts from before the first attempt, which a resend cannot know.

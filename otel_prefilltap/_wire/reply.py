@@ -25,6 +25,7 @@ class Reply(msgspec.Struct, gc=False):
     id: str | None = None
     model: str | None = None
     engine: str | None = None
+    replica: str | None = None
     finish_reasons: dict[int, str] = {}
     done: bool = False  # the terminal event came, or a whole document
     error: str | None = None

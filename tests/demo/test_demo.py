@@ -9,10 +9,11 @@ from click.testing import CliRunner
 from rich.console import Console
 
 from otel_prefilltap._cli.demo import command
-from otel_prefilltap._cli.demo.run import choose_file
-from otel_prefilltap._cli.demo.waterfall import Waterfall
-from otel_prefilltap._report import Call, read_calls
-from otel_prefilltap._simulator import MODEL, simulated_server
+from otel_prefilltap._demo.run import choose_file
+from otel_prefilltap._demo.simulator import MODEL, simulated_server
+from otel_prefilltap._demo.waterfall import Waterfall
+from otel_prefilltap._traces.calls import TracedCall
+from otel_prefilltap._traces.files import read_calls
 from tests.load.servers import chat_server, reply
 from tests.support.server import DONE, Script, token
 
@@ -146,7 +147,7 @@ def test_bad_input_gets_one_error_and_keeps_the_last_run(arguments, message, fir
 
 
 def draw(source, **durations_s):
-    call = Call("trace", "span", 0, "ok", tenant="globex", ttft=3, source=source, **durations_s)
+    call = TracedCall("trace", "span", 0, "ok", tenant="globex", ttft=3, source=source, **durations_s)
     console = Console(width=60, color_system=None)
     with console.capture() as capture:
         console.print(Waterfall([call]))

@@ -10,14 +10,14 @@ import pytest
 import yaml
 
 from otel_prefilltap import _names
-from otel_prefilltap._report import read_calls
+from otel_prefilltap._traces.files import read_calls
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture(scope="module")
 def env():
-    command = [sys.executable, "-m", "otel_prefilltap._simulator", "--port", "0"]
+    command = [sys.executable, "-m", "otel_prefilltap._demo.simulator", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as simulator:
         try:
             yield {**os.environ, "LLM_BASE_URL": simulator.stdout.readline().split()[-1]}

@@ -4,8 +4,8 @@ import httpx
 import openai
 import pytest
 
-from otel_prefilltap._simulator import MODEL, Settings, simulated_server
-from otel_prefilltap._simulator.engine import Call, Engine
+from otel_prefilltap._demo.simulator import MODEL, Settings, simulated_server
+from otel_prefilltap._demo.simulator.engine import Call, Engine
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the SDK on text completions
 

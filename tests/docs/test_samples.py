@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from otel_prefilltap._simulator import simulated_server
+from otel_prefilltap._demo.simulator import simulated_server
 
 from .pages import PAGES, ROOT, name, tokens
 

@@ -15,7 +15,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from prometheus_client import start_http_server
 
 from otel_prefilltap._cli.app import app
-from otel_prefilltap._simulator import MODEL, simulated_server
+from otel_prefilltap._demo.simulator import MODEL, simulated_server
 from tests.e2e.programs import HOST
 from tests.support.server import CHAT, DONE, FINISH, ROLE, Script, event, paced, serve
 

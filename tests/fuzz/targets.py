@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_prefilltap import TapTransport, _guard
-from otel_prefilltap._phases.prefix_memory import PrefixMemory
+from otel_prefilltap._phases.estimator.prefix_memory import PrefixMemory
 from otel_prefilltap._wire import ReplyReader, dialects_for, read_request
 from otel_prefilltap._wire.fields import BODY, FIELDS, HEADER, SERVER_TIMING
 from tests.wire.harness import document, facts, sse

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_prefilltap import Probe, decompose
-from otel_prefilltap._simulator import MODEL, simulated_server
+from otel_prefilltap._demo.simulator import MODEL, simulated_server
 from tests.load.servers import chat_server, refusal, reply
 from tests.support.server import refusing_url
 

@@ -5,8 +5,8 @@ from itertools import count
 
 import pytest
 
-from otel_prefilltap._report import read_calls
-from otel_prefilltap._simulator import simulated_server
+from otel_prefilltap._demo.simulator import simulated_server
+from otel_prefilltap._traces.files import read_calls
 from tests.load.servers import chat_server, only_line, prefilltap, prompt_of, refusal, reply
 from tests.support.server import CUT, DONE, ROLE, Script, document, event, refusing_url, serve, token
 

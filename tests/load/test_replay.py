@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from otel_prefilltap._analysis.diagnosis.advice import advise, chunk_tokens
 from otel_prefilltap._cli.replay import command
+from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load import replay as engine
 from otel_prefilltap._load.prompts import Prompts
-from otel_prefilltap._report import Call, Files
-from otel_prefilltap._report.advice import advise, chunk_tokens
-from otel_prefilltap._report.calls import Reading
-from otel_prefilltap._simulator import simulated_server
-from tests.report.traces import lines, spaced
+from otel_prefilltap._traces.calls import Call, Reading
+from otel_prefilltap._traces.files import Files
 from tests.support.server import DONE, FINISH, Script, document, refusing_url, serve, token, usage
+from tests.support.traces import lines, spaced
 
 ROWS = [(0, 60, 3, "acme"), (0.05, 900, 8, "globex"), (0.05, 700, 2, "globex"), (0.4, 80, 5, "acme")]
 WARM_UP_CALLS = 3

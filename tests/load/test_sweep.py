@@ -13,9 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load.tally import quantile
-from otel_prefilltap._report import read_calls
-from otel_prefilltap._simulator import simulated_server
+from otel_prefilltap._traces.files import read_calls
 from tests.load.servers import chat_server, only_line, prefilltap, prompt_of, refusal, reply
 from tests.support.server import refusing_url
 

@@ -15,7 +15,7 @@ from otel_prefilltap._cli.replay import command
 from otel_prefilltap._load import workload, workload_table
 from otel_prefilltap._load.workload import Arrival, Shape, Window, Workload, WorkloadError
 from otel_prefilltap._load.workload_file import read_workload
-from tests.report.traces import call, lines, numbered
+from tests.support.traces import call, lines, numbered
 
 HEADER = "time,input_tokens,output_tokens,tenant\n"
 CLEAN = HEADER + "0,1200,20,acme\n1.5,30,5,Zoë\n62.25,400,1,\n"

@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.packaging.installs")
 
-from otel_prefilltap._simulator import simulated_server  # noqa: E402
+from otel_prefilltap._demo.simulator import simulated_server  # noqa: E402
 from tests.packaging.installs import RECIPES, ROOT, Install, uv  # noqa: E402
 
 

@@ -43,7 +43,7 @@ def service(request, monkeypatch, jaeger):
         "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
         "OTEL_METRICS_EXPORTER": "none",
         "OTEL_LOGS_EXPORTER": "none",
-        # Installed for tests/core/test_neighbours.py. Here they would add spans of their own.
+        # Installed for tests/tap/test_neighbours.py. Here they would add spans of their own.
         "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "httpx,httpx2,openai",
     }
     for name, value in {**QUIET, **exports}.items():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.core.virtual import Play
 from tests.support.server import DONE, FINISH, token, usage
+from tests.support.virtual import Play
 
 STEPS, STEP, ACCEPTED = 10, 0.05, 7
 

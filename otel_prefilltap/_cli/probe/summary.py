@@ -3,13 +3,13 @@
 from typing import Any
 
 from ... import _names as names
+from ..._analysis.diagnosis.advice import HOSTED, advise
 from ..._load.sweep_row import make_row
 from ..._load.tally import CHUNK_INTERVAL, RTT, TOTAL, TPOT, TTFT
-from ..._report.advice import HOSTED, advise
-from ..._report.tables import Table
-from ..._report.terminal import Screen
-from ..._report.text import MISSING, counted, duration, listed, percent
+from ..._show.tables import Table
+from ..._show.terminal import Screen
 from ..._telemetry.providers import hosted_provider
+from ..._text import MISSING, counted, duration, listed, percent
 from ..caveats import PHASE_REMEDIES, SPLITS, caveats, served_by
 from .run import Probing
 

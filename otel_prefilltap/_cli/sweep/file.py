@@ -13,7 +13,7 @@ import msgspec
 from ..._load.sweep_row import Row
 from ..._load.workload_cells import number
 from ..._load.workload_table import SEPARATORS, plain, split
-from ..._report.text import listed, shorten, write_csv
+from ..._text import listed, shorten, write_csv
 from ..load import failure
 
 MOST_BYTES = 16 * 2**20

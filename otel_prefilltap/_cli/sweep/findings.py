@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 
 from ... import _names as names
+from ..._analysis.diagnosis.advice import advise
 from ..._load.cliff import ERRORS, UNMEASURED, Cliff, Slo, by_length, find_cliffs, phase_p95
 from ..._load.sweep_row import Row
 from ..._load.tally import TOTAL, TPOT, TTFT, WAIT
-from ..._report.advice import advise
-from ..._report.tables import Table
-from ..._report.terminal import Screen
-from ..._report.text import MISSING, counted, duration, listed
+from ..._show.tables import Table
+from ..._show.terminal import Screen
+from ..._text import MISSING, counted, duration, listed
 from ..caveats import PHASE_REMEDIES, SPLITS, caveats, served_by
 
 _Columns = dict[str, Callable[[Row], str]]

@@ -9,8 +9,8 @@ import click
 from ... import _names as names
 from ..._load.sweep_row import Row
 from ..._load.tally import TTFT, WAIT
-from ..._report.page import PHASE_COLOURS, chart, figures, page, section, tag
-from ..._report.text import duration
+from ..._show.html.page import PHASE_COLOURS, chart, figures, page, section, tag
+from ..._text import duration
 from ..load import failure
 from .findings import Findings, verdict
 

@@ -22,8 +22,8 @@ from opentelemetry.sdk.resources import (
     Resource,
 )
 
+from ... import _process as process
 from ..._wire.values import text
-from .. import process
 
 Signal = Literal["traces", "metrics"]
 

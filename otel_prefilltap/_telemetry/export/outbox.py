@@ -15,8 +15,8 @@ from typing import Any
 
 from opentelemetry import context
 
+from ... import _process as process
 from ..._guard import log
-from .. import process
 from .otlp import THREAD_NAME
 
 _SPANS_PER_TREE = 5

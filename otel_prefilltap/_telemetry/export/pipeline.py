@@ -22,8 +22,8 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from ... import _names as names
+from ... import _process as process
 from ..._phases.breakdown import Breakdown
-from .. import process
 from ..app_provider import Finish
 from ..tree import Opening, grow
 from .file import FileExporter

@@ -1,0 +1,1 @@
+"""Calls in; statistics, blame and a diagnosis out. Returns data, and prints nothing."""

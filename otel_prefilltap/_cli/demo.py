@@ -1,0 +1,41 @@
+"""`prefilltap demo`: its options. The work is in run.py."""
+
+import click
+
+
+@click.command(epilog="Example: prefilltap demo --endpoint http://localhost:4318")
+@click.option("--endpoint", metavar="OTLP_URL", help="Also send the spans to Jaeger, Tempo or a Collector.")
+@click.option("--base-url", metavar="URL", help="Call this OpenAI-compatible server, not the simulated one.")
+@click.option("--model", metavar="NAME", help="The model to ask --base-url for.")
+@click.option(
+    "--api-key", metavar="KEY", envvar="PREFILLTAP_API_KEY", show_envvar=True, help="For --base-url."
+)
+@click.option(
+    "--seconds",
+    type=click.IntRange(1, 3600),
+    help="How long to start new calls for.  [default: 10; 30 with --base-url]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print only the report, as JSON.")
+def command(
+    endpoint: str | None,
+    base_url: str | None,
+    model: str | None,
+    api_key: str | None,
+    seconds: int | None,
+    as_json: bool,
+) -> None:
+    """Trace three tenants on one engine, and see who slows whom.
+
+    The calls go through the real openai SDK and instrument() to a simulated engine. Their spans are left in
+    traces.jsonl, or in traces-2.jsonl and so on if that holds anything but an earlier simulated run.
+    """
+    from .._demo.run import Server, run_demo
+    from .._load.address import Address
+
+    if bool(base_url) != bool(model):
+        raise click.UsageError("--base-url and --model go together.")
+    try:
+        server = Server(Address(base_url, api_key), model) if base_url and model else None
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    run_demo(server, endpoint=endpoint, seconds=seconds or (30 if server else 10), as_json=as_json)

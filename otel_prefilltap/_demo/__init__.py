@@ -1,0 +1,1 @@
+"""Three tenants on a simulated engine."""

@@ -1,0 +1,1 @@
+"""Checks that calls are traced and their spans arrive."""

@@ -1,0 +1,170 @@
+"""Send one made-up call through the real hook and the real exporters, and say what became of it."""
+
+import logging
+import os
+import re
+from dataclasses import dataclass, field
+
+import httpx
+from opentelemetry import trace
+from opentelemetry.metrics import NoOpMeterProvider
+from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import Decision
+
+from .. import flush, instrument, tenant
+from .._guard import log
+from .._tap.clients import hook
+from .._telemetry.exclusions import excluded_urls
+from .libraries import installed
+
+_NAME = "prefilltap-doctor"  # the service, tenant and model, so that no report mistakes it for real traffic
+_PROTOCOLS = ("OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
+_REPLY = (
+    b'data: {"choices":[{"index":0,"delta":{"content":"Hello"}}]}\n\n',
+    b'data: {"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}\n\n',
+    b"data: [DONE]\n\n",
+)
+# An exporter's complaint may quote a URL or a header with a credential, so we only ever match it.
+_CAUSES = {
+    r"(code|status)\W+40[13]\b|UNAUTHENTICATED|PERMISSION_DENIED": (
+        "the receiver wants credentials. Check OTEL_EXPORTER_OTLP_HEADERS."
+    ),
+    r"(code|status)\W+(404|405|415)\b|UNIMPLEMENTED": "what answers there does not take OTLP traces.",
+    r"refused": "nothing listens there. Start Jaeger or a Collector, or use another endpoint or a file.",
+    r"resolve|NameResolution|service not known": "the host's name does not resolve.",
+    r"SSL|certificate": "TLS failed. Check http against https, and OTEL_EXPORTER_OTLP_CERTIFICATE.",
+    r"BadStatusLine|Connection aborted|reset by peer": (
+        "what answers there does not speak HTTP. For gRPC, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc."
+    ),
+    r"UNAVAILABLE": "no gRPC receiver answers. For HTTP, set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf.",
+}
+
+
+@dataclass
+class Delivery:
+    destination: str | None = None
+    service: str | None = None  # the app's, if only the variables name it
+    sampler: str | None = None
+    trace_id: str | None = None
+    delivered: bool = False
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def send_test_trace(endpoint: str | None, file: str | None, timeout: float) -> Delivery:
+    result = _read_variables(is_directed=endpoint is not None or file is not None)
+    # opentelemetry-instrument sets a global provider, which would not tell us whether it delivered. Our own
+    # exporter reads the same variables, with the defaults that it has put there.
+    trace.get_tracer_provider = trace.ProxyTracerProvider
+    try:
+        if excluded_urls():
+            result.notes.append(
+                "Calls whose URL matches OTEL_PYTHON_[PREFILLTAP_]EXCLUDED_URLS are not traced."
+            )
+        # These have been reported, and must not decide whether this one trace is sent.
+        os.environ.update(OTEL_TRACES_SAMPLER="always_on", OTEL_PYTHON_PREFILLTAP_EXCLUDED_URLS="")
+        instrument(
+            endpoint=endpoint,
+            file=file,
+            service_name=_NAME,
+            meter_provider=NoOpMeterProvider(),
+            propagate=True,
+        )
+    except (OSError, ValueError) as error:
+        result.problems.append(f"instrument() would raise: {error}")
+        return result
+    if hook.tap is None:
+        result.problems.append("OTEL_SDK_DISABLED turns tracing off.")
+        return result
+
+    result.destination = hook.tap.telemetry.describe()
+    if result.destination.startswith("nowhere"):
+        result.problems.append("OTEL_TRACES_EXPORTER turns exporting off.")
+        return result
+
+    complaints = _collect_complaints()
+    result.trace_id = _make_call()
+    if result.trace_id is None:
+        result.problems.append("The test call was not traced.")
+    elif not flush(timeout):
+        result.problems.append(f"The test trace was not delivered: {_cause(complaints, timeout)}")
+    elif _is_web_page(result.destination, timeout):
+        result.problems.append("That is a web page, such as Jaeger's UI. OTLP is usually on port 4318.")
+    else:
+        result.delivered = True
+    return result
+
+
+def _read_variables(*, is_directed: bool) -> Delivery:
+    resource = Resource.create()
+    sampler = TracerProvider(resource=resource, shutdown_on_exit=False).sampler
+    result = Delivery(service=str(resource.attributes[SERVICE_NAME]))
+    if name := os.environ.get("OTEL_TRACES_SAMPLER"):
+        result.sampler = f"{name} {os.environ.get('OTEL_TRACES_SAMPLER_ARG', '')}".strip()
+    # A ratio keeps the lowest ids, so this one is dropped only if all are.
+    if sampler.should_sample(None, 1 << 64, _NAME).decision is Decision.DROP:
+        result.problems.append("OTEL_TRACES_SAMPLER drops every trace that starts in your app.")
+    if "prefilltap" in os.environ.get("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", ""):
+        result.notes.append(
+            "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS keeps opentelemetry-instrument from loading us."
+        )
+    if installed("opentelemetry-distro") and not is_directed and not any(map(os.environ.get, _PROTOCOLS)):
+        result.notes.append(
+            "This was sent as instrument() sends it. opentelemetry-instrument uses gRPC unless "
+            "OTEL_EXPORTER_OTLP_PROTOCOL is set. To test that: opentelemetry-instrument prefilltap doctor"
+        )
+    return result
+
+
+def _collect_complaints() -> list[str]:
+    """From now on, keep what we and the exporters log, and print none of it."""
+    complaints: list[str] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        complaints.append(record.getMessage())
+        return False
+
+    exporters = [
+        name for name in logging.Logger.manager.loggerDict if name.startswith("opentelemetry.exporter.")
+    ]
+    for logger in (log, *map(logging.getLogger, exporters)):
+        logger.filters.insert(0, keep)
+    return complaints
+
+
+def _make_call() -> str | None:
+    """The call's trace id, or None if the hook did not see it. It is answered in memory."""
+    sent = httpx.Headers()
+
+    def answer(request: httpx.Request) -> httpx.Response:
+        sent.update(request.headers)
+        return httpx.Response(200, headers={"content-type": "text/event-stream"}, content=iter(_REPLY))
+
+    body = {"model": _NAME, "messages": [{"role": "user", "content": "Hello"}], "stream": True}
+    with httpx.Client(transport=httpx.MockTransport(answer)) as client, tenant(_NAME):
+        client.post(f"http://{_NAME}.invalid/v1/chat/completions", json=body)
+    return sent["traceparent"].split("-")[1] if "traceparent" in sent else None
+
+
+def _is_web_page(destination: str, timeout: float) -> bool:
+    """A single-page UI answers 200 to anything, which an exporter takes for success."""
+    if not (url := re.search(r"https?://\S+/v1/traces", destination)):
+        return False
+    try:
+        with httpx.stream("GET", url[0], timeout=timeout) as response:
+            return response.is_success and "text/html" in response.headers.get("content-type", "")
+    except httpx.HTTPError:
+        return False
+
+
+def _cause(complaints: list[str], timeout: float) -> str:
+    text = "\n".join(complaints)
+    for pattern, cause in _CAUSES.items():
+        if re.search(pattern, text):
+            return cause
+    if status := re.search(r"(?:code|status)\W+(\d{3})\b", text):
+        return f"the receiver answered with status {status[1]}."
+    if raised := re.search(r" \(([\w /]+)\); dropped", text):
+        return f"the exporter failed: {raised[1]}."
+    return f"it was not accepted within {timeout:g} s."

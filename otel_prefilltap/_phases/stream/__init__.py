@@ -1,0 +1,1 @@
+"""The rhythm of a stream's reads."""

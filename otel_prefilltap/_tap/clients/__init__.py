@@ -1,0 +1,1 @@
+"""A thin shell for each HTTP library."""

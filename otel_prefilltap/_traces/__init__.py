@@ -1,0 +1,1 @@
+"""Trace files, Jaeger and Tempo in, calls out."""

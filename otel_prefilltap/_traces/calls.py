@@ -1,0 +1,140 @@
+"""What the report keeps of a span, whichever source it came from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import msgspec
+from opentelemetry.sdk.resources import HOST_NAME, SERVICE_NAME
+
+from .. import _names as names
+
+# The bounds also keep out NaN, infinity and whatever would overflow a sum.
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+
+
+class SourceError(Exception):
+    """A source cannot be read, or holds no calls. The message is for the user."""
+
+
+class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
+    """One HTTP attempt. Its phases follow one another from `start_us`; one that it lacks is zero."""
+
+    trace_id: str
+    span_id: str
+    start_us: Count
+    outcome: str
+    service: str | None = None
+    host: str | None = None
+    tenant: str | None = None
+    model: str | None = None
+    address: str | None = None
+    port: Count | None = None
+    engine: str | None = None
+    source: str | None = None
+    error_type: str | None = None
+    pool_wait: Seconds = 0.0
+    network: Seconds = 0.0
+    queue: Seconds = 0.0
+    prefill: Seconds = 0.0
+    decode: Seconds = 0.0
+    server: Seconds = 0.0
+    ttft: Seconds | None = None
+    tpot: Seconds | None = None
+    chunk_interval: Seconds | None = None
+    model_load: Seconds = 0.0
+    unread: Seconds = 0.0
+    stall_count: Count = 0
+    stall_seconds: Seconds = 0.0
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cached_tokens: Count | None = None
+    max_tokens: Count | None = None
+    request_bytes: Count | None = None
+    streamed: bool = False
+    buffered: bool = False
+    slow_reader: bool = False
+    sequence_id: str | None = None
+    sequence_number: Count | None = None
+
+
+class Stall(msgspec.Struct, gc=False):
+    """A long gap between two tokens of the call with these ids."""
+
+    trace_id: str
+    span_id: str
+    start_us: Count
+    seconds: Seconds
+
+
+FIELD_OF_ATTRIBUTE = {
+    SERVICE_NAME: "service",
+    HOST_NAME: "host",
+    names.OUTCOME: "outcome",
+    names.TENANT: "tenant",
+    names.REQUEST_MODEL: "model",
+    names.SERVER_ADDRESS: "address",
+    names.SERVER_PORT: "port",
+    names.ENGINE: "engine",
+    names.SOURCE: "source",
+    names.ERROR_TYPE: "error_type",
+    **{attribute: phase for phase, attribute in names.DURATION.items()},
+    names.TTFT: "ttft",
+    names.TPOT: "tpot",
+    names.CHUNK_INTERVAL: "chunk_interval",
+    names.REPORTED + "load": "model_load",
+    names.UNREAD: "unread",
+    names.STALL_COUNT: "stall_count",
+    names.STALL_DURATION: "stall_seconds",
+    names.INPUT_TOKENS: "input_tokens",
+    names.OUTPUT_TOKENS: "output_tokens",
+    names.CACHED_TOKENS: "cached_tokens",
+    names.REQUEST_MAX_TOKENS: "max_tokens",
+    names.REQUEST_BYTES: "request_bytes",
+    names.REQUEST_STREAM: "streamed",
+    names.BUFFERED: "buffered",
+    names.SLOW_READER: "slow_reader",
+    names.SEQUENCE_ID: "sequence_id",
+    names.SEQUENCE_NUMBER: "sequence_number",
+}
+# A pipeline may retype these, as when a tenant is called 42.
+_TEXT_FIELDS = ("tenant", "model", "error_type", "sequence_id")
+
+
+def is_timed(fields: dict[str, Any]) -> bool:
+    """Whether a call has any phase. A pipeline or a backend may have dropped the attributes that say."""
+    return not fields.keys().isdisjoint(names.PHASES)
+
+
+@dataclass
+class Reading:
+    """What a source held besides calls, filled in as it is read."""
+
+    other_spans: int = 0
+    skipped_lines: int = 0
+    skipped_spans: int = 0
+    cut_off: list[str] = field(default_factory=list)  # why the result is not whole
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, other: "Reading") -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+
+    def call(self, fields: dict[str, Any]) -> Iterable[TracedCall]:
+        """The call with these fields, or nothing if it has no phase or one of them makes no sense."""
+        if not is_timed(fields):
+            self.skipped_spans += 1
+            return ()
+        for name in _TEXT_FIELDS:
+            if type(fields.get(name)) is int:
+                fields[name] = str(fields[name])
+        return self.checked(fields, TracedCall)
+
+    def checked(self, fields: dict[str, Any], kind: type[Any]) -> Iterable[Any]:
+        try:
+            # Not strict: OTLP JSON spells integers as text, and Zipkin spells everything so.
+            return (msgspec.convert(fields, kind, strict=False),)
+        except msgspec.ValidationError:
+            self.skipped_spans += 1
+            return ()

@@ -1,0 +1,216 @@
+"""Calls and stalls out of one JSON document: OTLP, as files and newer APIs hold it, or Jaeger's own."""
+
+import base64
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from .. import _names as names
+from .calls import FIELD_OF_ATTRIBUTE, Reading, Stall, TracedCall
+
+Record = TracedCall | Stall
+
+
+class _Camel(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class _Value(_Camel):
+    string_value: Any = None
+    double_value: Any = None
+    int_value: Any = None
+    bool_value: Any = None
+
+
+class Attribute(_Camel):
+    key: str
+    value: _Value | None = None
+
+
+class _Event(_Camel):
+    name: str | None = None
+    time_unix_nano: int = 0
+    attributes: tuple[Attribute, ...] | None = None
+
+
+class _Span(_Camel):
+    trace_id: str = ""
+    span_id: str = ""
+    parent_span_id: str | None = None
+    start_time_unix_nano: int = 0
+    # Left as text until a span proves to be a call, which four in five are not.
+    attributes: msgspec.Raw = msgspec.Raw()
+    events: tuple[_Event, ...] | None = None
+
+
+class _ScopeSpans(_Camel):
+    spans: tuple[_Span, ...] = ()
+
+
+class _Resource(_Camel):
+    attributes: tuple[Attribute, ...] | None = None
+
+
+class _ResourceSpans(_Camel):
+    resource: _Resource | None = None
+    scope_spans: tuple[_ScopeSpans, ...] = ()
+
+
+class _Tag(_Camel):
+    key: str
+    value: Any = None
+
+
+class _Log(_Camel):
+    timestamp: int
+    fields: tuple[_Tag, ...] = ()
+
+
+class _Reference(_Camel):
+    span_id: str = msgspec.field(name="spanID")
+
+
+class _JaegerSpan(_Camel):
+    trace_id: str = msgspec.field(name="traceID")
+    span_id: str = msgspec.field(name="spanID")
+    start_time: int
+    process_id: str = msgspec.field(name="processID", default="")
+    references: tuple[_Reference, ...] | None = None
+    tags: tuple[_Tag, ...] | None = None
+    logs: tuple[_Log, ...] | None = None
+
+
+class _Process(_Camel):
+    service_name: str | None = None
+    tags: tuple[_Tag, ...] | None = None
+
+
+class Document(_Camel):
+    """Any of the shapes that traces come in, and the envelopes that APIs put around them."""
+
+    resource_spans: tuple[_ResourceSpans, ...] | None = None
+    batches: tuple[_ResourceSpans, ...] | None = None  # Tempo's older name for the same
+    result: "Document | None" = None  # Jaeger's v3 API
+    trace: "Document | None" = None  # Tempo's v2 API
+    data: "tuple[Document, ...] | None" = None  # Jaeger's UI: one document for each trace
+    spans: tuple[_JaegerSpan, ...] | None = None
+    processes: dict[str, _Process] | None = None
+    status: str | int | None = None
+    total: int | None = None  # all that some releases of Jaeger send for no match
+    errors: Any = None
+    resource_metrics: msgspec.Raw = msgspec.Raw()
+    resource_logs: msgspec.Raw = msgspec.Raw()
+
+    def parts(self) -> list["Document"]:
+        if self.resource_spans:
+            return [self]
+        inner = filter(None, (self.result, self.trace, *(self.data or ())))
+        return [self, *(part for document in inner for part in document.parts())]
+
+    def trace_ids(self) -> set[str]:
+        ids = set()
+        for part in self.parts():
+            ids |= {span.trace_id for span in part.spans or ()}
+            for resource in part.resource_spans or part.batches or ():
+                ids |= {span.trace_id for scope in resource.scope_spans for span in scope.spans}
+        return ids
+
+
+_decode = msgspec.json.Decoder(Document | list[Document], strict=False).decode
+_decode_attributes = msgspec.json.Decoder(list[Attribute] | None).decode
+_UNKNOWN_SHAPE = Document()
+_MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
+_OUTCOME_KEY = f'"{names.OUTCOME}"'.encode()
+
+
+def decode(text: bytes) -> Document | str:
+    """The document, or why `text` is not one."""
+    try:
+        document: Document | list[Document] = _decode(text)
+    except _MALFORMED as error:
+        return str(error)
+    if isinstance(document, list):
+        return Document(data=tuple(document))
+    return "JSON of another kind" if document == _UNKNOWN_SHAPE else document
+
+
+def records(document: Document, reading: Reading) -> Iterator[Record]:
+    for part in document.parts():
+        for resource in part.resource_spans or part.batches or ():
+            shared = fields_of(resource.resource.attributes) if resource.resource else {}
+            for scope in resource.scope_spans:
+                for span in scope.spans:
+                    if _OUTCOME_KEY in bytes(span.attributes) or span.events:
+                        yield from _from_otlp(span, shared, reading)
+                    else:
+                        reading.other_spans += 1
+        for jaeger_span in part.spans or ():
+            process = (part.processes or {}).get(jaeger_span.process_id, _Process())
+            yield from _from_jaeger(jaeger_span, process, reading)
+
+
+def fields_of(attributes: Iterable[Attribute] | None) -> dict[str, Any]:
+    """The hottest loop of a large report: it runs for every attribute of every call."""
+    fields = {}
+    for attribute in attributes or ():
+        if attribute.key not in FIELD_OF_ATTRIBUTE or (value := attribute.value) is None:
+            continue
+        if (
+            (plain := value.double_value) is not None
+            or (plain := value.string_value) is not None
+            or (plain := value.int_value) is not None
+            or (plain := value.bool_value) is not None
+        ):
+            fields[FIELD_OF_ATTRIBUTE[attribute.key]] = plain
+    return fields
+
+
+def ids(trace_id: str, span_id: str) -> dict[str, str]:
+    """Lower-case hex of full length, from base64 or from hex that has lost its leading zeros."""
+    if trace_id.endswith("=="):
+        with suppress(ValueError):  # Ids of any spelling still tell calls apart.
+            trace_id, span_id = base64.b64decode(trace_id).hex(), base64.b64decode(span_id).hex()
+    return {"trace_id": trace_id.lower().zfill(32), "span_id": span_id.lower().zfill(16)}
+
+
+def _from_otlp(span: _Span, shared: dict[str, Any], reading: Reading) -> Iterator[Record]:
+    for event in span.events or ():
+        if event.name == names.STALL_EVENT:
+            stall = ids(span.trace_id, span.parent_span_id or "")
+            yield from _stall(stall, event.time_unix_nano // 1000, fields_of(event.attributes), reading)
+    try:
+        own = fields_of(_decode_attributes(span.attributes)) if span.attributes else {}
+    except _MALFORMED:
+        reading.skipped_spans += 1
+        return
+    yield from _call(
+        shared | own | ids(span.trace_id, span.span_id), span.start_time_unix_nano // 1000, reading
+    )
+
+
+def _from_jaeger(span: _JaegerSpan, process: _Process, reading: Reading) -> Iterator[Record]:
+    for log in span.logs or ():
+        if span.references and _Tag("event", names.STALL_EVENT) in log.fields:
+            stall = ids(span.trace_id, span.references[0].span_id)
+            yield from _stall(stall, log.timestamp, _tag_fields(log.fields), reading)
+    fields = {"service": process.service_name} | _tag_fields(process.tags) | _tag_fields(span.tags)
+    yield from _call(fields | ids(span.trace_id, span.span_id), span.start_time, reading)
+
+
+def _tag_fields(tags: tuple[_Tag, ...] | None) -> dict[str, Any]:
+    return {FIELD_OF_ATTRIBUTE[tag.key]: tag.value for tag in tags or () if tag.key in FIELD_OF_ATTRIBUTE}
+
+
+def _call(fields: dict[str, Any], start_us: int, reading: Reading) -> Iterator[TracedCall]:
+    if "outcome" in fields:
+        fields["start_us"] = start_us
+        yield from reading.call(fields)
+    else:
+        reading.other_spans += 1
+
+
+def _stall(call: dict[str, str], start_us: int, fields: dict[str, Any], reading: Reading) -> Iterator[Stall]:
+    if "stall_seconds" in fields:
+        yield from reading.checked({**call, "start_us": start_us, "seconds": fields["stall_seconds"]}, Stall)

@@ -1,0 +1,220 @@
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+from otel_prefilltap import _names as names
+from otel_prefilltap._analysis.blame import ledger as blame
+from otel_prefilltap._analysis.blame.occupancy import QUEUED, STALLED, Intervals, contend, overlap
+from tests.support.traces import bursts, call, numbered, served, spaced, timed_out
+
+
+def pairs(read):
+    named = {(pair["victim"], pair["cause"]): pair["seconds"] for pair in read["blame"]}
+    return named | {(entry["victim"], "?"): entry["seconds"] for entry in read["unexplained"]}
+
+
+def noisy(read):
+    return [finding["about"] for finding in read["findings"] if finding["kind"] == "noisy_tenant"]
+
+
+def test_a_wait_goes_to_whoever_was_running_and_the_rest_is_unexplained(report):
+    read = report([call("globex", prefill=2, decode=1), call("acme", 1, queue=5)])
+
+    assert pairs(read) == approx({("acme", "globex"): 2, ("acme", "?"): 3})
+
+
+def test_calls_that_fill_the_slots_share_the_wait(report):
+    holders = [call(tenant, prefill=0, decode=8) for tenant in ("a", "a", "a", "b")]
+    read = report([*holders, call("victim", queue=8)])
+
+    assert pairs(read) == approx({("victim", "a"): 6, ("victim", "b"): 2})
+    assert read["of"]["victim"]["waited"]["for_slot"] == approx(8)
+
+
+def test_a_prefill_takes_the_blame_from_streams_that_merely_run_beside_it(report):
+    bystanders = [call("bystander", prefill=0, decode=20) for _ in range(5)]
+    read = report([*bystanders, call("globex", 1, prefill=4, decode=2), call("acme", 2, queue=3)])
+
+    assert pairs(read) == approx({("acme", "globex"): 3})
+    assert read["of"]["acme"]["waited"]["behind_prefill"] == approx(3)
+
+
+def test_many_full_slots_are_the_cause_though_some_call_is_always_in_prefill(report):
+    arrivals = [("hog", n * 0.1, 0.1, 9.9) for n in range(200)] + [
+        ("acme", n * 0.2, 0.5, 0.1) for n in range(100)
+    ]
+    waited = report(served(arrivals, slots=40))["of"]["acme"]["waited"]
+
+    assert waited["for_slot"] > 5 * waited["behind_prefill"]
+
+
+def test_a_stall_goes_only_to_a_prefill_and_undated_stalls_are_unexplained(report):
+    stalled = call("acme", decode=10, stalls=[(1.01, 2), (6, 1)], attributes={names.STALL_DURATION: 3.5})
+    read = report([stalled, call("globex", 1, prefill=2, decode=9)])
+
+    assert pairs(read) == approx({("acme", "globex"): 2, ("acme", "?"): 1.5})
+    assert (read["blame"][0]["stalled"], read["blame"][0]["queued"]) == approx((2, 0))
+
+
+def test_a_call_that_gave_up_is_a_victim_and_never_a_cause(report):
+    gave_up = [timed_out("acme", 1, 3), call("initech", 1, server=2, outcome="cancelled")]
+
+    assert pairs(report([call("globex", decode=9), *gave_up])) == approx(
+        {("acme", "globex"): 3, ("initech", "globex"): 2}
+    )
+
+
+def test_a_call_that_was_not_streamed_is_a_cause_and_not_a_victim(report):
+    assert pairs(report([call("batch", server=9), call("acme", 1, queue=2)])) == approx(
+        {("acme", "batch"): 2}
+    )
+
+
+@pytest.mark.parametrize("elsewhere", [{names.SERVER_PORT: 1}, {names.SERVER_ADDRESS: "gpu-2"}])
+def test_servers_are_kept_apart(elsewhere, report):
+    read = report([call("globex", prefill=9, attributes=elsewhere), call("acme", 1, queue=2)])
+
+    assert pairs(read) == approx({("acme", "?"): 2})
+
+
+def test_localhost_on_two_machines_is_two_servers(report):
+    first, second = ({names.SERVER_ADDRESS: "localhost", "host.name": host} for host in "ab")
+    read = report([call("globex", prefill=9, attributes=first), call("acme", 1, queue=2, attributes=second)])
+
+    assert pairs(read) == approx({("acme", "?"): 2})
+
+
+def test_sampled_traces_say_their_share_and_withhold_blame_for_their_servers_only(report):
+    other = {names.SERVER_ADDRESS: "gpu-2"}
+    whole = numbered(
+        [call("x", prefill=3, attributes=other), call("y", 1, queue=2, attributes=other)], "process-2"
+    )
+    read = report([*bursts()[::4], *whole])
+
+    assert read["seen_share"] == approx(0.26, abs=0.01) and "about 26% of the calls" in read["diagnosis"]
+    assert list(read["blame_withheld"]) == ["gpu-1:8000"] and not noisy(read)
+    assert "No tenant stands out" not in read["diagnosis"]
+    assert pairs(read) == approx({("y", "x"): 2})
+
+
+def test_a_hosted_api_gets_no_blame_and_no_engine_flags(report):
+    calls = bursts()
+    for spans in calls:
+        spans[0]["attributes"][names.SERVER_ADDRESS] = "api.openai.com"
+    read = report(calls)
+
+    assert read["blame"] == [] and "hosted API" in read["diagnosis"] and "--" not in read["diagnosis"]
+
+
+def test_every_second_is_accounted_for_when_only_the_largest_causes_are_named(report, monkeypatch):
+    monkeypatch.setattr(blame, "_MOST_CAUSES", 2)
+    read = report(bursts(small=[f"t{n}" for n in range(30)]))
+    accounted = sum(
+        entry["seconds"] for key in ("blame", "blame_other_causes", "unexplained") for entry in read[key]
+    )
+
+    assert len({pair["cause"] for pair in read["blame"]}) == 2 and read["blame_other_causes"]
+    assert accounted == approx(read["overall"]["seconds"]["queue"], abs=0.01)
+
+
+def poisson(rng, tenants, rate, seconds=120):
+    at = 0
+    while (at := at + rng.expovariate(rate)) < seconds:
+        yield rng.choice(tenants), at, rng.lognormvariate(-1.5, 1), rng.uniform(0.2, 1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_tenants_that_differ_only_by_chance_are_not_noisy_even_under_overload(seed, report):
+    read = report(served(poisson(random.Random(seed), "abc", rate=1.1), slots=1))
+
+    assert read["blame"] and "noisy" not in read["diagnosis"]
+    assert "No tenant stands out" in read["diagnosis"]
+
+
+@pytest.mark.parametrize(
+    ("traffic", "difference"),
+    [
+        (lambda rng: [("hog", at, 4, 0.5) for at in range(5, 120, 12)], "prompts average"),
+        (lambda rng: [("hog", at, 0.2, 6) for at in range(5, 120, 12)], "run for"),
+        (lambda rng: poisson(rng, ["hog"], rate=0.9), "of the server's calls"),
+        (lambda rng: [("hog", at + n / 100, 0.3, 0.6) for at in (9, 45, 80) for n in range(14)], "in bursts"),
+    ],
+)
+def test_a_tenant_with_heavier_more_or_burstier_calls_is_noisy(traffic, difference, report):
+    rng = random.Random(1)
+    read = report(served([*poisson(rng, "ab", rate=0.4), *traffic(rng)], slots=1))
+
+    assert [(about[0], sorted(about[1:])) for about in noisy(read)] == [("hog", ["a", "b"])]
+    assert difference in read["findings"][0]["evidence"]
+
+
+def test_waits_that_are_not_split_do_not_hide_a_victim(report):
+    cold = spaced(5, "acme", at=1000, prefill=100, source="unknown")
+
+    assert [sorted(about) for about in noisy(report([*bursts(), *cold]))] == [["acme", "globex", "initech"]]
+
+
+def test_a_few_slowed_calls_do_not_make_a_tenant_noisy(report):
+    hogs, bystanders = spaced(20, "hog", prefill=9), spaced(20, "idle", at=50)
+
+    assert not noisy(report([*hogs, *bystanders, *spaced(7, at=1, queue=5)]))
+    assert noisy(report([*hogs, *bystanders, *spaced(8, at=1, queue=5)])) == [["hog", "acme"]]
+
+
+def test_too_few_calls_clear_no_tenant(report):
+    arrivals = [*(("hog", 0, 9, 1) for _ in range(6)), *(("ab"[n % 2], n + 1, 0.1, 1) for n in range(6))]
+    diagnosis = report(served(arrivals, slots=2))["diagnosis"]
+
+    assert "queue-bound" in diagnosis and "too few calls" in diagnosis
+    assert "No tenant stands out" not in diagnosis
+
+
+def test_a_heavy_tenant_that_slows_nobody_is_not_noisy(report):
+    arrivals = [("hog", at, 4, 4) for at in range(0, 120, 9)]
+
+    assert not noisy(report(served([*poisson(random.Random(0), "ab", rate=1), *arrivals], slots=50)))
+
+
+intervals = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 12)), max_size=8).map(
+    lambda spans: Intervals(
+        np.arange(len(spans)),
+        np.array([start * 10**6 for start, _ in spans], np.int64),
+        np.array([(start + length) * 10**6 for start, length in spans], np.int64),
+    )
+)
+quick = settings(derandomize=True, deadline=None, max_examples=100, database=None)
+
+
+@quick
+@given(intervals, intervals)
+def test_overlap_equals_the_sum_over_all_pairs(each, others):
+    expected = [
+        sum(
+            max(0, min(end, other_end) - max(start, other_start))
+            for _, other_start, other_end in zip(*others, strict=True)
+        )
+        for _, start, end in zip(*each, strict=True)
+    ]
+
+    assert list(overlap(each, others)) == approx(expected)
+
+
+@quick
+@given(intervals, intervals, intervals, intervals)
+def test_each_second_queued_while_any_call_runs_is_given_out_exactly_once(queued, prefill, decode, unsplit):
+    occupants = {names.PREFILL: prefill, names.DECODE: decode, names.UNSPLIT: unsplit}
+    no_stalls = queued.where(queued.call < 0)
+    given_out = sum(
+        overlap(c.waits, c.occupants).sum()
+        for c in contend({QUEUED: queued, STALLED: no_stalls, **occupants})
+    )
+
+    def seconds(part):
+        return [second for _, start, end in zip(*part, strict=True) for second in range(start, end, 10**6)]
+
+    busy = {second for part in occupants.values() for second in seconds(part)}
+    assert given_out == approx(sum(second in busy for second in seconds(queued)))

@@ -4,9 +4,6 @@ import io
 import json
 import re
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +17,6 @@ if TYPE_CHECKING:
     from .._analysis.result import Report
 
 _DEFAULT_WINDOW = timedelta(hours=1)
-_LOG_PROGRESS_SECONDS = 10  # between lines, where there is no terminal for a bar
 _DIMENSIONS = ("tenant", "model", "server", "service", "prompt-length")
 
 
@@ -162,6 +158,7 @@ def command(
     from .._analysis.analysis import analyse
     from .._analysis.compare import Comparison, load_baseline
     from .._analysis.result import Options
+    from .._show.status import progress, warn
     from .._show.terminal import print_report
     from .._text import inert
     from .._traces.calls import SourceError
@@ -178,9 +175,9 @@ def command(
         charts=html_path is not None,
     )
     try:
-        with _progress() as progress:
-            baseline = load_baseline(compare, options, progress) if compare else None
-            report = analyse(source, options, progress)
+        with progress("Reading traces") as bar:
+            baseline = load_baseline(compare, options, bar.read) if compare else None
+            report = analyse(source, options, bar.read)
     except SourceError as error:
         raise _BadSource(inert(str(error))) from error
     comparison = Comparison(baseline, report) if baseline else None
@@ -196,7 +193,8 @@ def command(
             json.dumps(report.to_dict() | ({"compare": comparison.to_dict()} if comparison else {}), indent=2)
         )
     elif prints_csv:
-        click.echo("".join(f"{inert(warning)}\n" for warning in report.warnings), err=True, nl=False)
+        for warning in report.warnings:
+            warn(warning)
     else:
         print_report(report, comparison=comparison)
     if fail_under and (failure := report.slo_failure()):
@@ -238,27 +236,6 @@ def _source(
         since,
         until,
     )
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[float], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
-
-    console, logged_at = Console(stderr=True), time.monotonic()
-    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Reading traces", total=None)
-
-        def show(share: float) -> None:
-            nonlocal logged_at
-            step = "Reading traces" if share < 1 else "Analysing"
-            bar.update(task, description=step, total=1, completed=min(share, 0.99))
-            if not console.is_terminal and time.monotonic() - logged_at > _LOG_PROGRESS_SECONDS:
-                logged_at = time.monotonic()
-                click.echo(f"{step}: {share:.0%}" if share < 1 else step, err=True)
-
-        yield show
 
 
 def _csv(report: "Report") -> str:

@@ -12,6 +12,7 @@ from rich.text import Text
 from .._analysis.compare import Comparison
 from .._analysis.result import Report
 from .._text import inert, shorten
+from .comparison import comparison_tables
 from .tables import Table, advised_once, blame_table, group_tables, legend, summary
 
 WIDTH = 100
@@ -59,8 +60,9 @@ def print_report(
     if len(report.groups) > _MOST_GROUPS:
         shown = f"the {_MOST_GROUPS} of {len(report.groups):,} groups that waited longest"
         screen.say(f"Shown: {shown}; --csv has all.", "dim")
+    changes = comparison.to_dict()["groups"] if comparison else []
     for table in (
-        *(comparison.tables(_MOST_GROUPS) if comparison else ()),
+        *comparison_tables(changes[:_MOST_GROUPS], report.options.by),
         *group_tables(report, report.worst_groups(_MOST_GROUPS)),
         blame_table(report, _MOST_VICTIMS),
     ):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from otel_prefilltap import _names as names
-from otel_prefilltap._cli import report as report_command
 from otel_prefilltap._cli.options import parse_duration
+from otel_prefilltap._show import status
 from otel_prefilltap._text import duration, inert, percent
 from tests.support.traces import bursts, call, mixed, spaced
 
@@ -76,8 +76,8 @@ def test_a_long_read_logs_its_progress_where_there_is_no_terminal(run, write, mo
     path = write(spaced(2))
     assert run(path, "--json").stderr == ""
 
-    monkeypatch.setattr(report_command, "_LOG_PROGRESS_SECONDS", -1)
-    assert re.fullmatch(r"Reading traces: \d+%\nAnalysing\n", run(path, "--json").stderr)
+    monkeypatch.setattr(status, "_LOG_INTERVAL_SECONDS", -1)
+    assert re.fullmatch(r"Reading traces: \d+%\nAnalysing: 99%\n", run(path, "--json").stderr)
 
 
 def test_json_keeps_names_exactly(report, hostile):

@@ -8,6 +8,7 @@ from ... import _names as names
 from ..._analysis.compare import Comparison
 from ..._analysis.result import SHARES, UNREAD, Charts, Finding, Report, name_of
 from ..._text import duration, shorten
+from ..comparison import comparison_tables
 from ..tables import advised_once, blame_table, group_tables, legend, summary, waits_by_victim
 from .page import PHASE_COLOURS, chart, chart_text, figures, page, section, table, tag
 
@@ -29,7 +30,8 @@ def _sections(report: Report, charts: Charts, comparison: Comparison | None) -> 
     yield from (tag("p", warning, "box warning") for warning in report.warnings)
     yield from (tag("p", line, "box") for line in (comparison.verdict if comparison else ()))
     yield from map(_finding, advised_once(report.findings[:_MOST_FINDINGS]))
-    yield from map(figures, comparison.tables(_MOST_ROWS) if comparison else ())
+    changes = comparison.to_dict()["groups"] if comparison else []
+    yield from map(figures, comparison_tables(changes[:_MOST_ROWS], report.options.by))
     yield _phase_bars(report)
     yield _blame_matrix(report)
     yield _waterfall(report, charts)

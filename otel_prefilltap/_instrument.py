@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from . import _process as process
-from ._guard import contain
+from ._guard import log_internal_error
 from ._options import Options, make_tap
 from ._tap import lifetime
 from ._tap.clients import hook
@@ -60,7 +60,7 @@ def flush(timeout: float = 5.0) -> bool:
         lifetime.finish_waiting()
         return process.flush(process.exporting(), timeout)
     except Exception:
-        contain("flushing")
+        log_internal_error("flushing")
         return False
 
 

@@ -49,7 +49,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Any], object]]] = {
 }
 
 
-_MOST_SHARED = 32
+MAX_SHARED = 32
 
 _Destination = tuple[Telemetry, process.PerProcess[Servers]]
 _shared = process.PerProcess[tuple[dict[object, _Destination], Any]](lambda: ({}, Lock()))
@@ -107,6 +107,6 @@ def _shared_destination(options: Options) -> _Destination:
     known, lock = _shared.get()
     with lock:
         destination = known[key] = known.pop(key) if key in known else _new_destination(options)
-        if len(known) > _MOST_SHARED:
+        if len(known) > MAX_SHARED:
             known.pop(next(iter(known)))[0].retire()
     return destination

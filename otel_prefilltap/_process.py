@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Generic, Protocol, TypeVar
 from weakref import WeakSet
 
-from ._guard import contain
+from ._guard import log_internal_error
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ _FOREVER = 1e6  # locks refuse to wait much longer
 
 prepared = False
 # This process can end with no further notice: it is past its exit handlers, or a pool may terminate it.
-precarious = False
+may_exit_without_atexit = False
 _generation = 0
 _exited = False
 _gave_up_at = float("-inf")
@@ -88,14 +88,14 @@ def wind_down(exporters: Iterable[Exporting]) -> None:
     try:
         flush(exporters, EXIT_SECONDS, own_only=True)
     except Exception:
-        contain("flushing")
+        log_internal_error("flushing")
     if monotonic() >= deadline:
         _gave_up_at = monotonic()
 
 
 def prepare(before_exit: Callable[[], None]) -> None:
     """Arrange for the exit. Done at the first call, so that we run before the app's provider shuts down."""
-    global prepared, precarious, _before_exit
+    global prepared, may_exit_without_atexit, _before_exit
     prepared, _before_exit = True, before_exit
     atexit.register(_exit)
     multiprocessing = sys.modules.get("multiprocessing")
@@ -103,11 +103,13 @@ def prepare(before_exit: Callable[[], None]) -> None:
         from multiprocessing.util import Finalize
 
         Finalize(None, _exit, exitpriority=0)  # its children leave by os._exit
-        precarious = precarious or "PoolWorker" in multiprocessing.current_process().name
+        may_exit_without_atexit = (
+            may_exit_without_atexit or "PoolWorker" in multiprocessing.current_process().name
+        )
 
 
 def _exit() -> None:
-    global precarious, _exited
+    global may_exit_without_atexit, _exited
     if _exited:
         return
     _exited = True
@@ -121,14 +123,14 @@ def _exit() -> None:
         for exporter in exporters:
             exporter.shut_down(deadline)
     except Exception:
-        contain("exiting")
-    precarious = True
+        log_internal_error("exiting")
+    may_exit_without_atexit = True
 
 
 def _start_afresh() -> None:
-    global _generation, _lock, prepared, precarious, _exited
+    global _generation, _lock, prepared, may_exit_without_atexit, _exited
     _generation, _lock = _generation + 1, RLock()
-    prepared = precarious = _exited = False
+    prepared = may_exit_without_atexit = _exited = False
 
 
 after_fork(_start_afresh)

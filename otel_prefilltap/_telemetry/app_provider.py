@@ -11,7 +11,7 @@ from opentelemetry.context import Context
 
 from .. import _names as names
 from .._phases.breakdown import Breakdown
-from .tree import Opening, grow
+from .tree import Opening, build_span_tree
 
 Finish = Callable[[Breakdown], object]
 
@@ -48,7 +48,7 @@ class AppProvider:
         return flushed or not unflushed  # one that was shut down long ago must not fail every flush
 
     def _finish(self, span: trace.Span, opening: Opening, call: Breakdown) -> None:
-        tree = grow(opening, call)
+        tree = build_span_tree(opening, call)
         span.set_attributes(tree.attributes)
         if tree.failed:
             span.set_status(trace.StatusCode.ERROR)

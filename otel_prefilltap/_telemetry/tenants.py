@@ -11,7 +11,7 @@ from typing import Any
 from opentelemetry import baggage
 
 from .. import _process as process
-from .._guard import contain
+from .._guard import log_internal_error
 from .._wire.values import text
 
 DEFAULT_HEADER = "x-tenant-id"
@@ -90,7 +90,7 @@ def find_tenant(
         try:
             name = _clean(tenant_from(request))
         except Exception:
-            contain("calling tenant_from")
+            log_internal_error("calling tenant_from")
     return name or _clean(header) or _clean(baggage.get_baggage(_BAGGAGE_KEY))
 
 
@@ -102,5 +102,5 @@ def _clean(name: object) -> str | None:
     try:
         return text(name if isinstance(name, str) else str(name))
     except Exception:
-        contain("naming a tenant")
+        log_internal_error("naming a tenant")
         return None

@@ -56,7 +56,7 @@ def opening_attributes(request: Request, server: tuple[str, int], tenant: str | 
     return attributes
 
 
-def grow(opening: Opening, call: Breakdown) -> Tree:
+def build_span_tree(opening: Opening, call: Breakdown) -> Tree:
     attributes = _parent_attributes(opening, call)
     shared: Attributes = {
         key: opening.attributes[key]

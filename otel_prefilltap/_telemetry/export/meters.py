@@ -14,7 +14,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricExportResult, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
-from ..._guard import tell_once
+from ..._guard import warn_once
 from .otlp import THREAD_NAME, Target, find_target, process_resource
 
 
@@ -66,7 +66,7 @@ class OwnMeters:
             result = MetricExportResult.FAILURE
         self._healthy = result is MetricExportResult.SUCCESS
         if not self._healthy:
-            tell_once(f"could not export metrics to {self._target}; see OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
+            warn_once(f"could not export metrics to {self._target}; see OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
         return result
 
 

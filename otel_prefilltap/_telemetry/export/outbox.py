@@ -83,7 +83,7 @@ class Outbox:
                 if len(self._trees) == self._limits.batch_trees or self._retired:
                     self._changed.notify_all()
         self.start()
-        if process.precarious and self._healthy:
+        if process.may_exit_without_atexit and self._healthy:
             self._healthy = self._wait(monotonic() + _PRECARIOUS_SECONDS)
 
     def wake(self) -> None:

@@ -25,7 +25,7 @@ from ... import _names as names
 from ... import _process as process
 from ..._phases.breakdown import Breakdown
 from ..app_provider import Finish
-from ..tree import Opening, grow
+from ..tree import Opening, build_span_tree
 from .file import FileExporter
 from .otlp import find_target, process_resource
 from .outbox import Limits, Outbox
@@ -151,7 +151,7 @@ def _places(endpoint: str | None, file: str | os.PathLike[str] | None) -> list[_
 
 def _spans(record: _Record, resource: Resource) -> list[ReadableSpan]:
     opening, context = record.opening, record.span
-    tree = grow(opening, record.call)
+    tree = build_span_tree(opening, record.call)
     spans: list[ReadableSpan] = [
         _Span(
             opening.name,

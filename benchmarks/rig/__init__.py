@@ -1,0 +1,1 @@
+"""A test bed: vLLM's scheduler with a simulated forward pass, and seeded traffic to record on it."""

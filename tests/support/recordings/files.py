@@ -1,0 +1,77 @@
+"""Find and read recordings. tests/recordings/README.md describes the full form and the compact one."""
+
+import gzip
+import json
+import random
+import re
+from itertools import accumulate
+from pathlib import Path
+
+RECORDINGS = Path(__file__).resolve().parents[2] / "recordings"
+_OUTPUT = re.compile(r'"content": ?"[^"]')
+_GAP_UNIT_S = 1e-4
+
+
+def names(*, shapes=False):
+    """The CPU engines' recordings under load or, with `shapes`, those of one call per API and edge case."""
+    stems = sorted(path.name.removesuffix(".jsonl.gz") for path in RECORDINGS.glob("*.jsonl.gz"))
+    return [stem for stem in stems if stem.endswith("-shapes") == shapes]
+
+
+def load(name_or_path):
+    """The calls of a recording, in sending order and in the full form."""
+    is_path = str(name_or_path).endswith(".gz")
+    path = name_or_path if is_path else RECORDINGS / f"{name_or_path}.jsonl.gz"
+    with gzip.open(path, "rt", encoding="utf-8") as lines:
+        return [call if "chunks" in call else _expand(call) for call in map(json.loads, lines)]
+
+
+def first_token_at(call):
+    """Seconds from sending a chat call to its first output."""
+    return next(at for at, text in call["chunks"] if _OUTPUT.search(text))
+
+
+def _expand(call):
+    """Give a compact call filler prompts of the recorded lengths, and the events that vLLM would send."""
+    messages = [
+        {"role": role, "content": random.Random(checksum).randbytes(length // 2 + 1).hex()[:length]}
+        for role, checksum, length in call.pop("messages")
+    ]
+    times = [round(total * _GAP_UNIT_S, 4) for total in accumulate(call.pop("gaps"))]
+    truth, reply_id = call["truth"], call.pop("reply_id")
+
+    def event(choices, **fields):
+        head = {"id": reply_id, "object": "chat.completion.chunk", "model": call["request"]["model"]}
+        return f"data: {json.dumps(head | {'choices': choices} | fields, separators=(',', ':'))}\n\n"
+
+    def delta(content, finish_reason=None, **fields):
+        return event([{"index": 0, "delta": content, "finish_reason": finish_reason}], **fields)
+
+    figures = {
+        "usage": {
+            "prompt_tokens": truth["prompt_tokens"],
+            "completion_tokens": truth["output_tokens"],
+            "prompt_tokens_details": {"cached_tokens": truth["cached_tokens"]},
+        }
+    }
+    if "prefill" in truth:
+        figures["metrics"] = {
+            "queue_time_ms": truth["queue"] * 1e3,
+            "time_to_first_token_ms": truth["prefill"] * 1e3,
+            "generation_time_ms": truth["decode"] * 1e3,
+        }
+    token = delta({"content": " word"})
+    chunks = [
+        [times[0], delta({"role": "assistant", "content": ""}, prompt_token_ids=None)],
+        *([at, token] for at in times[:-1]),
+        [times[-1], delta({"content": " word"}, "length")],
+        [times[-1], event([], **figures)],
+        [times[-1], "data: [DONE]\n\n"],
+    ]
+    return call | {
+        "path": "/v1/chat/completions",
+        "request": call["request"] | {"messages": messages},
+        "status": 200,
+        "headers": [["content-type", "text/event-stream; charset=utf-8"]],
+        "chunks": chunks,
+    }

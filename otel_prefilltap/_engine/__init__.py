@@ -1,1 +1,7 @@
-"""One model of an inference engine: the cost of a step, a scheduler and a fit. No I/O."""
+"""A model of a batching inference engine: what a step costs, how calls are scheduled, and a fit of both."""
+
+from .cost import StepCost
+from .run import Arrivals, RunTimes, run
+from .scheduler import Job, Scheduler, SchedulerSettings
+
+__all__ = ["Arrivals", "Job", "RunTimes", "Scheduler", "SchedulerSettings", "StepCost", "run"]

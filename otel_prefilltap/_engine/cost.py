@@ -1,0 +1,44 @@
+"""How long an engine's step takes.
+
+A step reads the weights once, whatever it computes, and that sets a floor. While the weights are being read,
+some prompt tokens are computed for free; each further one costs the same. Attention adds a cost for each pair
+of a prompt token and a token before it, and for each token of context that a decoding call reads.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class StepCost(NamedTuple):
+    """In seconds, except for `free_tokens`."""
+
+    floor: float
+    per_token: float
+    per_pair: float = 0.0
+    per_decode: float = 0.0  # for each call that is given a token
+    per_context: float = 0.0
+    free_tokens: float = 0.0
+    # Outside the steps: parsing and tokenizing a request, and passing its tokens back.
+    delay: float = 0.0
+    delay_per_token: float = 0.0
+
+    def step(self, prompt_tokens: float, pairs: float, decodes: int, context: float) -> float:
+        seconds = self.floor + self.per_pair * pairs + self.per_decode * decodes + self.per_context * context
+        if prompt_tokens > self.free_tokens:
+            seconds += self.per_token * (prompt_tokens - self.free_tokens)
+        return seconds
+
+    def prompt_work(self, prompt: Array, cached: Array) -> Array:
+        """What each prompt adds to the steps that compute it. With `floor`, its prefill on an idle engine."""
+        paid_tokens = np.maximum(prompt - cached - self.free_tokens, 0)
+        seconds: Array = self.per_token * paid_tokens + self.per_pair * attention_pairs(prompt, cached)
+        return seconds
+
+
+def attention_pairs(prompt: Array, cached: Array) -> Array:
+    pairs: Array = (prompt - cached) * (prompt + cached) / 2
+    return pairs

@@ -1,0 +1,203 @@
+"""Continuous batching, as vLLM does it. llama.cpp and Ollama are the same with few slots.
+
+Each step has a budget of tokens. Every decoding call takes one; prompts under way take what is left, in
+chunks; then waiting calls are admitted while budget, a slot and KV cache for their whole prompt remain. A
+call's first token comes at the end of the step that finishes its prompt. An engine that schedules ahead plans
+each step as the one before it starts, so it learns of arrivals and of freed slots one step late. Preemption
+is left out: a full KV cache only holds up admission.
+
+Decoding calls are kept as a count, a sum of contexts and the step at which each ends. So a step's work does
+not grow with the batch, and a run of steps that only decode is taken in one jump.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
+from math import ceil, inf, isnan
+
+from .cost import StepCost
+from .waiting import FairOrder, Job, PriorityOrder
+
+__all__ = ["Job", "Scheduler", "SchedulerSettings"]
+
+
+@dataclass(frozen=True)
+class SchedulerSettings:
+    """None is no limit."""
+
+    token_budget: int | None = None  # --max-num-batched-tokens
+    slots: int | None = None  # --max-num-seqs
+    ahead: bool = False  # --async-scheduling
+    chunk_cap: int | None = None  # --long-prefill-token-threshold, which spares a call that is alone
+    kv_tokens: int | None = None
+    fair: bool = False  # admit by tokens served to each tenant, and not by priority and arrival
+    tenant_limits: Mapping[int, int] = field(default_factory=dict)  # calls at once; the rest wait outside
+
+
+class Scheduler:
+    """Submit calls, now or for later, and call `step` while it is `busy`. Times are on the caller's clock."""
+
+    def __init__(self, cost: StepCost, settings: SchedulerSettings) -> None:
+        self._cost, self._settings = cost, settings
+        self._order = count()  # breaks ties in the heaps
+        self._arriving: list[tuple[float, int, Job]] = []
+        self._leaving: list[tuple[float, int, Job]] = []
+        self._held: defaultdict[int, deque[Job]] = defaultdict(deque)
+        self._within_limit: set[Job] = set()
+        self._tenant_calls: Counter[int] = Counter()
+        self._waiting = FairOrder() if settings.fair else PriorityOrder()
+        self._waiting_count = 0
+        self._prefilling: list[Job] = []
+        self._decoding: list[tuple[int, int, Job]] = []  # by the step that gives each its last token
+        self._context = 0.0  # of the decoding calls
+        self._steps = 0
+        self._last_step_at = -inf
+        self._ended: list[Job] = []  # in the last step
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._decoding or self._arriving or self._prefilling or self._waiting_count)
+
+    def given_a_token(self) -> list[Job]:
+        """The calls that get a token at the end of the last step."""
+        return [job for job in self._ended if job.output] + [job for _, _, job in self._decoding]
+
+    def submit(self, job: Job, at: float) -> None:
+        reaches_at = at + self._cost.delay + self._cost.delay_per_token * job.prompt
+        heappush(self._arriving, (reaches_at, next(self._order), job))
+
+    def cancel(self, job: Job, at: float) -> None:
+        """The client hangs up at this time, unless the call has ended by then."""
+        heappush(self._leaving, (at, next(self._order), job))
+
+    def step(self, now: float, *, jump: bool = False) -> float:
+        """Run the next step, from `now` or the next arrival, and return when it ends.
+
+        With `jump`, also run the steps after it that would do just the same.
+        """
+        arriving, leaving, decoding = self._arriving, self._leaving, self._decoding
+        known_at = now
+        if not (decoding or self._prefilling):
+            self._ended = []
+            if arriving and not self._waiting_count:
+                now = known_at = max(now, arriving[0][0])
+        elif self._settings.ahead:
+            known_at = self._last_step_at
+        while leaving and leaving[0][0] <= known_at:
+            left_at, _, job = heappop(leaving)
+            self._drop(job, left_at)
+        while arriving and arriving[0][0] <= known_at:
+            self._enqueue(heappop(arriving)[2])
+
+        decodes, steps = len(decoding), 1
+        tokens, pairs = self._fill(now) if self._prefilling or self._waiting_count else (0.0, 0.0)
+        if not (tokens or decodes):
+            self._ended = []
+            return now
+        seconds = self._cost.step(tokens, pairs, decodes, self._context)
+        if jump and not tokens and not (self._waiting_count and self._ended):
+            steps = decoding[0][0] - self._steps
+            news_at = arriving[0][0] if arriving else inf
+            if leaving and leaving[0][0] < news_at:
+                news_at = leaving[0][0]
+            if news_at < now + steps * seconds:
+                steps = min(steps, max(0, ceil((news_at - now) / seconds)) + self._settings.ahead) or 1
+            seconds += self._cost.per_context * decodes * (steps - 1) / 2  # the mean, as contexts grow
+        now += steps * seconds
+        self._last_step_at = now - seconds
+        self._steps += steps
+        self._context += decodes * steps
+        self._ended = []
+        if tokens:
+            self._give_first_tokens(now)
+        while decoding and decoding[0][0] <= self._steps:
+            job = heappop(decoding)[2]
+            self._context -= job.prompt + (job.output or 1)
+            self._ended.append(job)
+            self._end(job, now)
+        return now
+
+    def _enqueue(self, job: Job) -> None:
+        if job.ended_at < inf:
+            return
+        if job.tenant in self._settings.tenant_limits:
+            if self._tenant_calls[job.tenant] >= self._settings.tenant_limits[job.tenant]:
+                self._held[job.tenant].append(job)
+                return
+            self._tenant_calls[job.tenant] += 1
+            self._within_limit.add(job)
+        self._waiting.add(job)
+        self._waiting_count += 1
+
+    def _fill(self, now: float) -> tuple[float, float]:
+        """Give out the step's budget to prompts. Returns their tokens and attention pairs."""
+        settings, prefilling = self._settings, self._prefilling
+        budget = (settings.token_budget or inf) - len(self._decoding)
+        cap = settings.chunk_cap or inf
+        if len(self._decoding) + len(prefilling) + self._waiting_count == 1:
+            cap = inf
+        tokens = pairs = 0.0
+        position = 0
+        while tokens < budget and (position < len(prefilling) or (self._waiting_count and self._admit(now))):
+            job = prefilling[position]
+            position += 1
+            chunk = min(job.prompt - job.computed, budget - tokens, cap)
+            tokens += chunk
+            pairs += chunk * (job.computed + chunk / 2)
+            job.computed += chunk
+        return tokens, pairs
+
+    def _admit(self, now: float) -> bool:
+        settings = self._settings
+        while (job := self._waiting.peek()).ended_at < inf:  # cancelled as it waited
+            self._waiting.pop()
+            self._waiting_count -= 1
+            if not self._waiting_count:
+                return False
+        if (settings.slots or settings.kv_tokens) and (self._decoding or self._prefilling):
+            others = self._prefilling + self._ended if settings.ahead else self._prefilling
+            if settings.slots and len(self._decoding) + len(others) >= settings.slots:
+                return False
+            kv_tokens = settings.kv_tokens
+            if kv_tokens and self._context + job.prompt + sum(each.prompt for each in others) > kv_tokens:
+                return False
+        self._waiting.pop()
+        self._waiting_count -= 1
+        job.started_at = now
+        job.computed = min(job.computed, job.prompt - 1)  # the last token is computed even if it is cached
+        self._prefilling.append(job)
+        return True
+
+    def _give_first_tokens(self, now: float) -> None:
+        unfinished = []
+        for job in self._prefilling:
+            if job.prompt - job.computed > 1e-6:  # token counts that are estimates are not whole
+                unfinished.append(job)
+                continue
+            job.first_token_at, job.first_step = now, self._steps
+            self._context += job.prompt + 1
+            heappush(self._decoding, (self._steps + (job.output or 1) - 1, next(self._order), job))
+        self._prefilling = unfinished
+
+    def _drop(self, job: Job, at: float) -> None:
+        if job.ended_at < inf:
+            return
+        if not isnan(job.first_token_at):
+            self._context -= job.prompt + 1 + self._steps - job.first_step
+            self._decoding[:] = sorted(entry for entry in self._decoding if entry[2] is not job)
+        elif not isnan(job.started_at):
+            self._prefilling.remove(job)
+        self._end(job, at)
+
+    def _end(self, job: Job, at: float) -> None:
+        job.ended_at = at
+        if job in self._within_limit:
+            self._within_limit.remove(job)
+            self._tenant_calls[job.tenant] -= 1
+            held = self._held[job.tenant]
+            while held and held[0].ended_at < inf:
+                held.popleft()
+            if held:
+                self.submit(held.popleft(), at)

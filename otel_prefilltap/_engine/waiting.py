@@ -1,0 +1,75 @@
+"""The order in which waiting calls are admitted."""
+
+from collections import defaultdict, deque
+from heapq import heappop, heappush
+from math import inf, nan
+
+_OUTPUT_WEIGHT = (
+    2  # an output token against a prompt token, as in "Fairness in Serving Large Language Models"
+)
+
+
+class Job:
+    """One call in the engine. With no `output`, as for embeddings, it ends when its prompt is computed."""
+
+    __slots__ = (
+        *("computed", "ended_at", "first_step", "first_token_at", "output"),
+        *("priority", "prompt", "started_at", "tenant"),
+    )
+
+    def __init__(
+        self, prompt: float, output: int, cached: float = 0, tenant: int = 0, priority: int = 0
+    ) -> None:
+        self.prompt = prompt  # includes the cached tokens
+        self.output = output
+        self.computed = cached
+        self.tenant = tenant
+        self.priority = priority  # lower goes first
+        self.first_step = 0
+        self.started_at = self.first_token_at = nan
+        self.ended_at = inf
+
+
+class PriorityOrder:
+    """By priority, then first come, first served."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[int, int, Job]] = []
+        self._added = 0
+
+    def add(self, job: Job) -> None:
+        self._added += 1
+        heappush(self._heap, (job.priority, self._added, job))
+
+    def peek(self) -> Job:
+        return self._heap[0][2]
+
+    def pop(self) -> None:
+        heappop(self._heap)
+
+
+class FairOrder:
+    """The tenant that has been served the fewest tokens goes first. A call is charged whole on admission."""
+
+    def __init__(self) -> None:
+        self._queues: defaultdict[int, deque[Job]] = defaultdict(deque)
+        self._served: dict[int, float] = {}
+        self._turns: list[tuple[float, int]] = []  # tokens served, for each tenant with a waiting call
+        self._least_served = 0.0
+
+    def add(self, job: Job) -> None:
+        queue = self._queues[job.tenant]
+        if not queue:  # a tenant earns no credit while it sends nothing
+            heappush(self._turns, (max(self._served.get(job.tenant, 0), self._least_served), job.tenant))
+        queue.append(job)
+
+    def peek(self) -> Job:
+        return self._queues[self._turns[0][1]][0]
+
+    def pop(self) -> None:
+        self._least_served, tenant = heappop(self._turns)
+        job = self._queues[tenant].popleft()
+        tokens = job.prompt - job.computed + _OUTPUT_WEIGHT * job.output if job.ended_at == inf else 0
+        self._served[tenant] = self._least_served + tokens
+        if self._queues[tenant]:
+            heappush(self._turns, (self._served[tenant], tenant))

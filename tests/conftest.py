@@ -20,12 +20,12 @@ def contained_faults(monkeypatch):
         monkeypatch.delenv(name)
     faults = []
 
-    def tell_once(message, tell=_guard.tell_once):
+    def warn_once(message, warn=_guard.warn_once):
         faults.append(message + "\n" + "".join(traceback.format_exception(*sys.exc_info())))
-        tell(message)
+        warn(message)
 
-    monkeypatch.setattr(_guard, "_told", set())
-    monkeypatch.setattr(_guard, "tell_once", tell_once)
+    monkeypatch.setattr(_guard, "_warned", set())
+    monkeypatch.setattr(_guard, "warn_once", warn_once)
     yield faults
     uninstrument()
     assert not faults, faults[0]

@@ -4,23 +4,62 @@ from typing import Any
 
 import msgspec
 
-from .result import SHARES, WAIT_PHASES, Group, Options
+from .. import _names as names
+from .groups import SHARES, WAIT_PHASES, Group
+from .options import Options
+from .slo import Attainment, Slo
 from .store import Store
 
-SOURCES = ("server", "first_byte", "estimated", "unknown")
+SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED, names.UNKNOWN)
 _EXAMPLE_TRACES = 3
 
+# Both scales go up fourfold. Bytes stand in where the server gave no count.
+_PROMPT_LENGTH = """
+    CASE WHEN input_tokens < 256 THEN 'under 256 tokens' WHEN input_tokens < 1024 THEN '256-1k tokens'
+         WHEN input_tokens < 4096 THEN '1k-4k tokens' WHEN input_tokens < 16384 THEN '4k-16k tokens'
+         WHEN input_tokens < 65536 THEN '16k-64k tokens' WHEN input_tokens >= 65536 THEN 'over 64k tokens'
+         WHEN request_bytes < 1024 THEN 'under 1 kB' WHEN request_bytes < 4096 THEN '1-4 kB'
+         WHEN request_bytes < 16384 THEN '4-16 kB' WHEN request_bytes < 65536 THEN '16-64 kB'
+         WHEN request_bytes < 262144 THEN '64-256 kB' WHEN request_bytes >= 262144 THEN 'over 256 kB' END"""
+
+_KEYS = f"""
+    CREATE OR REPLACE VIEW group_keys AS
+    SELECT calls.rowid AS row, tenant, model, server, replica, service, {_PROMPT_LENGTH} AS prompt_length,
+        strftime(make_timestamp(start_us), '%Y-%m-%d %H:00') AS hour,
+        strftime(make_timestamp(start_us), '%Y-%m-%d') AS day
+    FROM calls JOIN tenants USING (tenant_id) JOIN servers USING (server_id) WHERE counted"""
+
+# The rules of `slo.py`, on what the app saw. NULL is not judged: the first token of a call that is not
+# streamed, say. A call that is still running, or that the app cancelled, can only be known to have missed.
+_JUDGED = f"""
+    CREATE OR REPLACE VIEW judged AS
+    SELECT calls.rowid AS row, calls.*,
+        if(retried, NULL, retry_elapsed + lag_before_first_token + ttft) AS app_ttft,
+        if(retried OR outcome != '{names.OK}', NULL, retry_elapsed + total) AS app_total,
+        CASE WHEN retried OR NOT streamed OR ttft_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
+             WHEN no_first_token THEN nullif(retry_elapsed + total <= ttft_slo, true)
+             ELSE app_ttft <= ttft_slo END AS ttft_met,
+        CASE WHEN retried OR NOT streamed OR tpot_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
+             ELSE per_token <= tpot_slo END AS tpot_met,
+        CASE WHEN retried OR total_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
+             ELSE coalesce(app_total <= total_slo, nullif(retry_elapsed + total <= total_slo, true))
+             END AS total_met,
+        least(ttft_met, tpot_met, total_met) AS all_met
+    FROM calls JOIN slos USING (tenant_id) WHERE counted"""
 
 # `likely` gives the values at the ranks between which a percentile of all such calls is likely to lie,
 # whatever their distribution. Two such ranges fail to overlap by chance about one time in twenty.
 _MACROS = """
-    CREATE MACRO ranked(sorted, q, errors) AS
+    CREATE OR REPLACE MACRO ranked(sorted, q, errors) AS
         sorted[least(greatest(round(len(sorted) * q + 0.5 + errors * sqrt(len(sorted) * q * (1 - q))), 1),
                      len(sorted))::BIGINT];
-    CREATE MACRO likely(sorted, q) AS
+    CREATE OR REPLACE MACRO likely(sorted, q) AS
         if(len(sorted) > 0, [ranked(sorted, q, -1.4), ranked(sorted, q, 1.4)], NULL);
-    CREATE MACRO ordered(value) AS list_sort(list(value) FILTER (value IS NOT NULL));
-    CREATE MACRO spread(value) AS {'quantiles': quantile_cont(value, [0.5, 0.95, 0.99]), 'n': count(value)}"""
+    CREATE OR REPLACE MACRO ordered(value) AS list_sort(list(value) FILTER (value IS NOT NULL));
+    CREATE OR REPLACE MACRO percentiles(value) AS quantile_cont(value, [0.5, 0.95, 0.99]);
+    CREATE OR REPLACE MACRO spread(value) AS {'p50': percentiles(value)[1], 'p95': percentiles(value)[2],
+        'p99': percentiles(value)[3], 'n': count(value)};
+    CREATE OR REPLACE MACRO attainment(met) AS [count(*) FILTER (met), count(met)]"""
 
 
 def _sums(columns: tuple[str, ...]) -> str:
@@ -31,27 +70,23 @@ def _examples(value: str) -> str:
     return f"max_by(trace_id, {value}, {_EXAMPLE_TRACES})"
 
 
-# A call that failed or gave up misses every target, or an overload that sheds calls would look better.
-# One with nothing to measure, such as a reply that was not streamed, is not judged.
-_ATTAINMENT = """{{
-    'met': count(*) FILTER (NOT (failed OR gave_up) AND {within}),
-    'judged': count(*) FILTER (failed OR gave_up OR ({within}) IS NOT NULL)}}"""
-_TTFT_MET, _TPOT_MET = "ttft <= $ttft_slo::DOUBLE", "per_token <= $tpot_slo::DOUBLE"
-_BOTH_MET = f"coalesce({_TTFT_MET} AND {_TPOT_MET}, {_TTFT_MET}, {_TPOT_MET})"
-
 _GROUPS = f"""
     WITH grouped AS NOT MATERIALIZED (
-        SELECT *, if($overall, 0, group_id) AS id, if(outcome = 'ok', total, NULL) AS completed_in
-        FROM calls),
+        SELECT *, if($overall, 0, group_id) AS id, if(outcome = '{names.OK}', total, NULL) AS completed_in
+        FROM judged),
     figures AS (
         SELECT id, count(*) AS requests, count(*) FILTER (failed) AS errors,
-            count(*) FILTER (outcome = 'cancelled') AS cancelled, count(*) FILTER (gave_up) AS gave_up,
-            count(*) FILTER (failed OR gave_up) AS unanswered,
+            count(*) FILTER (outcome = '{names.CANCELLED}') AS cancelled,
+            count(*) FILTER (gave_up) AS gave_up, count(*) FILTER (failed OR gave_up) AS unanswered,
+            count(*) FILTER (running) AS running, count(*) FILTER (retried) AS retried,
             mode(coalesce(error_type, outcome)) FILTER (failed) AS top_error,
             spread(ttft) AS ttft, spread(wait) AS wait, spread(per_token) AS tpot,
             spread(completed_in) AS total,
+            {{'calls': count(*) FILTER (NOT retried), 'errors': count(*) FILTER (failed AND NOT retried),
+              'ttft': spread(app_ttft), 'total': spread(app_total)}} AS app,
             {{'wait_p50': likely(ordered(wait), 0.5), 'wait_p95': likely(ordered(wait), 0.95),
               'tpot_p50': likely(ordered(per_token), 0.5), 'tpot_p95': likely(ordered(per_token), 0.95),
+              'total_p50': likely(ordered(completed_in), 0.5),
               'total_p95': likely(ordered(completed_in), 0.95)}} AS likely,
             count(*) FILTER (from_chunks) AS tpot_from_chunks,
             sum(output_tokens) AS output_tokens, count(output_tokens) AS calls_with_tokens,
@@ -60,16 +95,18 @@ _GROUPS = f"""
                 AS cache_hit_rate,
             sum(stall_count) AS stalls, sum(stall_seconds) AS stall_seconds,
             sum(model_load) AS model_load_seconds, sum(if(gave_up, unsplit, 0)) AS gave_up_seconds,
-            count(*) FILTER (buffered) AS buffered, {_sums(SHARES)} AS seconds, histogram(source) AS split,
-            {{'ttft': {_ATTAINMENT.format(within=_TTFT_MET)}, 'tpot': {_ATTAINMENT.format(within=_TPOT_MET)},
-              'all': {_ATTAINMENT.format(within=_BOTH_MET)}}} AS slo,
+            sum(client_lag) AS client_lag_seconds,
+            count(*) FILTER (buffered) AS buffered, {_sums(SHARES)} AS seconds,
+            histogram(if(source = '{names.FROM_MODEL}', '{names.ESTIMATED}', source)) AS split,
+            {{'ttft': attainment(ttft_met), 'tpot': attainment(tpot_met), 'total': attainment(total_met),
+              'all': attainment(all_met)}} AS slo,
             {{'wait': {_examples("wait")}, 'total': {_examples("total")},
               'failed': {_examples("if(failed, total, NULL)")}}} AS trace_ids,
             max_by(server_id, total) AS longest_server_id
         FROM grouped GROUP BY id),
     tails AS (
         SELECT id, {_sums(WAIT_PHASES)} AS tail_share, mode(server_id) AS tail_server_id
-        FROM grouped JOIN (SELECT id, wait.quantiles[2] AS p95 FROM figures) USING (id)
+        FROM grouped JOIN (SELECT id, wait.p95 AS p95 FROM figures) USING (id)
         WHERE wait >= p95 - 1e-9 GROUP BY id)
     SELECT figures.*, tail_share, server AS slowest_server, engine
     FROM figures LEFT JOIN tails USING (id)
@@ -77,22 +114,55 @@ _GROUPS = f"""
 
 
 def describe(store: Store, options: Options, window_seconds: float) -> tuple[Group, list[Group]]:
-    """All calls as one group, and each group in the order of its `group_id`."""
+    """All counted calls as one group, and each group in the order of its `group_id`.
+
+    Also sets the calls' `group_id`, and makes the view `judged`, which says of each whether it met the SLO.
+    """
 
     def groups(keys: list[dict[str, Any]], overall: bool) -> list[Group]:
-        rows = store.rows(_GROUPS, overall=overall, ttft_slo=options.ttft_slo, tpot_slo=options.tpot_slo)
-        return [_group(key, row, options, window_seconds) for key, row in zip(keys, rows, strict=True)]
+        rows = store.rows(_GROUPS, overall=overall)
+        return [_group(key, row, targets, window_seconds) for key, row in zip(keys, rows, strict=True)]
 
+    targets = [*options.slo_targets, "all"] if options.slo_targets else []
+    keys = _assign_groups(store, options.by)
+    _judge_calls(store, options)
     store.db.execute(_MACROS)
-    keys = store.rows("SELECT * EXCLUDE (group_id) FROM groups ORDER BY group_id")
     return groups([{}], overall=True)[0], groups(keys, overall=False)
 
 
-def _group(key: dict[str, Any], row: dict[str, Any], options: Options, window_seconds: float) -> Group:
-    for name in ("ttft", "wait", "tpot", "total"):
-        quantiles = row[name].pop("quantiles") or [None] * 3
-        row[name].update(zip(("p50", "p95", "p99"), quantiles, strict=True))
-    given = {"ttft": options.ttft_slo, "tpot": options.tpot_slo, "all": options.ttft_slo or options.tpot_slo}
+def _assign_groups(store: Store, by: tuple[str, ...]) -> list[dict[str, Any]]:
+    store.db.execute(_KEYS)
+    order = ", ".join(
+        "list_position($lengths, prompt_length)" if key == "prompt_length" else key for key in by
+    )
+    store.db.execute(
+        f"CREATE OR REPLACE TABLE groups AS SELECT row_number() OVER (ORDER BY {order}) - 1 AS group_id, "
+        f"{', '.join(by)} FROM group_keys GROUP BY {', '.join(by)}",
+        {"lengths": _PROMPT_LENGTH.split("'")[1::2]} if "prompt_length" in by else {},
+    )
+    same_group = " AND ".join(f"group_keys.{key} IS NOT DISTINCT FROM groups.{key}" for key in by)
+    store.db.execute(
+        f"UPDATE calls SET group_id = groups.group_id FROM group_keys JOIN groups ON {same_group} "
+        "WHERE calls.rowid = row"
+    )
+    return store.rows("SELECT * EXCLUDE (group_id) FROM groups ORDER BY group_id")
+
+
+def _judge_calls(store: Store, options: Options) -> None:
+    columns = ", ".join(f"${name}::DOUBLE AS {name}_slo" for name in Slo.__struct_fields__)
+    store.db.execute(
+        f"CREATE OR REPLACE TABLE slos AS SELECT tenant_id, tenant, {columns} FROM tenants",
+        msgspec.structs.asdict(options.slo_for(None)),
+    )
+    for tenant in options.tenant_slos:
+        store.db.execute(
+            "UPDATE slos SET ttft_slo = $ttft, tpot_slo = $tpot, total_slo = $total WHERE tenant = $tenant",
+            msgspec.structs.asdict(options.slo_for(tenant)) | {"tenant": tenant},
+        )
+    store.db.execute(_JUDGED)
+
+
+def _group(key: dict[str, Any], row: dict[str, Any], targets: list[str], window_seconds: float) -> Group:
     share, tokens = _shares(row["seconds"]), row["output_tokens"]
     row |= {
         "key": key,
@@ -104,11 +174,7 @@ def _group(key: dict[str, Any], row: dict[str, Any], options: Options, window_se
         if tokens is not None and window_seconds
         else None,
         "trace_ids": {name: list(dict.fromkeys(ids or ())) for name, ids in row["trace_ids"].items()},
-        "slo": {
-            target: {**counts, "share": counts["met"] / counts["judged"] if counts["judged"] else None}
-            for target, counts in row["slo"].items()
-            if given[target]
-        },
+        "slo": {target: Attainment.of(*row["slo"][target]) for target in targets},
     }
     return msgspec.convert(row, Group)
 
@@ -124,8 +190,8 @@ def seen_shares(store: Store) -> tuple[float | None, dict[int, float]]:
         WITH sequences AS (
             SELECT sequence_id, (max(sequence_number) - min(sequence_number))
                 / (count(DISTINCT sequence_number) - 1) AS calls_per_seen
-            FROM calls GROUP BY sequence_id HAVING count(DISTINCT sequence_number) > 1)
+            FROM calls WHERE in_window GROUP BY sequence_id HAVING count(DISTINCT sequence_number) > 1)
         SELECT server_id, count(*) / sum(calls_per_seen) AS share
-        FROM calls JOIN sequences USING (sequence_id) GROUP BY ROLLUP (server_id)""")
+        FROM calls JOIN sequences USING (sequence_id) WHERE in_window GROUP BY ROLLUP (server_id)""")
     shares = {row["server_id"]: row["share"] for row in rows}
     return shares.pop(None, None), shares

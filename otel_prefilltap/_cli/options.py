@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from datetime import datetime, time, timedelta, timezone
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,6 +41,49 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
         return seconds
 
 
+class Moment(click.ParamType):  # type: ignore[type-arg]
+    """An age, a date and time, or the latest time of day so spelled. UTC unless it has an offset."""
+
+    name = "when"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        if isinstance(value, datetime):
+            return value
+        try:
+            return max(_moment(value), datetime.fromtimestamp(0, timezone.utc))
+        except (ValueError, OverflowError):
+            self.fail(
+                f"{value!r} is neither an age, such as 1h, nor a time, such as 14:05 or 2026-05-01T14:05"
+            )
+
+
+def _moment(text: str) -> datetime:
+    now = datetime.now(timezone.utc)
+    if seconds := parse_duration(text):
+        return now - timedelta(seconds=seconds)
+    text = re.sub(r"\s*(Z|UTC)$", "+00:00", text.strip().upper())
+    if not re.match(r"\d\d?:", text):
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
+    of_day = time.fromisoformat(re.sub(r"^(\d):", r"0\1:", text))
+    moment = datetime.combine(now, of_day, of_day.tzinfo or timezone.utc)
+    return now - (now - moment) % timedelta(days=1)
+
+
+class Url(click.ParamType):  # type: ignore[type-arg]
+    """An HTTP URL, with or without its scheme."""
+
+    name = "url"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        from .._urls import http_url
+
+        try:
+            return str(http_url(value))
+        except ValueError as error:
+            self.fail(str(error))
+
+
 class OutputFile(click.Path):
     """A file to write. One that exists is replaced only if it is of the same kind, which spares
     the input in a slip such as `--csv traces.jsonl more.jsonl`."""
@@ -66,3 +110,44 @@ def slo_options(command: _Command) -> _Command:
     )
     tpot = click.option("--tpot-slo", type=Duration(), help="Target for the time per token, such as 50ms.")
     return ttft(tpot(command))
+
+
+def traced_slo_options(command: _Command) -> _Command:
+    """Add `--ttft-slo`, `--tpot-slo` and `--total-slo`, each of which also takes TENANT=TIME.
+
+    `slo_settings` turns their values into keywords of the analysis's `Options`.
+    """
+    helps = {
+        "total": "Target for a whole call, which also judges calls that are not streamed.",
+        "tpot": "Target for the time per token, such as 50ms.",
+        "ttft": "Target for the time to first token: a time, or chat (500ms), search (300ms) or code "
+        "(200ms). Repeat any of these three as TENANT=TIME to give a tenant its own.",
+    }
+    for name, help in helps.items():
+        target = _Target(TTFT_PRESETS if name == "ttft" else None)
+        command = click.option(f"--{name}-slo", type=target, multiple=True, help=help)(command)
+    return command
+
+
+class _Target(click.ParamType):  # type: ignore[type-arg]
+    name = "[tenant=]time"
+
+    def __init__(self, presets: Mapping[str, float] | None) -> None:
+        self._duration = Duration(presets)
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[str, float]:
+        tenant, _, duration = value.rpartition("=")
+        return tenant, self._duration.convert(duration, param, ctx)
+
+
+def slo_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Takes the values of `traced_slo_options` out of a command's keywords."""
+    from .._analysis.slo import Slo
+
+    by_target = {name: dict(given.pop(f"{name}_slo")) for name in Slo.__struct_fields__}
+    settings = {f"{name}_slo": by_tenant.pop("", None) for name, by_tenant in by_target.items()}
+    tenants = sorted(set().union(*by_target.values()))
+    own = {tenant: Slo(*(by_tenant.get(tenant) for by_tenant in by_target.values())) for tenant in tenants}
+    return settings | {"tenant_slos": own}

@@ -13,13 +13,19 @@ from .. import _names as names
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
+# Calls this near to a time window are read too: they shape the queue that the calls in it meet.
+MARGIN_SECONDS = 30
+
 
 class SourceError(Exception):
     """A source cannot be read, or holds no calls. The message is for the user."""
 
 
 class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
-    """One HTTP attempt. Its phases follow one another from `start_us`; one that it lacks is zero."""
+    """One HTTP attempt, or what is known of it so far if its outcome is `running`.
+
+    Its phases follow one another from `start_us` and `lag_before_send`; one that it lacks is zero.
+    """
 
     trace_id: str
     span_id: str
@@ -31,18 +37,30 @@ class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
     model: str | None = None
     address: str | None = None
     port: Count | None = None
+    replica: str | None = None
     engine: str | None = None
+    operation: str | None = None
+    response_id: str | None = None
     source: str | None = None
     error_type: str | None = None
     pool_wait: Seconds = 0.0
     network: Seconds = 0.0
     queue: Seconds = 0.0
     prefill: Seconds = 0.0
+    unsplit: Seconds = 0.0  # queue and prefill, where nothing tells them apart
     decode: Seconds = 0.0
     server: Seconds = 0.0
     ttft: Seconds | None = None
     tpot: Seconds | None = None
     chunk_interval: Seconds | None = None
+    chunks: Count | None = None
+    client_lag: Seconds = 0.0
+    lag_before_send: Seconds = 0.0
+    lag_before_first_token: Seconds = 0.0
+    retry_of: str | None = None
+    retry_elapsed: Seconds = 0.0
+    reported_queue: Seconds | None = None
+    reported_prefill: Seconds | None = None
     model_load: Seconds = 0.0
     unread: Seconds = 0.0
     stall_count: Count = 0
@@ -76,13 +94,25 @@ FIELD_OF_ATTRIBUTE = {
     names.REQUEST_MODEL: "model",
     names.SERVER_ADDRESS: "address",
     names.SERVER_PORT: "port",
+    names.REPLICA: "replica",
     names.ENGINE: "engine",
+    names.OPERATION: "operation",
+    names.RESPONSE_ID: "response_id",
     names.SOURCE: "source",
     names.ERROR_TYPE: "error_type",
     **{attribute: phase for phase, attribute in names.DURATION.items()},
+    names.UNSPLIT_DURATION: "unsplit",
     names.TTFT: "ttft",
     names.TPOT: "tpot",
     names.CHUNK_INTERVAL: "chunk_interval",
+    names.CHUNKS: "chunks",
+    names.CLIENT_LAG: "client_lag",
+    names.LAG_BEFORE_SEND: "lag_before_send",
+    names.LAG_BEFORE_FIRST_TOKEN: "lag_before_first_token",
+    names.RETRY_OF: "retry_of",
+    names.RETRY_ELAPSED: "retry_elapsed",
+    names.REPORTED + "queue": "reported_queue",
+    names.REPORTED + "prefill": "reported_prefill",
     names.REPORTED + "load": "model_load",
     names.UNREAD: "unread",
     names.STALL_COUNT: "stall_count",
@@ -97,14 +127,18 @@ FIELD_OF_ATTRIBUTE = {
     names.SLOW_READER: "slow_reader",
     names.SEQUENCE_ID: "sequence_id",
     names.SEQUENCE_NUMBER: "sequence_number",
+    names.CALL_TRACE_ID: "trace_id",
+    names.CALL_SPAN_ID: "span_id",
 }
 # A pipeline may retype these, as when a tenant is called 42.
-_TEXT_FIELDS = ("tenant", "model", "error_type", "sequence_id")
+_TEXT_FIELDS = ("tenant", "model", "error_type", "sequence_id", "replica", "response_id")
+_SPLIT_SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED)
+_DURATION_FIELDS = (*names.PHASES, names.UNSPLIT)
 
 
 def is_timed(fields: dict[str, Any]) -> bool:
     """Whether a call has any phase. A pipeline or a backend may have dropped the attributes that say."""
-    return not fields.keys().isdisjoint(names.PHASES)
+    return not fields.keys().isdisjoint(_DURATION_FIELDS)
 
 
 @dataclass
@@ -129,6 +163,10 @@ class Reading:
         for name in _TEXT_FIELDS:
             if type(fields.get(name)) is int:
                 fields[name] = str(fields[name])
+        if fields.get("source") not in _SPLIT_SOURCES:
+            fields["source"] = names.UNKNOWN
+            if names.PREFILL in fields:  # how release 0.1.0 wrote such a wait
+                fields[names.UNSPLIT] = fields.pop(names.PREFILL)
         return self.checked(fields, TracedCall)
 
     def checked(self, fields: dict[str, Any], kind: type[Any]) -> Iterable[Any]:

@@ -151,6 +151,21 @@ def records(document: Document, reading: Reading) -> Iterator[Record]:
             yield from _from_jaeger(jaeger_span, process, reading)
 
 
+def calls_among(
+    records: Iterable[Record], *, trace_id: str | None = None, response_id: str | None = None
+) -> list[TracedCall]:
+    """The calls, each once and in order of start; if an id is given, only those with it."""
+    trace_id = trace_id and ids(trace_id.strip(), "")["trace_id"]
+    calls: dict[tuple[str, str], TracedCall] = {}
+    for call in records:
+        if isinstance(call, Stall) or trace_id not in (None, call.trace_id):
+            continue
+        known = calls.get((call.trace_id, call.span_id))
+        if response_id in (None, call.response_id) and (known is None or known.outcome == names.RUNNING):
+            calls[call.trace_id, call.span_id] = call
+    return sorted(calls.values(), key=lambda call: call.start_us)
+
+
 def fields_of(attributes: Iterable[Attribute] | None) -> dict[str, Any]:
     """The hottest loop of a large report: it runs for every attribute of every call."""
     fields = {}
@@ -180,6 +195,8 @@ def _from_otlp(span: _Span, shared: dict[str, Any], reading: Reading) -> Iterato
         if event.name == names.STALL_EVENT:
             stall = ids(span.trace_id, span.parent_span_id or "")
             yield from _stall(stall, event.time_unix_nano // 1000, fields_of(event.attributes), reading)
+        elif event.name == names.RUNNING_EVENT:
+            yield from _running(shared | fields_of(event.attributes), event.time_unix_nano // 1000, reading)
     try:
         own = fields_of(_decode_attributes(span.attributes)) if span.attributes else {}
     except _MALFORMED:
@@ -191,12 +208,15 @@ def _from_otlp(span: _Span, shared: dict[str, Any], reading: Reading) -> Iterato
 
 
 def _from_jaeger(span: _JaegerSpan, process: _Process, reading: Reading) -> Iterator[Record]:
+    shared = {"service": process.service_name} | _tag_fields(process.tags)
     for log in span.logs or ():
         if span.references and _Tag("event", names.STALL_EVENT) in log.fields:
             stall = ids(span.trace_id, span.references[0].span_id)
             yield from _stall(stall, log.timestamp, _tag_fields(log.fields), reading)
-    fields = {"service": process.service_name} | _tag_fields(process.tags) | _tag_fields(span.tags)
-    yield from _call(fields | ids(span.trace_id, span.span_id), span.start_time, reading)
+        elif _Tag("event", names.RUNNING_EVENT) in log.fields:
+            yield from _running(shared | _tag_fields(log.fields), log.timestamp, reading)
+    fields = shared | _tag_fields(span.tags) | ids(span.trace_id, span.span_id)
+    yield from _call(fields, span.start_time, reading)
 
 
 def _tag_fields(tags: tuple[_Tag, ...] | None) -> dict[str, Any]:
@@ -209,6 +229,11 @@ def _call(fields: dict[str, Any], start_us: int, reading: Reading) -> Iterator[T
         yield from reading.call(fields)
     else:
         reading.other_spans += 1
+
+
+def _running(fields: dict[str, Any], start_us: int, reading: Reading) -> Iterator[TracedCall]:
+    if "span_id" in fields:  # or else it is another library's event of the same name
+        yield from _call(fields | {"outcome": names.RUNNING}, start_us, reading)
 
 
 def _stall(call: dict[str, str], start_us: int, fields: dict[str, Any], reading: Reading) -> Iterator[Stall]:

@@ -8,18 +8,18 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 from .calls import Reading, SourceError, TracedCall
-from .documents import Record
+from .documents import Record, calls_among
 from .parsing import Parsed, parse_all
-
-Progress = Callable[[float], None]  # told the share of the source read so far
+from .source import Progress as Progress
 
 MAX_DOCUMENT_BYTES = 512 * 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -34,6 +34,12 @@ class Files:
 
     def __str__(self) -> str:
         return ", ".join(_name(os.fspath(pattern)) for pattern in self.patterns)
+
+    def between(self, since: datetime, until: datetime) -> "Files":
+        return self
+
+    def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
+        return calls_among(self.read(Reading(), lambda _: None), trace_id=trace_id, response_id=response_id)
 
     def read(self, reading: Reading, progress: Progress) -> Iterator[Record]:
         paths = [path for pattern in self.patterns for path in _expand(os.fspath(pattern))]
@@ -60,9 +66,7 @@ class Files:
 
 def read_calls(patterns: Sequence[str | os.PathLike[str]]) -> list[TracedCall]:
     """The calls in trace files, each once, in order of start. Raises SourceError."""
-    records = Files(patterns).read(Reading(), lambda _: None)
-    calls = {(call.trace_id, call.span_id): call for call in records if isinstance(call, TracedCall)}
-    return sorted(calls.values(), key=lambda call: call.start_us)
+    return Files(patterns).find()
 
 
 def _name(path: str) -> str:

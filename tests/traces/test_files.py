@@ -205,4 +205,4 @@ def test_damage_to_a_document_never_raises_or_adds_a_call(shape, position, remov
     document = documents.decode(text[:position] + inserted + text[position + removed :])
     records = list(documents.records(document, Reading())) if isinstance(document, documents.Document) else []
 
-    assert sum(isinstance(record, documents.Call) for record in records) <= 1
+    assert sum(isinstance(record, documents.TracedCall) for record in records) <= 1

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from typing import Any, ClassVar, TypeVar
 
@@ -11,7 +11,7 @@ import msgspec
 
 from ..._text import shorten
 from .. import documents
-from ..calls import Reading, SourceError
+from ..calls import Reading, SourceError, TracedCall
 from ..documents import Document, Record
 from ..files import Progress
 from .windows import Refused, Search, Walk
@@ -30,12 +30,20 @@ class Backend(ABC):
     headers: Mapping[str, str] | None = None
     traces_per_query: int = 1000
 
+    TENANT_HEADER: ClassVar[str]
     _TICK_US: ClassVar[int]  # the narrowest window
     _PORT: ClassVar[int]
 
     def __str__(self) -> str:
         url = httpx.URL(self.url)  # Without the password, which may be in either of these parts.
         return f"{type(self).__name__} at {url.copy_with(userinfo=b'', query=None)}"
+
+    def between(self, since: datetime, until: datetime) -> "Backend":
+        return replace(self, since=since, until=until)
+
+    def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
+        records = self.read(Reading(), lambda _: None)
+        return documents.calls_among(records, trace_id=trace_id, response_id=response_id)
 
     def read(self, reading: Reading, progress: Progress) -> Iterator[Record]:
         first_us, last_us = (round(moment.timestamp() * 1e6) for moment in (self.since, self.until))

@@ -21,6 +21,7 @@ class _Services(msgspec.Struct):
 
 
 class Jaeger(Backend):
+    TENANT_HEADER = "x-tenant"
     _TICK_US, _PORT = 1000, 16686
 
     def _searches(self, reading: Reading) -> list[Search]:

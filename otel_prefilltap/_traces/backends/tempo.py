@@ -43,6 +43,7 @@ class _Reply(msgspec.Struct):
 
 
 class Tempo(Backend):
+    TENANT_HEADER = "X-Scope-OrgID"
     _TICK_US, _PORT = 10**6, 3200
     _SPANS_PER_TRACE = 100  # the most that a search returns
 
@@ -55,6 +56,7 @@ class Tempo(Backend):
         wanted = ", ".join(
             f"{'resource' if name in (SERVICE_NAME, HOST_NAME) else 'span'}.{name}"
             for name in FIELD_OF_ATTRIBUTE
+            if name not in (names.CALL_TRACE_ID, names.CALL_SPAN_ID)
         )
         return [partial(self._search, reading, f"{{ {condition} }} | select({wanted})", set())]
 

@@ -1,0 +1,29 @@
+"""What files and backends have in common, as places to read traces from."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+from .calls import Reading, TracedCall
+from .documents import Record
+
+Progress = Callable[[float], None]  # told the share of the source read so far
+
+
+class Source(Protocol):
+    def read(self, reading: Reading, progress: Progress) -> Iterator[Record]: ...
+
+    def between(self, since: datetime, until: datetime) -> "Source":
+        """A source that holds at least the calls of that time. A backend is asked for no more."""
+
+    def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
+        """The calls of that trace, or with that response id."""
+
+
+class Selection(NamedTuple):
+    """A source, and which of its calls are wanted."""
+
+    source: Source
+    service: str | None
+    since: datetime | None
+    until: datetime | None

@@ -32,7 +32,7 @@ def first_token_at(call):
 
 
 def _expand(call):
-    """Give a compact call filler prompts of the recorded lengths, and the events that vLLM would send."""
+    """Give a compact call filler prompts of the recorded lengths, and a stream of one word a token."""
     messages = [
         {"role": role, "content": random.Random(checksum).randbytes(length // 2 + 1).hex()[:length]}
         for role, checksum, length in call.pop("messages")
@@ -54,7 +54,9 @@ def _expand(call):
             "prompt_tokens_details": {"cached_tokens": truth["cached_tokens"]},
         }
     }
-    if "prefill" in truth:
+    opening = {}
+    if "prefill" in truth:  # the engine was vLLM
+        opening["prompt_token_ids"] = None
         figures["metrics"] = {
             "queue_time_ms": truth["queue"] * 1e3,
             "time_to_first_token_ms": truth["prefill"] * 1e3,
@@ -62,7 +64,7 @@ def _expand(call):
         }
     token = delta({"content": " word"})
     chunks = [
-        [times[0], delta({"role": "assistant", "content": ""}, prompt_token_ids=None)],
+        [times[0], delta({"role": "assistant", "content": ""}, **opening)],
         *([at, token] for at in times[:-1]),
         [times[-1], delta({"content": " word"}, "length")],
         [times[-1], event([], **figures)],

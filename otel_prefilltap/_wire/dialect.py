@@ -1,4 +1,4 @@
-"""What the product needs to know about one API."""
+"""The description of one API: how to recognise its requests and read its replies."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ Text = Annotated[str, msgspec.Meta(min_length=1)]
 Blank = (Annotated[str, msgspec.Meta(max_length=0)] | None, None)
 Absent = (None, None)
 
+AZURE_DEPLOYMENT = r"(?:/deployments/(?P<model>[^/]+))?"
 # Parts typed like these are not text, in the OpenAI and Anthropic APIs.
 TYPED_MEDIA = re.compile(rb'"type":\s*"(?:input_)?(?:image|audio|video|file|document)')
 
@@ -38,24 +39,23 @@ def plain_event(**fields: Any) -> Any:
 
 @dataclass(frozen=True)
 class Dialect:
-    name: str
     path: str
     """A pattern for what precedes the ending. Its groups `model` and `stream` stand in for the body's."""
     endings: tuple[str, ...]
     """The words with which a URL's path may end."""
     operation: str
     provider: str
-    absorb: Callable[[Json, Reply], Output]
-    """Note what one event, or a whole document, says; and tell what output it holds."""
+    read_event: Callable[[Json, Reply], Output]
+    """Copies the facts of one event, or of a whole document, to the reply. Returns the kind of its output."""
     plain: Callable[[], list[tuple[Output, Any]]] = list
     """Shapes of the events that hold output and nothing else of interest.
 
     Nearly every event of a stream is one. A run of them is only checked against the shape, in C, and
-    never reaches `absorb`. A shape must refuse anything that `absorb` would take note of.
+    never reaches `read_event`. A shape must refuse anything that `read_event` would record.
     """
     ends_with_flag: bool = False
-    """Only a `true` marks the last event. A shape cannot refuse that, so runs that hold one are not plain."""
-    evidence: Callable[[Mapping[str, Any]], object] | None = None
+    """Only a `true` marks the last event. A shape cannot refuse that, so runs with one are read in full."""
+    matches_body: Callable[[Mapping[str, Any]], object] = lambda body: True
     """Whether a body is this API's, where other services use the same path."""
     media: re.Pattern[bytes] | None = TYPED_MEDIA
     """Matches a request whose size in bytes says nothing of its tokens."""

@@ -8,7 +8,7 @@ import msgspec
 
 from .values import NOT_JSON, loads
 
-_BULK_BYTES = 16 * 1024
+_BULK_BYTES = 16 * 1024  # anything smaller is quicker to decode whole
 
 
 class _Choice(TypedDict, total=False):

@@ -36,8 +36,8 @@ COUNT = None  # not a duration: the figure is an attribute of Reply
 BODY, HEADER, SERVER_TIMING = "body", "header", "server-timing"
 
 MAX_HEADER_VALUES = 8
-_OF_GATEWAYS = ("gateway", "upstream", "proxied")
-_PASSED_ON = "llm_provider-"  # LiteLLM puts this before the names of its upstream's headers
+_GATEWAY_FIGURES = ("gateway", "upstream", "proxied")
+_LITELLM_PREFIX = "llm_provider-"  # LiteLLM puts this before the names of its upstream's headers
 
 
 class Field(NamedTuple):
@@ -184,7 +184,7 @@ for _field in FIELDS:
 
 BODY_ROOTS = frozenset(_BY_KEY)
 HEADER_NAMES = frozenset(
-    f"{prefix}{name}".encode() for name in (*_BY_HEADER, *RAW_HEADERS) for prefix in ("", _PASSED_ON)
+    f"{prefix}{name}".encode() for name in (*_BY_HEADER, *RAW_HEADERS) for prefix in ("", _LITELLM_PREFIX)
 )
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"?')  # an open quote matches too, or each one would scan to the end
@@ -194,7 +194,7 @@ def read_body_fields(holder: Json, reply: Reply, wanted: dict[str, Any] = _BY_KE
     for key in holder:
         if key in wanted:
             if type(wanted[key]) is Field:
-                _note(wanted[key], holder[key], reply)
+                _store(wanted[key], holder[key], reply)
             elif type(holder[key]) is dict:
                 read_body_fields(holder[key], reply, wanted[key])
 
@@ -203,17 +203,17 @@ def read_header_field(name: str, value: str, reply: Reply) -> None:
     kept = reply.timing_headers.setdefault(name, [])
     if len(kept) < MAX_HEADER_VALUES:
         kept.append(text(value) or "")
-    name = name.removeprefix(_PASSED_ON)
+    name = name.removeprefix(_LITELLM_PREFIX)
     if name == SERVER_TIMING:
         read_server_timing(value, reply)
     elif name in _BY_HEADER:
-        _note(_BY_HEADER[name], value, reply)
+        _store(_BY_HEADER[name], value, reply)
 
 
 def read_server_timing(header: str, reply: Reply) -> None:
     for name, duration in _metrics(header):
         if name in _BY_METRIC:
-            _note(_BY_METRIC[name], duration, reply)
+            _store(_BY_METRIC[name], duration, reply)
 
 
 def _metrics(header: str) -> Iterator[tuple[str, str]]:
@@ -228,16 +228,16 @@ def _metrics(header: str) -> Iterator[tuple[str, str]]:
                 break
 
 
-def _note(field: Field, raw: Any, reply: Reply) -> None:
+def _store(field: Field, raw: Any, reply: Reply) -> None:
     value = number(raw)
     if value is None:
         return
     reply.engine = reply.engine or field.engine
     if field.unit is not None:
-        if field.figure in _OF_GATEWAYS and reply.timings.get(field.figure, 0.0) > value * field.unit:
+        if field.figure in _GATEWAY_FIGURES and reply.timings.get(field.figure, 0.0) > value * field.unit:
             return
         reply.timings[field.figure] = value * field.unit
     elif field.figure == "acceptance_rate":
         reply.acceptance_rate = value if value <= 1 else None
     else:
-        reply.tally(**{field.figure: int(value)})
+        reply.set_counts(**{field.figure: int(value)})

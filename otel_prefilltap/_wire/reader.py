@@ -12,9 +12,10 @@ from .skim import NO_STENCIL, Skimmer, Stencil
 from .values import Json, loads, objects
 
 MAX_HELD_BYTES = 64 * 1024 * 1024  # of one event, or of a reply that is not streamed
-_LINES_WORTH_SKIMMING = 8
-_SMALL_EVENT = 4096
-_LONGER_THAN_A_PING = 8  # blank lines that keep a connection alive are no output
+_MIN_LINES_TO_SKIM = 8  # fewer are quicker to read one by one
+_MAX_HELD_TO_SKIM = 4096  # or a huge event would be copied again for every batch
+_MIN_OUTPUT_BYTES = 8  # a shorter read is a keep-alive
+_MIN_HELD_PIECE = 256  # smaller reads are joined, so that each does not cost an object
 _LEADING = b" \t\r\n\xef\xbb\xbf"  # servers send blank lines to keep a connection alive; some, a BOM
 
 
@@ -28,7 +29,7 @@ class ReplyReader:
         self._json_lines = request.stream and request.dialect.json_lines
         self._held: list[bytes] = []  # an unfinished line, or the document so far
         self._held_bytes = 0
-        self._spread = bytearray()  # an unfinished event of several lines
+        self._multiline = bytearray()  # an unfinished event of several lines
         self._open_braces = 0
         self._after_cr = False
         self._skimmer: Skimmer | None = None
@@ -71,11 +72,11 @@ class ReplyReader:
     def skim(self, reads: list[bytes]) -> int:
         """Take many reads at once if each brings output, and nothing else; or else take none and return 0."""
         skimmer = self._skimmer
-        if skimmer is None or self._spread:
+        if skimmer is None or self._multiline:
             return 0
         if not self._held and (chunks := skimmer.count_events(reads)):  # as a rule, a read is one event
             return chunks
-        if self._held_bytes > _SMALL_EVENT or min(map(len, reads)) < _LONGER_THAN_A_PING:
+        if self._held_bytes > _MAX_HELD_TO_SKIM or min(map(len, reads)) < _MIN_OUTPUT_BYTES:
             return 0
         block, _, rest = b"".join(self._held + reads).rpartition(b"\n")
         chunks = skimmer.count_lines(block)
@@ -104,7 +105,7 @@ class ReplyReader:
             for index, part in enumerate(parts):
                 if index:  # a batch has one document for each choice
                     part.setdefault("index", index)
-                self._absorb(part)
+                self._read_event(part)
         return 0
 
     def _hold(self, data: bytes) -> None:
@@ -112,7 +113,7 @@ class ReplyReader:
         if self._held_bytes > MAX_HELD_BYTES:
             self.blind = True
             self._held.clear()
-        elif self._held and len(self._held[-1]) < 256:  # tiny reads must not cost an object each
+        elif self._held and len(self._held[-1]) < _MIN_HELD_PIECE:
             self._held[-1] += data
         else:
             self._held.append(data)
@@ -125,7 +126,7 @@ class ReplyReader:
 
     def _read_lines(self, block: bytes) -> int:
         lines = block.splitlines()
-        skimmer = None if self._spread or len(lines) < _LINES_WORTH_SKIMMING else self._skimmer
+        skimmer = None if self._multiline or len(lines) < _MIN_LINES_TO_SKIM else self._skimmer
         if skimmer and (chunks := skimmer.count_lines(block)):
             return chunks
         if self._after_cr and block.startswith(b"\n"):
@@ -134,11 +135,11 @@ class ReplyReader:
         chunks = 0
         for line in lines:
             if not line:
-                self._spread.clear()
+                self._multiline.clear()
             elif line.startswith(b"data:"):
                 chunks += self._read_data(line[5:].strip())
             elif line.startswith((b"{", b"[{", b",{")):  # JSON Lines, or Gemini's array or its bare error
-                self._spread.clear()
+                self._multiline.clear()
                 chunks += self._read_data(line.lstrip(b"[,").rstrip())
             elif line.startswith(b"event:"):
                 if line[6:].strip() == b"error":
@@ -153,25 +154,25 @@ class ReplyReader:
         if data == b"[DONE]":
             self.reply.done = True
             return 0
-        if not self._spread:
+        if not self._multiline:
             if not data.startswith(b"{"):
                 return 0
             if data.endswith(b"}") and (event := loads(data)) is not None:
-                return self._absorb(event)
+                return self._read_event(event)
             self._open_braces = 0
-        self._spread += data
+        self._multiline += data
         self._open_braces += _braces_opened(data)
-        if len(self._spread) > MAX_HELD_BYTES:
+        if len(self._multiline) > MAX_HELD_BYTES:
             self.blind = True
         elif self._open_braces > 0:
             return 0
-        whole = bytes(self._spread)
-        self._spread.clear()
-        return 0 if self.blind else sum(map(self._absorb, objects(loads(b"[%b]" % whole.rstrip(b",]")))))
+        whole = bytes(self._multiline)
+        self._multiline.clear()
+        return 0 if self.blind else sum(map(self._read_event, objects(loads(b"[%b]" % whole.rstrip(b",]")))))
 
-    def _absorb(self, event: Json) -> bool:
+    def _read_event(self, event: Json) -> bool:
         reply = self.reply
-        output = self._dialect.absorb(event, reply)
+        output = self._dialect.read_event(event, reply)
         if error := event.get("error"):
             reply.fail(error)
         read_body_fields(event, reply)
@@ -187,6 +188,6 @@ class ReplyReader:
 
 
 def _braces_opened(line: bytes) -> int:
-    """Less those closed. A JSON string never spans lines, so each line can be judged alone."""
+    """Braces opened minus braces closed. A JSON string never spans lines, so lines count separately."""
     outside_strings = b"".join(line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
     return outside_strings.count(b"{") - outside_strings.count(b"}")

@@ -14,7 +14,7 @@ _ERROR_KINDS = ("code", "type", "status", "error_type", "http_status_code")
 
 
 class Output(IntEnum):
-    """What one event holds. Of several things, it counts as the greatest."""
+    """The kind of output in one event. An event with both kinds counts as an answer."""
 
     NONE = 0
     REASONING = 1
@@ -50,6 +50,7 @@ class Reply(msgspec.Struct, gc=False):
 
     @property
     def reasoned_unseen(self) -> bool:
+        """The model reasoned without streaming it, so the wait for the first token includes decoding."""
         if self.reasoning_streamed:
             return False
         return self.reasoning_hinted if self.reasoning_tokens is None else self.reasoning_tokens > 0
@@ -63,19 +64,19 @@ class Reply(msgspec.Struct, gc=False):
             self.finish_reasons[count(index) or 0] = code(reason) or "_OTHER"
 
     def fail(self, error: Any) -> None:
-        """Keep the kind of an error object, and none of its words."""
+        """Record an error object's code. Its message may quote the prompt, so it is never kept."""
         if self.error in (None, "_OTHER"):
             kinds = (code(dig(error, key)) for key in _ERROR_KINDS)
             self.error = next((kind for kind in kinds if kind not in (None, "error")), "_OTHER")
 
-    def tally(self, **counts: Any) -> None:
-        """Note token counts. Servers repeat them cumulatively, so the last one wins."""
+    def set_counts(self, **counts: Any) -> None:
+        """Record token counts. Servers repeat them cumulatively, so the last one wins."""
         for name, value in counts.items():
             if value is not None and count(value) is not None:
                 setattr(self, name, value)
 
-    def tally_choice(self, index: Any, output_tokens: Any) -> bool:
-        """Note one choice's own count, after any `tally` of its prompt. Return whether it may have grown."""
+    def set_choice_tokens(self, index: Any, output_tokens: Any) -> bool:
+        """Record one choice's count, and return whether it may have grown. Call `set_counts` first."""
         choice, tokens, known = count(index) or 0, count(output_tokens), self.output_by_choice
         if tokens is None or choice >= MAX_CHOICES:
             return True

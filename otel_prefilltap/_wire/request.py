@@ -59,9 +59,7 @@ class Request(msgspec.Struct, gc=False):
     top_p: float | None
     seed: int | None
     size_bytes: int | None
-    opaque: (
-        bool  # its bytes say nothing of its tokens: it has media, or builds on state that the server holds
-    )
+    opaque: bool  # its size does not predict its tokens: it has media, or refers to state on the server
 
 
 def read_request(candidates: Candidates, content: bytes | None) -> tuple[Request, list[memoryview]] | None:
@@ -73,7 +71,7 @@ def read_request(candidates: Candidates, content: bytes | None) -> tuple[Request
     if body is None:
         return None
     for dialect, from_path in candidates:
-        if dialect.evidence is None or dialect.evidence(body):
+        if dialect.matches_body(body):
             return _describe(dialect, from_path, body, content)
     return None
 
@@ -98,10 +96,7 @@ def _describe(
     for key in _NESTED_SETTINGS:
         if type(body.get(key)) is dict:
             settings = body[key] | body
-    max_tokens = None
-    for key in _MAX_TOKENS:
-        if key in settings and (max_tokens := count(settings[key])) is not None:
-            break
+    limits = (count(settings[key]) for key in _MAX_TOKENS if key in settings)
 
     opaque = stream and (
         not prompt
@@ -113,7 +108,7 @@ def _describe(
         model=model,
         stream=stream,
         choices=count(settings.get("n") or settings.get("candidateCount")) or 1,
-        max_tokens=max_tokens,
+        max_tokens=next((limit for limit in limits if limit is not None), None),
         temperature=number(settings.get("temperature")),
         top_p=number(settings.get("top_p", settings.get("topP"))),
         seed=integer(settings.get("seed")),

@@ -1,4 +1,4 @@
-"""Take values out of JSON that may have any shape. Each function gives None for what it cannot believe."""
+"""Take values out of JSON that may have any shape. Each function returns None for an invalid value."""
 
 from __future__ import annotations
 

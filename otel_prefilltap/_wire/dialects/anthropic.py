@@ -9,7 +9,7 @@ from ..reply import Output, Reply
 from ..values import Json, count, dig
 
 
-def absorb(event: Json, reply: Reply) -> Output:
+def read_event(event: Json, reply: Reply) -> Output:
     kind = event.get("type")
     if kind == "content_block_delta":
         delta = event.get("delta")
@@ -20,27 +20,27 @@ def absorb(event: Json, reply: Reply) -> Output:
         if dig(delta, "text") or dig(delta, "partial_json") is not None:
             return Output.ANSWER
     elif kind == "content_block_start":
-        return _absorb_block(event.get("content_block"), reply)
+        return _read_block(event.get("content_block"), reply)
     elif kind == "message_stop":
         reply.done = True
     elif kind == "message_start":
         message = event.get("message")
         reply.identify(dig(message, "id"), dig(message, "model"))
         # Its output count is a placeholder, which a stream that is cut short would be left with.
-        _absorb_input(dig(message, "usage"), reply)
+        _read_input(dig(message, "usage"), reply)
     else:  # message_delta, or a whole message
         reply.identify(event.get("id"), event.get("model"))
         reply.finish(event.get("stop_reason") or dig(event, "delta", "stop_reason"))
         usage = event.get("usage")
-        _absorb_input(usage, reply)
-        reply.tally(
+        _read_input(usage, reply)
+        reply.set_counts(
             output_tokens=dig(usage, "output_tokens"),
             reasoning_tokens=dig(usage, "output_tokens_details", "thinking_tokens"),
         )
     return Output.NONE
 
 
-def _absorb_block(block: Any, reply: Reply) -> Output:
+def _read_block(block: Any, reply: Reply) -> Output:
     kind = dig(block, "type")
     if kind in ("thinking", "redacted_thinking"):
         reply.reasoning_hinted = True
@@ -50,12 +50,12 @@ def _absorb_block(block: Any, reply: Reply) -> Output:
     return Output.ANSWER if dig(block, "text") or dig(block, "input") else Output.NONE
 
 
-def _absorb_input(usage: Any, reply: Reply) -> None:
+def _read_input(usage: Any, reply: Reply) -> None:
     uncached = count(dig(usage, "input_tokens"))
     cached, written = dig(usage, "cache_read_input_tokens"), dig(usage, "cache_creation_input_tokens")
     if not (uncached or cached or written):  # gateways fill in zeros for what they do not know yet
         return
-    reply.tally(cached_tokens=cached, cache_write_tokens=written)
+    reply.set_counts(cached_tokens=cached, cache_write_tokens=written)
     if uncached is not None:
         reply.input_tokens = uncached + (reply.cached_tokens or 0) + (reply.cache_write_tokens or 0)
 
@@ -70,12 +70,11 @@ def _plain() -> list[tuple[Output, Any]]:
 
 
 MESSAGES = Dialect(
-    name="Anthropic Messages",
     path=r"(?:/publishers/anthropic/models/(?!count-tokens)(?P<model>[^/:]+):|/)",
     endings=("messages", "rawPredict", "streamRawPredict"),
     operation="chat",
     provider="anthropic",
-    absorb=absorb,
+    read_event=read_event,
     plain=_plain,
-    evidence=lambda body: "messages" in body and ("model" in body or "max_tokens" in body),
+    matches_body=lambda body: "messages" in body and ("model" in body or "max_tokens" in body),
 )

@@ -11,12 +11,12 @@ from ..values import Json, count, dig, objects
 _OTHER_OUTPUT = ("functionCall", "toolCall", "executableCode", "inlineData")
 
 
-def absorb(event: Json, reply: Reply) -> Output:
+def read_event(event: Json, reply: Reply) -> Output:
     if reply.id is None or reply.model is None:
         reply.identify(event.get("responseId"), event.get("modelVersion"))
     if type(usage := event.get("usageMetadata")) is dict:
         answer, thoughts = count(usage.get("candidatesTokenCount")), count(usage.get("thoughtsTokenCount"))
-        reply.tally(
+        reply.set_counts(
             input_tokens=usage.get("promptTokenCount"),
             cached_tokens=usage.get("cachedContentTokenCount"),
             reasoning_tokens=thoughts,
@@ -42,11 +42,10 @@ def absorb(event: Json, reply: Reply) -> Output:
 
 
 GENERATE_CONTENT = Dialect(
-    name="Gemini",
     path=r"/(?P<model>[^/:]+):(?=(?P<stream>stream)?)",
     endings=("generateContent", "streamGenerateContent"),
     operation="generate_content",
     provider="gcp.gemini",
-    absorb=absorb,
+    read_event=read_event,
     media=re.compile(rb'"mime_?[tT]ype"|"file_?[dD]ata"'),
 )

@@ -10,12 +10,12 @@ from ..reply import Output, Reply
 from ..values import Json
 
 
-def absorb(event: Json, reply: Reply) -> Output:
+def read_event(event: Json, reply: Reply) -> Output:
     reply.identify(None, event.get("model"))
     if event.get("done"):
         reply.done = True
         reply.finish(event.get("done_reason"))
-        reply.tally(
+        reply.set_counts(
             input_tokens=event.get("prompt_eval_count"),
             cached_tokens=event.get("prompt_eval_cached_count"),
             output_tokens=event.get("eval_count"),
@@ -30,25 +30,23 @@ def absorb(event: Json, reply: Reply) -> Output:
 
 
 CHAT = Dialect(
-    name="Ollama chat",
     path="/api/",
     endings=("chat",),
     operation="chat",
     provider="ollama",
-    absorb=absorb,
+    read_event=read_event,
     plain=lambda: [
         (Output.ANSWER, plain_event(message=shape(content=Text))),
         (Output.REASONING, plain_event(message=shape(thinking=Text, content=Blank, tool_calls=Absent))),
     ],
     ends_with_flag=True,
-    evidence=lambda body: "model" in body,
+    matches_body=lambda body: "model" in body,
     media=re.compile(rb'"images":\s*\[\s*"|"context":\s*\[\s*\d'),
     engine="ollama",
     json_lines=True,
 )
 GENERATE = replace(
     CHAT,
-    name="Ollama generate",
     endings=("generate",),
     operation="text_completion",
     plain=lambda: [

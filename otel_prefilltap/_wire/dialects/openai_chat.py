@@ -3,48 +3,52 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
 
-from ..dialect import Absent, Blank, Dialect, Text, plain_event, shape
+from ..dialect import AZURE_DEPLOYMENT, Absent, Blank, Dialect, Text, plain_event, shape
 from ..fields import read_body_fields
 from ..reply import Output, Reply
-from ..values import Json, count, dig, objects
+from ..values import Json, count, dig, objects, text
 from . import llamacpp
 
 _FAILED = ("error", "abort", "aborted", "insufficient_system_resource")
-# Most events have none of the first keys, or only the others, and need no closer look.
+# Fast paths: most events have no extensions, only text in their delta, and only counts in their usage.
 _EXTENSIONS = frozenset({"system_fingerprint", "prompt_token_ids", "x_groq", "timings", "sglext"})
 _TEXT_ONLY = frozenset({"role", "content"})
 _COUNTS_ONLY = frozenset({"prompt_tokens", "completion_tokens", "total_tokens"})
-_ENGINES = ("vllm", "ollama", "llama.cpp")
-_fingerprinted = re.compile(r"(vllm)\b|(fp_ollama)$|(b\d+-[0-9a-f]{7,12})$").match
+_FINGERPRINTS = {
+    "vllm": re.compile(r"vllm\b"),
+    "ollama": re.compile(r"fp_ollama$"),
+    "llama.cpp": re.compile(r"b\d+-[0-9a-f]{7,12}$"),
+}
 
 
-def absorb(event: Json, reply: Reply) -> Output:
+def read_event(event: Json, reply: Reply) -> Output:
     if reply.id is None or reply.model is None:
         reply.identify(event.get("id"), event.get("model"))
     if not _EXTENSIONS.isdisjoint(event):
-        _absorb_extensions(event, reply)
+        _read_extensions(event, reply)
     if type(usage := event.get("usage")) is dict:
-        _absorb_usage(usage, reply)
+        _read_usage(usage, reply)
     if event.get("object") == "error":
         reply.fail(event)
 
     choices = event.get("choices")
     if type(choices) is not list:
         if "stop" in event:  # llama.cpp serves its own API at /completions too
-            return llamacpp.absorb(event, reply)
+            return llamacpp.read_event(event, reply)
         return Output.ANSWER if event.get("value") else Output.NONE  # Writer's streams
     output = Output.NONE
     for choice in choices:
-        if type(choice) is dict and (found := _absorb_choice(choice, reply)) > output:
+        if type(choice) is dict and (found := _read_choice(choice, reply)) > output:
             output = found
     return output
 
 
-def _absorb_extensions(event: Json, reply: Reply) -> None:
+def _read_extensions(event: Json, reply: Reply) -> None:
     if reply.engine is None:
         reply.engine = _engine(event)
     if groq := event.get("x_groq"):
@@ -53,37 +57,38 @@ def _absorb_extensions(event: Json, reply: Reply) -> None:
         if not event.get("usage"):  # beside the usual one, Groq's holds only figures of its hardware
             event["usage"] = dig(groq, "usage")
     if "timings" in event:
-        llamacpp.absorb_counts(event["timings"], reply)
+        llamacpp.read_counts(event["timings"], reply)
     if "sglext" in event and type(tiers := dig(event, "sglext", "cached_tokens_details")) is dict:
-        reply.tally(cached_tokens=sum(count(tiers.get(tier)) or 0 for tier in ("device", "host", "storage")))
+        reply.set_counts(
+            cached_tokens=sum(count(tiers.get(tier)) or 0 for tier in ("device", "host", "storage"))
+        )
 
 
 def _engine(event: Json) -> str | None:
     if "prompt_token_ids" in event:
         return "vllm"
-    fingerprint = event.get("system_fingerprint")
-    match = _fingerprinted(fingerprint) if type(fingerprint) is str else None
-    return _ENGINES[match.lastindex - 1] if match and match.lastindex else None
+    fingerprint = text(event.get("system_fingerprint")) or ""
+    return next((engine for engine, pattern in _FINGERPRINTS.items() if pattern.match(fingerprint)), None)
 
 
-def _absorb_choice(choice: Json, reply: Reply) -> Output:
+def _read_choice(choice: Json, reply: Reply) -> Output:
     if reason := choice.get("finish_reason"):
         reply.finish(reason, choice.get("index"))
         if reason in _FAILED:
             reply.fail(choice.get("error") or {"code": reason})
         if type(usage := choice.get("usage")) is dict:  # Moonshot's
-            _absorb_usage(usage, reply)
+            _read_usage(usage, reply)
     if "matched_stop" in choice or "meta_info" in choice:
         reply.engine = "sglang"
         read_body_fields(choice, reply)
 
     delta = choice.get("delta")
     if type(delta) is dict and delta:
-        return _absorb_delta(delta, reply)
+        return _read_delta(delta, reply)
     return Output.ANSWER if choice.get("text") else Output.NONE
 
 
-def _absorb_delta(delta: Json, reply: Reply) -> Output:
+def _read_delta(delta: Json, reply: Reply) -> Output:
     content = delta.get("content")
     if type(content) is str and _TEXT_ONLY.issuperset(delta) and not content.startswith("<think>"):
         return Output.ANSWER if content else Output.NONE
@@ -113,13 +118,13 @@ def _has_other_output(delta: Json) -> bool:
     )
 
 
-def _absorb_usage(usage: Json, reply: Reply) -> None:
+def _read_usage(usage: Json, reply: Reply) -> None:
     prompt, output = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
     if not prompt and not output:  # a placeholder, which Ollama puts on every chunk
         return
     if prompt is not None:
         reply.input_tokens = prompt
-    reasoning = None if _COUNTS_ONLY.issuperset(usage) else _absorb_usage_details(usage, reply)
+    reasoning = None if _COUNTS_ONLY.issuperset(usage) else _read_usage_details(usage, reply)
     total = count(usage.get("total_tokens"))
     if total and prompt and output is not None and total > prompt + output:
         if total - prompt - output == reasoning:  # xAI counts reasoning apart from the completion
@@ -130,7 +135,7 @@ def _absorb_usage(usage: Json, reply: Reply) -> None:
         reply.output_tokens = output
 
 
-def _absorb_usage_details(usage: Json, reply: Reply) -> int | None:
+def _read_usage_details(usage: Json, reply: Reply) -> int | None:
     """Return the count of reasoning tokens."""
     details = usage.get("prompt_tokens_details")
     cached = dig(details, "cached_tokens")
@@ -140,12 +145,12 @@ def _absorb_usage_details(usage: Json, reply: Reply) -> int | None:
     output_details = usage.get("completion_tokens_details")
     accepted = count(dig(output_details, "accepted_prediction_tokens")) or 0
     if predicted := accepted + (count(dig(output_details, "rejected_prediction_tokens")) or 0):
-        reply.tally(drafted_tokens=predicted, accepted_tokens=accepted)
+        reply.set_counts(drafted_tokens=predicted, accepted_tokens=accepted)
     reasoning = count(dig(output_details, "reasoning_tokens"))
     if reasoning is None:
         reasoning = count(usage.get("reasoning_tokens"))
     written = dig(details, "cache_write_tokens")
-    reply.tally(cached_tokens=cached, cache_write_tokens=written, reasoning_tokens=reasoning)
+    reply.set_counts(cached_tokens=cached, cache_write_tokens=written, reasoning_tokens=reasoning)
     return reasoning
 
 
@@ -165,24 +170,18 @@ def _plain_chat() -> list[tuple[Output, Any]]:
     ]
 
 
-_AZURE_DEPLOYMENT = r"(?:/deployments/(?P<model>[^/]+))?"
-
 CHAT = Dialect(
-    name="OpenAI chat",
-    path=_AZURE_DEPLOYMENT + "/chat/",
+    path=AZURE_DEPLOYMENT + "/chat/",
     endings=("completions",),
     operation="chat",
     provider="openai",
-    absorb=absorb,
+    read_event=read_event,
     plain=_plain_chat,
 )
-COMPLETIONS = Dialect(
-    name="OpenAI completions",
-    path=_AZURE_DEPLOYMENT + "(?<!/chat)/",
-    endings=("completions",),
+COMPLETIONS = replace(
+    CHAT,
+    path=AZURE_DEPLOYMENT + "(?<!/chat)/",
     operation="text_completion",
-    provider="openai",
-    absorb=absorb,
     plain=lambda: [(Output.ANSWER, _chunk(text=Text, delta=Absent))],
     media=None,
 )

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from ..dialect import Dialect, Text, plain_event
+from ..dialect import AZURE_DEPLOYMENT, Dialect, Text, plain_event
 from ..fields import read_body_fields
 from ..reply import Output, Reply
 from ..values import Json, dig
 
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.done")
-_CALLS_OF_THE_APP = (
+_CLIENT_TOOL_CALLS = (
     "function_call",
     "custom_tool_call",
     "computer_call",
@@ -21,16 +21,16 @@ _CALLS_OF_THE_APP = (
 )
 
 
-def absorb(event: Json, reply: Reply) -> Output:
+def read_event(event: Json, reply: Reply) -> Output:
     kind = event.get("type")
     if type(kind) is not str:
-        _absorb_response(event, reply)
+        _read_response(event, reply)
     elif kind.endswith(".delta"):
-        return _absorb_delta(kind, reply) if event.get("delta") else Output.NONE
+        return _read_delta(kind, reply) if event.get("delta") else Output.NONE
     elif kind in ("error", "response.error"):
         reply.fail(event)
     elif type(response := event.get("response")) is dict:
-        _absorb_response(response, reply)
+        _read_response(response, reply)
         read_body_fields(response, reply)
         reply.done = reply.done or kind in _TERMINAL
         if kind == "response.failed":
@@ -38,7 +38,7 @@ def absorb(event: Json, reply: Reply) -> Output:
     elif not reply.answered and (item := dig(event, "item", "type")):
         if item == "reasoning":
             reply.reasoning_hinted = True
-        elif item in _CALLS_OF_THE_APP or dig(event, "item", "execution") == "client":
+        elif item in _CLIENT_TOOL_CALLS or dig(event, "item", "execution") == "client":
             # Some kinds of call have no delta, nor has one with no arguments.
             return Output.ANSWER if kind.endswith(".done") else Output.NONE
         elif item != "message":
@@ -46,7 +46,7 @@ def absorb(event: Json, reply: Reply) -> Output:
     return Output.NONE
 
 
-def _absorb_delta(kind: str, reply: Reply) -> Output:
+def _read_delta(kind: str, reply: Reply) -> Output:
     if "reasoning" not in kind:
         return Output.ANSWER
     if "summary" in kind:
@@ -56,7 +56,7 @@ def _absorb_delta(kind: str, reply: Reply) -> Output:
     return Output.REASONING
 
 
-def _absorb_response(response: Json, reply: Reply) -> None:
+def _read_response(response: Json, reply: Reply) -> None:
     reply.identify(response.get("id"), response.get("model"))
     status = response.get("status")
     if status == "failed":
@@ -65,7 +65,7 @@ def _absorb_response(response: Json, reply: Reply) -> None:
         reply.finish(dig(response, "incomplete_details", "reason") or status)
     usage = response.get("usage")
     if dig(usage, "input_tokens") or dig(usage, "output_tokens"):
-        reply.tally(
+        reply.set_counts(
             input_tokens=dig(usage, "input_tokens"),
             output_tokens=dig(usage, "output_tokens"),
             cached_tokens=dig(usage, "input_tokens_details", "cached_tokens"),
@@ -84,12 +84,11 @@ def _plain() -> list[tuple[Output, Any]]:
 
 
 RESPONSES = Dialect(
-    name="OpenAI Responses",
-    path=r"(?:/deployments/(?P<model>[^/]+))?/",
+    path=AZURE_DEPLOYMENT + "/",
     endings=("responses",),
     operation="chat",
     provider="openai",
-    absorb=absorb,
+    read_event=read_event,
     plain=_plain,
-    evidence=lambda body: "model" in body or "input" in body or "prompt" in body,
+    matches_body=lambda body: "model" in body or "input" in body or "prompt" in body,
 )

@@ -9,10 +9,10 @@ from ..reply import Output, Reply
 from ..values import Json, dig
 
 
-def absorb(event: Json, reply: Reply) -> Output:
+def read_event(event: Json, reply: Reply) -> Output:
     meta = event.get("meta_info")
     reply.identify(dig(meta, "id"), None)
-    reply.tally(
+    reply.set_counts(
         input_tokens=dig(meta, "prompt_tokens"),
         cached_tokens=dig(meta, "cached_tokens"),
         reasoning_tokens=dig(meta, "reasoning_tokens"),
@@ -23,18 +23,17 @@ def absorb(event: Json, reply: Reply) -> Output:
     if reason == "abort":
         reply.fail({"code": reason})
     # The text is cumulative, so only the count tells whether a chunk adds to it.
-    is_new = reply.tally_choice(event.get("index"), dig(meta, "completion_tokens"))
+    is_new = reply.set_choice_tokens(event.get("index"), dig(meta, "completion_tokens"))
     return Output.ANSWER if is_new and (event.get("text") or event.get("output_ids")) else Output.NONE
 
 
 GENERATE = Dialect(
-    name="SGLang generate",
     path="/",
     endings=("generate",),
     operation="text_completion",
     provider="sglang",
-    absorb=absorb,
-    evidence=lambda body: (
+    read_event=read_event,
+    matches_body=lambda body: (
         "sampling_params" in body or "input_ids" in body or {"text", "stream"} <= body.keys()
     ),
     media=re.compile(rb'"(?:image|audio|video)_data"'),

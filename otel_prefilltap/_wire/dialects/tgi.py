@@ -9,14 +9,14 @@ from ..reply import Output, Reply
 from ..values import Json, dig
 
 
-def absorb(event: Json, reply: Reply) -> Output:
+def read_event(event: Json, reply: Reply) -> Output:
     if event.get("error"):
-        reply.fail(event)  # the kind stands beside the message, not in it
+        reply.fail(event)  # `error_type` is beside `error`, not inside it
     if event.get("generated_text") is not None:
         reply.done = True
         details = event.get("details")
         reply.finish(dig(details, "finish_reason"))
-        reply.tally(
+        reply.set_counts(
             input_tokens=dig(details, "input_length"),
             output_tokens=dig(details, "generated_tokens") or event.get("index"),
         )
@@ -24,14 +24,13 @@ def absorb(event: Json, reply: Reply) -> Output:
 
 
 GENERATE = Dialect(
-    name="TGI generate",
     path="/(?=(?P<stream>generate_stream)?)",
     endings=("generate", "generate_stream"),
     operation="text_completion",
     provider="tgi",
-    absorb=absorb,
+    read_event=read_event,
     plain=lambda: [(Output.ANSWER, plain_event(token=shape(text=Text), generated_text=Absent))],
-    evidence=lambda body: "inputs" in body,
+    matches_body=lambda body: "inputs" in body,
     media=re.compile(rb"!\[\]\("),
     engine="tgi",
 )

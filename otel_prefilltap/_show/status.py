@@ -1,8 +1,10 @@
-"""What every command says on standard error, beside its result: warnings and progress."""
+"""What every command says on standard error, beside its result: warnings, progress and files written."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO, cast
 
 import click
 from rich.console import Console
@@ -20,6 +22,24 @@ def warn(text: str) -> None:
 
 def inform(text: str) -> None:
     click.echo(inert(text), err=True)
+
+
+class _Unwritable(click.ClickException):
+    exit_code = 2  # as for a bad option; 1 is a missed SLO
+
+
+@contextmanager
+def output_file(path: Path) -> Iterator[TextIO]:
+    """Open a file, or standard output for `-`. Afterwards, say that it was written or why it was not."""
+    try:
+        with click.open_file(str(path), "w", encoding="utf-8") as file:
+            yield cast(TextIO, file)
+    except BrokenPipeError:
+        raise  # click ends quietly, as `| head` expects
+    except OSError as error:
+        raise _Unwritable(inert(f"Cannot write {path}: {error.strerror}.")) from error
+    if path != Path("-"):
+        inform(f"Wrote {path}")
 
 
 class ProgressBar:

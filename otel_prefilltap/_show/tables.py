@@ -138,14 +138,14 @@ def waits_by_victim(report: Report) -> dict[str | None, float]:
     return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
-def blame_table(report: Report, most_victims: int) -> Table:
+def blame_table(report: Report, max_victims: int) -> Table:
     totals = waits_by_victim(report)
     unexplained = {entry.victim: entry.seconds for entry in report.unexplained}
     pairs = defaultdict(list)
     for pair in report.blame:
         pairs[pair.victim].append(pair)
     rows = []
-    for victim, total in list(totals.items())[:most_victims]:
+    for victim, total in list(totals.items())[:max_victims]:
         named = pairs[victim][:_BLAME_ROWS_PER_VICTIM]
         causes = [
             ("(its own calls)" if pair.cause == victim else name_of(pair.cause), pair.seconds, pair)
@@ -158,8 +158,8 @@ def blame_table(report: Report, most_victims: int) -> Table:
                 parts = [duration(entry.queued), duration(entry.stalled)] if entry else ["", ""]
                 rows.append([name_of(victim), cause, duration(seconds), percent(seconds / total), *parts])
     title = "Blame: whose calls occupied the server while a tenant was queued or stalled"
-    if len(totals) > most_victims:
-        title += f" (top {most_victims} of {len(totals):,})"
+    if len(totals) > max_victims:
+        title += f" (top {max_victims} of {len(totals):,})"
     return Table(title, ["victim", "cause", "time", "share", "queued", "stalled"], rows, name_columns=2)
 
 

@@ -16,9 +16,9 @@ from .comparison import comparison_tables
 from .tables import Table, advised_once, blame_table, group_tables, legend, summary
 
 WIDTH = 100
-_MOST_GROUPS, _MOST_VICTIMS, _MOST_FINDINGS = 15, 5, 8
-_LEAST_NAME_WIDTH = 10
-_CALM_KINDS = ("within_slo", "too_few", "no_cause")
+_MAX_GROUPS, _MAX_VICTIMS, _MAX_FINDINGS = 15, 5, 8
+_MIN_NAME_WIDTH = 10
+_HARMLESS_KINDS = ("within_slo", "too_few", "no_cause")
 
 
 class Screen:
@@ -57,14 +57,14 @@ def print_report(
     _print_findings(report, screen)
 
     screen.say(summary(report), "dim")
-    if len(report.groups) > _MOST_GROUPS:
-        shown = f"the {_MOST_GROUPS} of {len(report.groups):,} groups that waited longest"
+    if len(report.groups) > _MAX_GROUPS:
+        shown = f"the {_MAX_GROUPS} of {len(report.groups):,} groups that waited longest"
         screen.say(f"Shown: {shown}; --csv has all.", "dim")
     changes = comparison.to_dict()["groups"] if comparison else []
     for table in (
-        *comparison_tables(changes[:_MOST_GROUPS], report.options.by),
-        *group_tables(report, report.worst_groups(_MOST_GROUPS)),
-        blame_table(report, _MOST_VICTIMS),
+        *comparison_tables(changes[:_MAX_GROUPS], report.options.by),
+        *group_tables(report, report.worst_groups(_MAX_GROUPS)),
+        blame_table(report, _MAX_VICTIMS),
     ):
         screen.show(table)
     if notes := legend(report) + report.notes:
@@ -74,18 +74,18 @@ def print_report(
 
 
 def _print_findings(report: Report, screen: Screen) -> None:
-    for finding in advised_once(report.findings[:_MOST_FINDINGS]):
-        is_calm = finding.kind in _CALM_KINDS
+    for finding in advised_once(report.findings[:_MAX_FINDINGS]):
+        is_harmless = finding.kind in _HARMLESS_KINDS
         colour = "red" if finding.kind == "noisy_tenant" else "yellow"
-        screen.say(finding.headline, "bold" if is_calm else f"bold {colour}")
+        screen.say(finding.headline, "bold" if is_harmless else f"bold {colour}")
         screen.say(finding.evidence, label="  ")
         for change in finding.changes:
             screen.say(change, "cyan", "  Change: ")
-        if finding.trace_ids and not is_calm:
+        if finding.trace_ids and not is_harmless:
             screen.say(" ".join(finding.trace_ids), "dim", "  Traces: ")
         screen.say()
-    if len(report.findings) > _MOST_FINDINGS:
-        screen.say(f"{len(report.findings) - _MOST_FINDINGS} more findings are in --json and --html.", "dim")
+    if len(report.findings) > _MAX_FINDINGS:
+        screen.say(f"{len(report.findings) - _MAX_FINDINGS} more findings are in --json and --html.", "dim")
 
 
 def _fitted(table: Table, width: int) -> RichTable:
@@ -93,8 +93,8 @@ def _fitted(table: Table, width: int) -> RichTable:
     columns = list(zip(table.header, *table.rows, strict=True))
     widths = [max(cell_len(line) for cell in column for line in cell.split("\n")) for column in columns]
     figures_width = sum(widths[table.name_columns :])
-    gap = 2 if figures_width + 2 * len(columns) + 2 * _LEAST_NAME_WIDTH <= width else 1
-    room = max((width - figures_width - gap * (len(columns) - 1)) // table.name_columns, _LEAST_NAME_WIDTH)
+    gap = 2 if figures_width + 2 * len(columns) + 2 * _MIN_NAME_WIDTH <= width else 1
+    room = max((width - figures_width - gap * (len(columns) - 1)) // table.name_columns, _MIN_NAME_WIDTH)
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, gap - 1, 0, 0))
     for position, heading in enumerate(table.header):
         if position < table.name_columns:

@@ -12,7 +12,7 @@ from ..comparison import comparison_tables
 from ..tables import advised_once, blame_table, group_tables, legend, summary, waits_by_victim
 from .page import PHASE_COLOURS, chart, chart_text, figures, page, section, table, tag
 
-_MOST_BARS, _MOST_ROWS, _MOST_FINDINGS = 20, 500, 30
+_MAX_BARS, _MAX_ROWS, _MAX_FINDINGS = 20, 500, 30
 _MATRIX_VICTIMS, _MATRIX_CAUSES = 12, 6
 _COLOURS = {**PHASE_COLOURS, UNREAD: "#009e73"}
 _GROUP_COLOURS = ("#332288", "#44aa99", "#cc6677", "#999933", "#88ccee", "#aa4499", "#117733")
@@ -29,17 +29,17 @@ def _sections(report: Report, charts: Charts, comparison: Comparison | None) -> 
     yield tag("p", summary(report), "quiet")
     yield from (tag("p", warning, "box warning") for warning in report.warnings)
     yield from (tag("p", line, "box") for line in (comparison.verdict if comparison else ()))
-    yield from map(_finding, advised_once(report.findings[:_MOST_FINDINGS]))
+    yield from map(_finding, advised_once(report.findings[:_MAX_FINDINGS]))
     changes = comparison.to_dict()["groups"] if comparison else []
-    yield from map(figures, comparison_tables(changes[:_MOST_ROWS], report.options.by))
+    yield from map(figures, comparison_tables(changes[:_MAX_ROWS], report.options.by))
     yield _phase_bars(report)
     yield _blame_matrix(report)
     yield _waterfall(report, charts)
     yield _timeline(report, charts)
     yield _scatter(report, charts)
-    yield from map(figures, group_tables(report, report.worst_groups(_MOST_ROWS)))
-    yield figures(blame_table(report, _MOST_BARS))
-    notes = legend(report) + report.notes + _cut(len(report.groups), _MOST_ROWS, "The tables show")
+    yield from map(figures, group_tables(report, report.worst_groups(_MAX_ROWS)))
+    yield figures(blame_table(report, _MAX_BARS))
+    notes = legend(report) + report.notes + _cut(len(report.groups), _MAX_ROWS, "The tables show")
     yield from (tag("p", note, "quiet") for note in notes)
 
 
@@ -86,10 +86,10 @@ def _stacked(labels: list[str], hovers: list[str], rows: list[dict[str, float]],
 
 
 def _phase_bars(report: Report) -> str:
-    groups = report.worst_groups(_MOST_BARS)
+    groups = report.worst_groups(_MAX_BARS)
     labels = [group.name for group in groups]
     means = [{phase: group.seconds[phase] / group.requests for phase in SHARES} for group in groups]
-    captions = ["The mean call of each group.", *_cut(len(report.groups), _MOST_BARS)]
+    captions = ["The mean call of each group.", *_cut(len(report.groups), _MAX_BARS)]
     return section("Where the time goes", captions, _stacked(labels, labels, means, "seconds per call"))
 
 

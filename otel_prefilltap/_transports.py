@@ -6,7 +6,7 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from ._options import Options, make_tap
-from ._tap.clients.httpx_requests import Attempt, HasOwnTap
+from ._tap.clients.httpx_requests import HasOwnTap, HttpxAttempt, begin
 from ._tap.clients.httpx_streams import package_of
 
 if TYPE_CHECKING:
@@ -28,11 +28,11 @@ class _Transport(HasOwnTap, _AnyTransport):  # type: ignore[misc]
         self._tap = make_tap(options, shared=True)
         self._lock = Lock()
 
-    def _begin(self, request: Any) -> Attempt | None:
+    def _begin(self, request: Any, *, is_async: bool) -> HttpxAttempt | None:
         if self._transport is None:
             with self._lock:
                 self._transport = self._transport or getattr(package_of(request), self._DEFAULT)()
-        return self._tap.begin(request, lambda url: self._transport) if self._tap else None
+        return begin(self._tap, request, lambda url: self._transport, is_async=is_async)
 
 
 class TapTransport(_Transport):
@@ -46,7 +46,7 @@ class TapTransport(_Transport):
     _SEND = "handle_request"
 
     def handle_request(self, request: Any) -> Any:
-        attempt = self._begin(request)
+        attempt = self._begin(request, is_async=False)
         send = self._transport.handle_request
         return attempt.send(send, request) if attempt else send(request)
 
@@ -71,7 +71,7 @@ class AsyncTapTransport(_Transport):
     _SEND = "handle_async_request"
 
     async def handle_async_request(self, request: Any) -> Any:
-        attempt = self._begin(request)
+        attempt = self._begin(request, is_async=True)
         send = self._transport.handle_async_request
         return await (attempt.asend(send, request) if attempt else send(request))
 

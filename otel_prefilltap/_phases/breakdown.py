@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from .._names import DECODE, NETWORK, PREFILL, QUEUE
+from .._names import DECODE, NETWORK, PREFILL, QUEUE, UNKNOWN, UNSPLIT
 from .._wire import Reply, Request
 from .timeline import Timeline
 
@@ -15,7 +15,7 @@ class Breakdown(msgspec.Struct, gc=False):
     timeline: Timeline
     outcome: str
     error_type: str | None
-    source: str = "unknown"
+    source: str = UNKNOWN
     cuts: list[tuple[str, float]] = []  # each phase in order, with the time at which it ended
     reported: dict[str, float] = {}  # those of the server's figures that fit what we saw
 
@@ -46,6 +46,16 @@ class Breakdown(msgspec.Struct, gc=False):
         for phase, ended_at in self.cuts:
             result[phase], at = ended_at - at, ended_at
         return result
+
+    @property
+    def measured(self) -> dict[str, float]:
+        """Like `durations`, but an unknown wait is UNSPLIT, not an empty queue and a prefill."""
+        durations = self.durations
+        if self.source != UNKNOWN:
+            return durations
+        return {
+            UNSPLIT if phase == PREFILL else phase: durations[phase] for phase in durations if phase != QUEUE
+        }
 
     def share(self) -> dict[str, float]:
         """Each phase's part of the total, from 0 to 1. With `source` unknown, prefill includes any queue."""

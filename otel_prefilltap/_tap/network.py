@@ -1,4 +1,4 @@
-"""Time the network: httpcore's steps, and the round trip as the kernel measured it."""
+"""Time the network: the steps that an HTTP library reports, and the round trip as the kernel measured it."""
 
 from __future__ import annotations
 
@@ -24,6 +24,66 @@ def kernel_rtt(sock: Any) -> float | None:
     except (OSError, struct.error):  # a Unix socket, or one that is closed already
         return None
     return microseconds / 1e6 if 0 < microseconds < 0xFFFFFFFF else None
+
+
+class Route:
+    """What earlier calls have shown of the way to one server."""
+
+    def __init__(self, host: str, port: int) -> None:
+        self.host, self.port = host, port
+        self.rtt: float | None = None
+
+
+class Network:
+    """An HTTP library's shell calls these as one request goes out. Any may be skipped, or repeated."""
+
+    def __init__(self, timeline: Timeline, route: Route) -> None:
+        self._timeline = timeline
+        self._route = route
+        self._cpu_at_start = self._cpu_at_sent = thread_time()
+        self._waiting_since: float | None = timeline.started_at
+        self._connecting_at = 0.0
+        self._handshake_seconds: float | None = None
+
+    def waiting(self) -> None:
+        """It waits for a connection, or for a stream on one, until the next step."""
+        self._timeline.network_seen = True
+        if self._waiting_since is None and self._timeline.sending_at is None:
+            self._waiting_since = clock()
+
+    def stop_waiting(self) -> None:
+        timeline = self._timeline
+        timeline.network_seen = True
+        if self._waiting_since is not None:
+            if not timeline.client_wait:
+                timeline.client_cpu = thread_time() - self._cpu_at_start
+            timeline.client_wait += clock() - self._waiting_since
+            self._waiting_since = None
+
+    def connecting(self) -> None:
+        self.stop_waiting()
+        self._connecting_at = clock()
+
+    def connected(self) -> None:
+        """The TCP handshake is done."""
+        self._handshake_seconds = clock() - self._connecting_at
+
+    def sending(self) -> None:
+        self.stop_waiting()
+        self._timeline.sending_at = self._timeline.sending_at or clock()
+
+    def sent(self) -> None:
+        self._timeline.sent_at, self._cpu_at_sent = clock(), thread_time()
+
+    def headers_received(self) -> None:
+        self._timeline.headers_at, self._timeline.headers_cpu = clock(), thread_time() - self._cpu_at_sent
+
+    def use_socket(self, sock: Any, *, http2: bool = False) -> None:
+        """Give the response's socket, or None, once its headers are in."""
+        route = self._route
+        # Where the kernel does not tell, the quickest TCP handshake stands in.
+        rtt = kernel_rtt(sock) or min(filter(None, (self._handshake_seconds, route.rtt)), default=None)
+        self._timeline.rtt = route.rtt = rtt
 
 
 class Steps:

@@ -1,24 +1,26 @@
-"""What calls to one server teach about the next: the cost of prefill, and the round trip."""
+"""What calls to one server teach about the next: the cost of prefill, and the way there."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from time import perf_counter as clock
 
 from .._phases.breakdown import Breakdown
-from .._phases.estimator.estimator import Estimator
+from .._phases.estimator.estimator import Estimator, Watch
 from .._phases.timeline import Timeline
 from .._telemetry.providers import hosted_provider
 from .._wire import Request
 from .call import Call
+from .network import Network, Route
+
+MAX_SERVERS = 256  # bounds memory; the least recently used is forgotten
 
 
 class Servers:
-    _MOST = 256
-
     def __init__(self) -> None:
         self.estimator = Estimator()
-        self._rtts: dict[tuple[str, int], float] = {}
+        self._route_to = lru_cache(MAX_SERVERS)(Route)
 
     def start_call(
         self,
@@ -27,20 +29,26 @@ class Servers:
         server: tuple[str, int],
         on_end: Callable[[Breakdown], object],
         started_at: float | None = None,
+        *,
+        is_async: bool = True,
+        replica_header: bytes | None = None,
     ) -> Call:
-        timeline = Timeline(started_at or clock(), rtt=self._rtts.get(server))
-        watch = None
-        if request.stream:
-            key = (*server, request.model)
-            watch = self.estimator.watch(key, prompt, media=request.opaque)
-        return Call(request, timeline, watch, on_end, hosted=hosted_provider(server[0]) is not None)
+        def start_watch(replica: str | None) -> Watch:
+            return self.estimator.watch((*server, request.model, replica), prompt, media=request.opaque)
+
+        route = self._route_to(*server)
+        timeline = Timeline(started_at or clock(), rtt=route.rtt)
+        return Call(
+            request,
+            timeline,
+            Network(timeline, route),
+            start_watch if request.stream else None,
+            on_end,
+            hosted=hosted_provider(server[0]) is not None,
+        )
 
     def note_rtt(
         self, server: tuple[str, int], timeline: Timeline, kernel: float | None, connect: float | None
     ) -> None:
-        """Where the kernel does not tell, the quickest TCP handshake stands in."""
         rtt = kernel or min(filter(None, (connect, timeline.rtt)), default=None)
-        if rtt is not None:
-            if len(self._rtts) >= self._MOST:
-                self._rtts.clear()
-            timeline.rtt = self._rtts[server] = rtt
+        timeline.rtt = self._route_to(*server).rtt = rtt

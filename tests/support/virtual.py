@@ -15,6 +15,11 @@ from tests.support.spans import Spans
 _ORIGIN = 1000.0
 
 
+def report_step(request, step):
+    """Report a step from a mock transport, as httpcore would."""
+    request.extensions.note(step, {})
+
+
 @dataclass
 class Play:
     """Times are seconds from the start of the call."""
@@ -63,7 +68,7 @@ class Play:
             (self.sent_at, "send_request_body.complete"),
             (self.headers_at, "receive_response_headers.complete"),
         ):
-            request.extensions["trace"](f"http11.{step}", {})
+            report_step(request, f"http11.{step}")
         return httpx.Response(200, headers=self.headers, content=self._body())
 
     def _body(self):

@@ -1,4 +1,4 @@
-"""Reads are trimmed and counted in batches. That must never change what a stream is found to hold."""
+"""Reads are counted in batches. That must never change what a stream is found to hold."""
 
 from unittest.mock import patch
 
@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from otel_prefilltap._tap import call
-from otel_prefilltap._wire import ReplyReader, Stencil, skim
+from otel_prefilltap._wire import ReplyReader, skim
 
 from .harness import facts, reported
 from .streams import APIS, WORD
@@ -46,7 +46,7 @@ def test_batches_give_what_reading_each_event_gives(tracer, name, data):
         reads += [api.frame(event)] * times + odd
     reads += [api.frame(event) for event in data.draw(st.sampled_from([api.closing, []]))]
 
-    with patch.object(call, "_BATCH_BYTES", data.draw(st.integers(400, 2000))):
+    with patch.object(call, "MAX_BATCH_BYTES", data.draw(st.integers(400, 20_000))):
         batched = tracer.call(reads, api.path, api.request)
     with patch.object(skim.Skimmer, "_count_members", return_value=0):
         one_by_one = tracer.call(reads, api.path, api.request)
@@ -55,14 +55,10 @@ def test_batches_give_what_reading_each_event_gives(tracer, name, data):
 
 
 @pytest.mark.parametrize("name", SKIMMED)
-def test_most_of_a_long_stream_is_trimmed_and_never_parsed(tracer, name):
+def test_most_of_a_long_stream_is_never_parsed(tracer, name):
     api = APIS[name]
-    with (
-        patch.object(Stencil, "count_texts", autospec=True, side_effect=Stencil.count_texts) as counted,
-        patch.object(ReplyReader, "read", autospec=True, side_effect=ReplyReader.read) as parsed,
-    ):
+    with patch.object(ReplyReader, "read", autospec=True, side_effect=ReplyReader.read) as parsed:
         span = tracer.call(api.reads(words=1000), api.path, api.request)
 
     assert facts(span) == api.facts(chunks=1000)
-    assert sum(len(each.args[1]) for each in counted.call_args_list) > 900
-    assert parsed.call_count < 12
+    assert parsed.call_count < 25

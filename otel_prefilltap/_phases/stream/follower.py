@@ -3,57 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import sub
 
-from ..._wire import NO_STENCIL, ReplyReader, Request, Stencil
-from ..estimator.estimator import Watch
+from ..._wire import ReplyReader, Request
 from ..timeline import Timeline
 from .cadence import Cadence, really_waited
 
 _CLOSING_READS = 3  # the finish reason, usage and terminal event
+_MIN_READS_TO_HALVE = 16  # fewer are quicker to parse one by one
 
 
 class Follower:
     """Finds the first token, the rhythm after it, and the terminal event."""
 
-    def __init__(self, request: Request, timeline: Timeline, watch: Watch | None) -> None:
+    def __init__(self, request: Request, timeline: Timeline) -> None:
         self.reader = ReplyReader(request)
         self.cadence: Cadence | None = None  # from the first token on
         self.done_at: float | None = None
         self._timeline = timeline
-        self._watch = watch
         self._waited = 0.0  # since the last output
         self._in_step_at: float | None = None  # when the app last had all that had arrived
 
-    def take(
-        self, reads: list[bytes], waits: list[float], arrivals: list[float], trimmed: Stencil
-    ) -> Stencil:
-        """Take reads from which a stencil was `trimmed`, and return the one to trim from the next."""
-        if self.cadence and trimmed.head:
-            if self._count(self.cadence, trimmed.count_texts(reads), waits, arrivals):
-                return trimmed
-            reads = trimmed.restore(reads)
-        if self.cadence and self._count(self.cadence, self.reader.skim(reads), waits, arrivals):
-            return self.reader.cut_stencil(reads)
-        self._read_each(reads, waits, arrivals)
-        return NO_STENCIL
-
-    def take_last(self, reads: list[bytes], waits: list[float], arrivals: list[float], at: float) -> None:
-        """Take whole reads, after which the body ended `at` that time."""
-        if self.cadence and len(reads) > _CLOSING_READS:
+    def take(self, reads: list[bytes], asked: list[float], arrivals: list[float], is_last: bool) -> None:
+        """Take the next reads, with the times at which each was asked for and returned."""
+        waits = list(map(sub, arrivals, asked))
+        if is_last and len(reads) > _CLOSING_READS:
             plain = slice(-_CLOSING_READS)
-            if self._count(self.cadence, self.reader.skim(reads[plain]), waits[plain], arrivals[plain]):
-                del reads[plain], waits[plain], arrivals[plain]
-        self._read_each([*reads, None], [*waits, 0.0], [*arrivals, at])
+            self._take_run(reads[plain], waits[plain], arrivals[plain])
+            del reads[plain], waits[plain], arrivals[plain]
+        self._take_run(reads, waits, arrivals)
+
+    def end(self, at: float) -> None:
+        """Take the end of the body."""
+        self._read_each([None], [0.0], [at])
         # A gateway that runs tools may go on with another stream after one has ended.
         if self.done_at and self.cadence:
             self.done_at = max(self.done_at, self.cadence.last_at)
 
-    def _count(self, cadence: Cadence, chunks: int, waits: list[float], arrivals: list[float]) -> int:
-        if chunks:
+    def _take_run(self, reads: list[bytes], waits: list[float], arrivals: list[float]) -> None:
+        """Count plain output in bulk. Around any other event, halve the run until that succeeds."""
+        if self.cadence is None or len(reads) <= _CLOSING_READS:
+            self._read_each(reads, waits, arrivals)
+        elif chunks := self.reader.skim(reads):
             waits[0] += self._waited
             self._waited = 0.0
-            cadence.add(waits, arrivals, chunks)
-        return chunks
+            self.cadence.add(waits, arrivals, chunks)
+        elif len(reads) < _MIN_READS_TO_HALVE:
+            self._read_each(reads, waits, arrivals)
+        else:
+            half = len(reads) // 2
+            self._take_run(reads[:half], waits[:half], arrivals[:half])
+            self._take_run(reads[half:], waits[half:], arrivals[half:])
 
     def _read_each(self, reads: Sequence[bytes | None], waits: list[float], arrivals: list[float]) -> None:
         reader, reply, timeline = self.reader, self.reader.reply, self._timeline
@@ -86,6 +86,3 @@ class Follower:
         if chunks:
             timeline.first_token_at, timeline.first_token_slack = at, at - in_step_at
             self.cadence = Cadence(at, chunks)
-            if self._watch:
-                arrived_at = timeline.first_token_arrived_at or at
-                self._watch.first_token(reached_server_at=timeline.network_ended_at, at=arrived_at)

@@ -1,26 +1,34 @@
-"""Patch httpx and httpx2, now or when they are imported.
+"""Patch each HTTP library, now or when it is imported.
 
-`Client._send_single_request` is private, but it is the one place that every attempt of every client passes,
-whatever its transport or proxy. openai reads bodies differently if the public `send` is wrapped.
+To add a library, write its shell in this folder and list it in `_SHELLS`. A shell's `patches(package,
+current_tap)` returns what to patch, and raises AttributeError if the library lacks a part that it needs.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial
 from typing import Any
 
 import wrapt
 
-from ..._guard import contain, tell_once
-from .httpx_requests import Attempt, Tap
+from ..._guard import log_internal_error, warn_once
+from ..tap import Tap
+from . import httpx_requests
 
-PACKAGES = ("httpx", "httpx2")
-_METHOD = "_send_single_request"
+# A class, the name of a method, and a function that wraps that method with `functools.wraps`.
+Patch = tuple[type, str, Callable[[Any], Any]]
+
+_SHELLS: dict[str, Callable[[Any, Callable[[], Tap | None]], list[Patch]]] = {
+    "httpx": httpx_requests.patches,
+    "httpx2": httpx_requests.patches,
+}
+PACKAGES = tuple(_SHELLS)
 
 tap: Tap | None = None
-_patched: dict[type, Any] = {}
+_wrappers: dict[tuple[type, str], Any] = {}
+_hooked: set[Any] = set()
 _watching_imports = False
 
 
@@ -29,71 +37,40 @@ def install(new: Tap) -> None:
     tap = new
     for name in PACKAGES:
         if not _watching_imports:
-            wrapt.register_post_import_hook(_patch, name)
+            wrapt.register_post_import_hook(partial(_patch, name), name)
         elif name in sys.modules:
-            _patch(sys.modules[name])
+            _patch(name, sys.modules[name])
     _watching_imports = True
 
 
 def remove() -> None:
     global tap
     tap = None
-    for client, wrapper in list(_patched.items()):
-        if vars(client).get(_METHOD) is wrapper:  # under another library's patch, ours stays and forwards
-            setattr(client, _METHOD, _patched.pop(client).__wrapped__)
+    _hooked.clear()
+    for (owner, method), wrapper in list(_wrappers.items()):
+        if vars(owner).get(method) is wrapper:  # under another library's patch, ours stays and forwards
+            setattr(owner, method, _wrappers.pop((owner, method)).__wrapped__)
 
 
 def is_hooked(package: Any) -> bool:
-    return getattr(package, "Client", None) in _patched
+    return package in _hooked
 
 
-def _patch(package: Any) -> None:
+def _patch(name: str, package: Any) -> None:
     if tap is None:
         return
     try:
-        clients = [getattr(package, name, None) for name in ("Client", "AsyncClient")]
-        needs = [(client, name) for client in clients for name in (_METHOD, "_transport_for_url")]
-        needs.append((getattr(package, "Response", None), "_get_content_decoder"))
-        if not all(hasattr(owner, name) for owner, name in needs):
-            version = getattr(package, "__version__", "")
-            tell_once(
-                f"{package.__name__} {version} lacks the parts that we hook, so its calls are not traced"
-            )
-            return
-        for client, trace in zip(clients, (_traced, _traced_async), strict=True):
+        patches = _SHELLS[name](package, lambda: tap)
+        originals = [getattr(owner, method) for owner, method, _ in patches]
+        for (owner, method, wrap), original in zip(patches, originals, strict=True):
             # httpx2 can stand in for httpx. Another library's patch may hide ours, or have undone it as it
-            # went: a second one is harmless, as a request that is being traced is passed on.
-            if client is not None and vars(client).get(_METHOD) is not _patched.get(client, False):
-                _patched[client] = trace(getattr(client, _METHOD))
-                setattr(client, _METHOD, _patched[client])
+            # went: a second one is harmless, as it only joins the attempt that the first began.
+            if original is not _wrappers.get((owner, method)):
+                _wrappers[owner, method] = wrap(original)
+                setattr(owner, method, _wrappers[owner, method])
+        _hooked.add(package)
+    except AttributeError:
+        version = getattr(package, "__version__", "")
+        warn_once(f"{name} {version} lacks the parts that we hook, so its calls are not traced")
     except Exception:
-        contain("patching")
-
-
-def _begin(client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt | None:
-    current = tap
-    if current is None:
-        return None
-    return current.begin(args[0] if args else kwargs.get("request"), client._transport_for_url)
-
-
-def _traced(send: Callable[..., Any]) -> Callable[..., Any]:
-    """A plain function: every request of the app pays for it, and wrapt's wrapper is slower."""
-
-    @wraps(send)
-    def traced(client: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if attempt := _begin(client, args, kwargs):
-            return attempt.send(send, client, *args, **kwargs)
-        return send(client, *args, **kwargs)
-
-    return traced
-
-
-def _traced_async(send: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(send)
-    async def traced(client: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if attempt := _begin(client, args, kwargs):
-            return await attempt.asend(send, client, *args, **kwargs)
-        return await send(client, *args, **kwargs)
-
-    return traced
+        log_internal_error("patching")

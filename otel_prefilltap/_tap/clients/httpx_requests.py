@@ -1,167 +1,149 @@
-"""Trace one httpx or httpx2 request. The hook and the transports both come through here."""
+"""The shell for httpx and httpx2. The hook and `TapTransport` both send through here.
+
+`Client._send_single_request` is private, but it is the one place that every attempt of every client passes,
+whatever its transport or proxy. openai reads bodies differently if the public `send` is wrapped.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from functools import wraps
+from operator import attrgetter
 from time import perf_counter as clock
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ... import _process as process
-from ..._guard import contain
+from ..._guard import log_internal_error
 from ..._phases.timeline import Ending
-from ..._telemetry import Telemetry, Trace
-from ..._telemetry.exclusions import excluded_urls, suppressed
-from ..._telemetry.tenants import find_tenant
-from ..._wire import dialects_for, read_request
-from ..call import Call
-from ..network import Steps, kernel_rtt
-from ..servers import Servers
-from .httpx_streams import interrupt, package_of, watch_body
+from ..._wire import dialects_for
+from ..tap import Attempt, Outgoing
+from ..tap import Tap as Tap
+from .httpcore_steps import StepListener
+from .httpx_streams import package_of, watch_body
+
+if TYPE_CHECKING:
+    from .hook import Patch
 
 Response = TypeVar("Response")
 
-
-class Tap:
-    def __init__(
-        self,
-        telemetry: Telemetry,
-        servers: process.PerProcess[Servers],
-        *,
-        tenant_header: str,
-        tenant_from: Callable[[Any], str | None] | None,
-        propagate: bool,
-    ) -> None:
-        self.telemetry = telemetry
-        self._tenant_header = tenant_header.lower().encode()
-        self._tenant_from = tenant_from
-        self._propagate = propagate
-        self._excluded = excluded_urls()
-        self._servers = servers
-
-    def begin(self, request: Any, transport_for: Callable[[Any], Any]) -> Attempt | None:
-        """None for a request that is not ours to trace. Never raises."""
-        try:
-            candidates = request.method == "POST" and dialects_for(request.url.path)
-            return self._begin(request, candidates, transport_for) if candidates else None
-        except Exception:
-            contain("looking at a request")
-            return None
-
-    def _begin(self, request: Any, candidates: Any, transport_for: Callable[[Any], Any]) -> Attempt | None:
-        url = request.url
-        transport = transport_for(url)
-        is_traced = isinstance(getattr(request.extensions.get("trace"), "__self__", None), Steps)
-        if is_traced or isinstance(transport, HasOwnTap) or suppressed():
-            return None
-        if self._excluded and self._excluded.search(str(url)):
-            return None
-        headers = {name.lower(): value for name, value in request.headers.raw}
-        try:
-            content = None if b"content-encoding" in headers else request.content
-        except package_of(request).RequestNotRead:
-            content = None
-        if content is None and b"json" not in headers.get(b"content-type", b""):
-            return None
-        recognised = read_request(candidates, content)
-        if recognised is None:
-            return None
-
-        facts, prompt = recognised
-        server = (url.host, url.port or (443 if url.scheme == "https" else 80))
-        tenant = find_tenant(request, self._tenant_from, headers.get(self._tenant_header))
-        retries = headers.get(b"x-stainless-retry-count", b"")
-        trace = self.telemetry.begin(facts, server, tenant, int(retries[:4]) if retries.isdigit() else 0)
-        servers = self._servers.get()
-        call = servers.start_call(facts, prompt, server, trace.finish, trace.started_at)
-        # httpcore's transports report their steps, so a silent one is still waiting for a connection.
-        call.timeline.network_seen = hasattr(transport, "_pool")
-        return Attempt(request, call, servers, server, trace, self._propagate)
+_find_private_parts = attrgetter(
+    "Client._transport_for_url", "AsyncClient._transport_for_url", "Response._get_content_decoder"
+)
 
 
 class HasOwnTap:
     """Marks a transport that traces its requests itself, with its own options."""
 
 
-class Attempt:
-    """Lends a request our extension, and perhaps headers and a context, for as long as it is being sent."""
+def patches(package: Any, current_tap: Callable[[], Tap | None]) -> list[Patch]:
+    """The wrappers are plain functions: every request of the app pays for them, and wrapt's are slower."""
+    _find_private_parts(package)
 
-    def __init__(
-        self,
-        request: Any,
-        call: Call,
-        servers: Servers,
-        server: tuple[str, int],
-        trace: Trace,
-        propagate: bool,
-    ) -> None:
+    def wrap(send: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(send)
+        def traced(client: Any, /, *args: Any, **kwargs: Any) -> Any:
+            request = args[0] if args else kwargs.get("request")
+            if sending := begin(current_tap(), request, client._transport_for_url, is_async=False):
+                return sending.send(send, client, *args, **kwargs)
+            return send(client, *args, **kwargs)
+
+        return traced
+
+    def wrap_async(send: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(send)
+        async def traced(client: Any, /, *args: Any, **kwargs: Any) -> Any:
+            request = args[0] if args else kwargs.get("request")
+            if sending := begin(current_tap(), request, client._transport_for_url, is_async=True):
+                return await sending.asend(send, client, *args, **kwargs)
+            return await send(client, *args, **kwargs)
+
+        return traced
+
+    method = "_send_single_request"
+    return [(package.Client, method, wrap), (package.AsyncClient, method, wrap_async)]
+
+
+def begin(
+    tap: Tap | None, request: Any, transport_for: Callable[[Any], Any], *, is_async: bool
+) -> HttpxAttempt | None:
+    """None for a request that is not ours to trace. Never raises."""
+    try:
+        if tap is None or request.method != "POST" or not dialects_for(path := request.url.path):
+            return None
+        url, package = request.url, package_of(request)
+        transport = transport_for(url)
+        if isinstance(transport, HasOwnTap):
+            return None
+        try:
+            body = request.content
+        except package.RequestNotRead:
+            body = None
+        server = (url.host, url.port or (443 if url.scheme == "https" else 80))
+        headers = {name.lower(): value for name, value in request.headers.raw}
+        attempt = tap.begin(Outgoing(url, server, path, headers, body, lambda: request, is_async))
+        if attempt is None:
+            return None
+        if isinstance(transport, (package.HTTPTransport, package.AsyncHTTPTransport)):
+            attempt.network.waiting()  # httpcore reports no step until it has a connection
+        return HttpxAttempt(attempt, request, is_async)
+    except Exception:
+        log_internal_error("looking at a request")
+        return None
+
+
+class HttpxAttempt:
+    """Lends a request our extension, and perhaps headers, for as long as it is being sent."""
+
+    def __init__(self, attempt: Attempt, request: Any, is_async: bool) -> None:
+        self._attempt = attempt
         self._request = request
-        self._call = call
-        self._servers = servers
-        self._server = server
+        self._is_async = is_async
         self._own_extensions, self._own_headers = request.extensions, request.headers
-        self._steps = Steps(call.timeline, request.extensions.get("trace"))
-        self._trace = trace
-        if propagate:
+        request.extensions = self._listener = StepListener(request.extensions, attempt.network)
+        if attempt.headers_to_add:
             request.headers = request.headers.copy()
-            request.headers.update(trace.headers())
-        trace.enter()
+            request.headers.update(attempt.headers_to_add)
 
-    def send(self, send: Callable[..., Response], *args: Any, **kwargs: Any) -> Response:
-        self._request.extensions = {**self._own_extensions, "trace": self._steps.note}
+    def send(self, send: Callable[..., Response], /, *args: Any, **kwargs: Any) -> Response:
         try:
-            response = send(*args, **kwargs)
-        except BaseException as exception:
-            self._fail(exception)
-            raise
-        self._receive(response, is_async=False)
+            with self._attempt:
+                response = send(*args, **kwargs)
+        finally:
+            self._restore_request()
+        self._receive(response)
         return response
 
-    async def asend(self, send: Callable[..., Awaitable[Response]], *args: Any, **kwargs: Any) -> Response:
-        self._request.extensions = {**self._own_extensions, "trace": self._steps.anote}
+    async def asend(self, send: Callable[..., Awaitable[Response]], /, *args: Any, **kwargs: Any) -> Response:
         try:
-            response = await send(*args, **kwargs)
-        except BaseException as exception:
-            self._fail(exception)
-            raise
-        self._receive(response, is_async=True)
+            with self._attempt:
+                response = await send(*args, **kwargs)
+        finally:
+            self._restore_request()
+        self._receive(response)
         return response
 
-    def _give_back(self) -> None:
-        self._trace.leave()
-        request, own = self._request, self._own_extensions
-        lent = request.extensions  # httpcore holds on to this one, and reports the body's steps through it
-        if "trace" in own:
-            lent["trace"] = own["trace"]
-        else:
-            lent.pop("trace", None)
-        own.update(lent)  # what transports below us added
-        request.extensions, request.headers = own, self._own_headers
-
-    def _fail(self, exception: BaseException) -> None:
+    def _restore_request(self) -> None:
+        request = self._request
+        self._listener.stop()
         try:
-            self._give_back()
-            if self._call.timeline.network_seen:
-                self._steps.stop_waiting(clock())
+            self._own_extensions.update(request.extensions)  # what transports below us added
         except Exception:
-            contain("noting a failure")
-        interrupt(self._call, exception)
+            log_internal_error("restoring a request")
+        request.extensions, request.headers = self._own_extensions, self._own_headers
 
-    def _receive(self, response: Any, *, is_async: bool) -> None:
-        call, steps = self._call, self._steps
+    def _receive(self, response: Any) -> None:
+        attempt = self._attempt
         try:
-            headers_at = steps.headers_at or clock()
-            self._give_back()
-            call.timeline.network_seen = call.timeline.sending_at is not None
-            compressed = call.note_headers(response.status_code, response.headers.raw, headers_at)
             if stream := response.extensions.get("network_stream"):
-                rtt = kernel_rtt(stream.get_extra_info("socket"))
-                self._servers.note_rtt(self._server, call.timeline, rtt, steps.connect_seconds)
-            if not response.is_closed:
-                watch_body(response, call, compressed=compressed, is_async=is_async)
-                return
-            call.asked_at = clock()
-            call.feed(response.content)  # a mock's or a cache's reply arrives read
+                http2 = response.extensions.get("http_version") == b"HTTP/2"
+                attempt.network.use_socket(stream.get_extra_info("socket"), http2=http2)
+            call = attempt.receive(response.status_code, response.headers.raw)
+            if call and response.is_closed:  # a mock's or a cache's reply arrives read
+                call.asked_at = clock()
+                call.feed(response.content)
+                call.end(Ending.EOF)
+            elif call:
+                watch_body(response, call, is_async=self._is_async)
         except Exception:
-            call.followed = False
-            contain("looking at a response")
-        call.end(Ending.EOF)
+            log_internal_error("looking at a response")
+            attempt.call.followed = False
+            attempt.call.end(Ending.EOF)

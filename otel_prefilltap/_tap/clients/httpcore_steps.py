@@ -1,0 +1,78 @@
+"""Hear httpcore's steps (connect, upload, headers) through its `trace` extension."""
+
+from __future__ import annotations
+
+import sys
+from inspect import CO_COROUTINE
+from typing import Any
+
+from ..network import Network
+
+_STEPS = {
+    "connect_tcp.started": Network.connecting,
+    "connect_tcp.complete": Network.connected,
+    "connect_unix_socket.started": Network.connecting,
+    "send_connection_init.started": Network.stop_waiting,
+    "send_connection_init.complete": Network.waiting,  # for a stream on the new HTTP/2 connection
+    "send_request_headers.started": Network.sending,
+    "send_request_body.complete": Network.sent,
+    "receive_response_headers.complete": Network.headers_received,
+}
+
+
+class StepListener(dict[str, Any]):
+    """A copy of a request's extensions, in which httpcore alone finds our `trace` callback.
+
+    We cannot know what lies between a client and httpcore, nor whether httpcore is there at all. So the
+    callback is no item of the dict, and transports, mocks and respx see the extensions as without us.
+    """
+
+    def __init__(self, extensions: dict[str, Any], network: Network) -> None:
+        super().__init__(extensions)
+        self._network: Network | None = network
+        self._in_tunnel_setup = False
+
+    def stop(self) -> None:
+        """httpcore holds on to this dict, and goes on to report the body's steps, which we do not need."""
+        self._network = None
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if key == "trace" and self._network and _called_by_httpcore():
+            return self._trace
+        return super().get(key, default)
+
+    def items(self) -> Any:  # httpcore2 copies these for a proxy
+        return (self | {"trace": self._trace}).items() if _called_by_httpcore() else super().items()
+
+    def __missing__(self, key: str) -> Any:
+        if key == "trace":
+            return self.note
+        raise KeyError(key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def note(self, name: str, info: Any) -> None:
+        step = _STEPS.get(name.partition(".")[2])
+        if step is Network.sending:
+            self._in_tunnel_setup = getattr(info.get("request"), "method", None) == b"CONNECT"
+        if step and self._network and not self._in_tunnel_setup:
+            step(self._network)
+
+    def _trace(self, name: str, info: Any) -> Any:
+        """Async httpcore wants a coroutine back, and sync httpcore refuses one. Either can be below either
+        kind of client, so it goes by who calls.
+        """
+        self.note(name, info)
+        if theirs := super().get("trace"):
+            return theirs(name, info)
+        return _do_nothing() if sys._getframe(1).f_code.co_flags & CO_COROUTINE else None
+
+
+def _called_by_httpcore() -> bool:
+    module: str = sys._getframe(2).f_globals.get("__name__", "")
+    return module.startswith(("httpcore.", "httpcore2."))
+
+
+async def _do_nothing() -> None:
+    pass

@@ -1,0 +1,83 @@
+"""A first estimate of the step cost, and the largest batch, straight from observed times.
+
+Whatever the scheduler does, a reply's decode lasts its own steps plus the work of the prompts that finished
+meanwhile. And a call that had no other prompt to wait for got its first token after its own work and about
+a step. Both are linear in the costs, so one regression gives them.
+"""
+
+import numpy as np
+
+from .cost import Array, StepCost, attention_pairs
+from .observed import EngineCalls
+from .regression import robust_fit
+
+SAME_STEP_SECONDS = 0.004  # tokens of one step reach their clients within this of each other
+MIN_FLOOR = 1e-4
+MIN_PER_TOKEN = 1e-8
+
+
+def first_token_times(calls: EngineCalls) -> Array:
+    """As observed, or else as if the reply had been decoded at the usual pace."""
+    decodes = np.maximum(calls.arrivals.output - 1, 0)
+    paces = (calls.total - calls.ttft)[decodes > 0] / decodes[decodes > 0]
+    pace = np.nanmedian(paces) if np.isfinite(paces).any() else 0.0
+    guessed = np.nan_to_num(calls.total - pace * decodes).clip(0)
+    at: Array = calls.arrivals.at + np.where(np.isnan(calls.ttft), guessed, calls.ttft)
+    return at
+
+
+def sum_until(times: Array, values: Array, until: Array) -> Array:
+    """For each of `until`, the sum of the values whose time is no later."""
+    order = np.argsort(times, kind="stable")
+    sums = np.concatenate([np.zeros((1, *values.shape[1:])), np.cumsum(values[order], axis=0)])
+    found: Array = sums[np.searchsorted(times[order], until, "right")]
+    return found
+
+
+def decoding_load(calls: EngineCalls, first_at: Array, at: Array) -> tuple[Array, Array]:
+    """How many calls were decoding at these times, and their tokens of context."""
+    ended_at, arrivals = np.maximum(calls.ended_at - SAME_STEP_SECONDS, first_at + 1e-6), calls.arrivals
+    made = np.where(np.isnan(calls.total), 0, arrivals.output)
+    rate = made / np.maximum(ended_at - first_at, SAME_STEP_SECONDS)
+    origin = arrivals.at[0]
+    values = np.column_stack([np.ones(len(rate)), arrivals.prompt - rate * (first_at - origin), rate])
+    count, tokens, growth = (sum_until(first_at, values, at) - sum_until(ended_at, values, at)).T
+    return count, tokens + growth * (at - origin)
+
+
+def estimate_cost(calls: EngineCalls, size_group: Array) -> tuple[StepCost, Array]:
+    """The cost, and for each size group the factor by which its prompts are larger than was assumed."""
+    arrivals, first_at, ended_at = calls.arrivals, first_token_times(calls), calls.ended_at
+    steps, decode = arrivals.output - 1, calls.total - calls.ttft
+    decoded = (steps > 0) & (decode > 0)
+    waiting = np.searchsorted(arrivals.at, first_at) - np.searchsorted(np.sort(first_at), arrivals.at)
+    unhindered = (calls.ttft > 0) & (waiting <= np.quantile(waiting, 0.1))
+    moments = first_at + np.linspace(0.1, 0.9, 3)[:, None] * (ended_at - first_at)
+    batch, context = (each.reshape(3, -1).mean(0) for each in decoding_load(calls, first_at, moments.ravel()))
+    groups = size_group[:, None] == np.arange(-1, size_group.max() + 1)
+    observed = np.concatenate([decode[decoded], calls.ttft[unhindered]])
+
+    def regress(free_tokens: float, members: Array) -> Array:
+        paid = np.maximum(arrivals.prompt - arrivals.cached - free_tokens, 0)
+        work = np.column_stack([attention_pairs(arrivals.prompt, arrivals.cached), paid[:, None] * members])
+        before, after = (sum_until(first_at, work, at + SAME_STEP_SECONDS) for at in (first_at, ended_at))
+        zero, one = np.zeros(len(steps)), np.ones(len(steps))
+        in_decode = np.column_stack([steps, steps * batch, steps * context, zero, after - before])
+        in_wait = np.column_stack([one, zero, zero, one, work])
+        features = np.concatenate([in_decode[decoded], in_wait[unhindered]]) / observed[:, None]
+        bounds = np.zeros(features.shape[1])
+        return robust_fit(features, np.ones(len(observed)), bounds, bounds + np.inf)
+
+    everyone = np.ones((len(steps), 1))
+    floor, *_, per_token = regress(0.0, everyone)
+    # Compute is hidden for about as long as the weights take to read, if any prompt is that long.
+    free_tokens = min(floor / max(per_token, MIN_PER_TOKEN), np.median(arrivals.prompt - arrivals.cached)) / 2
+    floor, per_decode, per_context, delay, per_pair, per_token = regress(free_tokens, everyone)
+    factors = np.ones(groups.shape[1] - 1)
+    if len(factors) and groups.any(0).sum() > 1:
+        floor, per_decode, per_context, delay, per_pair, *rates = regress(free_tokens, groups)
+        per_token = rates[0] or np.median(rates[1:])
+        factors = np.array(rates[1:]) / max(per_token, MIN_PER_TOKEN)
+    floor, per_token = max(floor, MIN_FLOOR), max(per_token, MIN_PER_TOKEN)
+    cost = floor, per_token, per_pair, per_decode, per_context, free_tokens, delay
+    return StepCost(*map(float, cost)), factors

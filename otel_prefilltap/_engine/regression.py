@@ -1,0 +1,32 @@
+"""A linear fit that outliers do not move, within bounds."""
+
+import numpy as np
+
+from .cost import Array
+
+_REWEIGHTINGS = 6
+_SWEEPS = 25
+_NOISE = 0.02  # residuals are relative, and those under this count as in least squares
+
+
+def robust_fit(features: Array, targets: Array, lower: Array, upper: Array, damping: float = 0.0) -> Array:
+    """The coefficients with the least absolute residuals. `damping` draws them towards zero.
+
+    Least squares is reweighted a few times. Each round is solved whole, and then one coefficient at a time to
+    bring it within the bounds.
+    """
+    count = features.shape[1]
+    weights, solution = np.ones(len(targets)), np.zeros(count)
+    for _ in range(_REWEIGHTINGS):
+        weighted = features.T * weights
+        gram, moments = weighted @ features, weighted @ targets
+        gram += np.diag(damping + 1e-6 * gram.diagonal() + 1e-30)
+        scale = np.sqrt(gram.diagonal())
+        free = np.linalg.solve(gram / scale / scale[:, None], moments / scale) / scale
+        solution = free.clip(lower, upper)
+        for _ in range(0 if (solution == free).all() else _SWEEPS):
+            for i in range(count):
+                moved = solution[i] + (moments[i] - gram[i] @ solution) / gram[i, i]
+                solution[i] = min(max(moved, lower[i]), upper[i])
+        weights = _NOISE / np.maximum(np.abs(features @ solution - targets), _NOISE)
+    return solution

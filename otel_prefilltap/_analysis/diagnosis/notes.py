@@ -1,0 +1,81 @@
+"""What a reader should know about the traces themselves: why they are empty, warnings and notes."""
+
+import unicodedata
+from collections import defaultdict
+
+from ..._text import counted, listed, percent
+from ..._traces.calls import Reading
+from ..._traces.source import Source
+from ..groups import Group, name_of
+from ..options import Options
+from ..store import Store
+
+_MAX_LISTED = 3
+_ALL_SEEN = 0.99  # calls still running at the end of a window leave small gaps in the numbering
+_UNUSABLE = "impossible values, or no prefilltap.<phase>.duration"
+
+
+def why_empty(source: Source, store: Store, reading: Reading) -> str:
+    if store.found:
+        cause = f"it has {counted(store.found, 'call')}, but none for that service, tenant and time"
+    elif reading.skipped_spans or reading.skipped_lines:
+        lines = counted(reading.skipped_lines, "incomplete line")
+        cause = f"it has {lines}, and {counted(reading.skipped_spans, 'span')} with {_UNUSABLE}"
+    elif reading.other_spans:
+        cause = f"it has {counted(reading.other_spans, 'span')}, but none that prefilltap wrote for a call"
+    else:
+        cause = "it is empty of traces"
+    return " ".join([f"No calls in {source}: {cause}.", *reading.cut_off, *reading.notes])
+
+
+def list_warnings(reading: Reading, seen_share: float | None, withheld: dict[str, str]) -> list[str]:
+    """`withheld` is the reason why a server has no blame, by its name."""
+    warnings = [f"Incomplete: {reason}" for reason in reading.cut_off[:_MAX_LISTED]]
+    if len(reading.cut_off) > _MAX_LISTED:
+        warnings.append(f"Incomplete in {counted(len(reading.cut_off) - _MAX_LISTED, 'more place')}.")
+    if seen_share is not None and seen_share < _ALL_SEEN:
+        warnings.append(
+            f"These traces hold about {percent(seen_share)} of the calls made; the rest were sampled out, "
+            "dropped or still running. Counts and throughput are of those seen."
+        )
+    for why in dict.fromkeys(withheld.values()):
+        servers = listed(name for name in withheld if withheld[name] == why)
+        warnings.append(f"No tenant is blamed on {servers}: {why}.")
+    if reading.skipped_lines:
+        warnings.append(f"Skipped {counted(reading.skipped_lines, 'incomplete or unreadable line')}.")
+    if reading.skipped_spans:
+        warnings.append(f"Skipped {counted(reading.skipped_spans, 'span')} with {_UNUSABLE}.")
+    return warnings
+
+
+def list_notes(store: Store, overall: Group, options: Options, seen_share: float | None) -> list[str]:
+    notes = []
+    if overall.tpot_from_chunks:
+        notes.append(
+            f"~ {counted(overall.tpot_from_chunks, 'call')} had no token count, so the mean gap between "
+            "chunks stands in for the time per token. Ask for usage with stream_options.include_usage."
+        )
+    if 0 < overall.calls_with_tokens < overall.total.n:
+        notes.append(
+            f"Throughput covers the {counted(overall.calls_with_tokens, 'call')} with a token count."
+        )
+    if "all" in overall.slo and (unjudged := overall.requests - overall.retried - overall.slo["all"].judged):
+        notes.append(
+            f"The SLO leaves out {counted(unjudged, 'call')} with nothing to measure, as when not streamed."
+        )
+    if seen_share is None and overall.requests > 1:
+        notes.append("The spans do not show whether they were sampled; blame takes them to be all the calls.")
+    if options.service is not None:
+        notes.append(f"Only the service {name_of(options.service)} was read, so blame cannot see any other.")
+    return notes + _tenant_notes(store)
+
+
+def _tenant_notes(store: Store) -> list[str]:
+    tenants = [row["tenant"] for row in store.rows("SELECT tenant FROM tenants ORDER BY tenant")]
+    if tenants == [None]:
+        return ["No call has a tenant. Name one with tenant() or the x-tenant-id header."]
+    spellings = defaultdict(list)
+    for tenant in filter(None, tenants):
+        spellings[unicodedata.normalize("NFKC", tenant).strip().casefold()].append(f'"{name_of(tenant)}"')
+    alike = [listed(names) for names in spellings.values() if len(names) > 1]
+    return [f"{names} look alike, but are counted as different tenants." for names in alike[:_MAX_LISTED]]

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from .document import read_document
 from .fields import BODY_ROOTS
 from .reply import Output, Reply
 from .values import Json
@@ -47,6 +48,8 @@ class Dialect:
     provider: str
     read_event: Callable[[Json, Reply], Output]
     """Copies the facts of one event, or of a whole document, to the reply. Returns the kind of its output."""
+    read_document: Callable[[bytes], Any] = read_document
+    """Decodes a reply that is not streamed. Returns None if it is not JSON."""
     plain: Callable[[], list[tuple[Output, Any]]] = list
     """Shapes of the events that hold output and nothing else of interest.
 
@@ -62,6 +65,10 @@ class Dialect:
     engine: str | None = None
     json_lines: bool = False
     """Streams are JSON Lines, not server-sent events; and a request streams unless it says otherwise."""
+    aws_frames: bool = False
+    """Streams are AWS's binary frames."""
+    generates: bool = True
+    """False for embeddings and rerank, which are never streamed."""
 
     @cached_property
     def plain_decoders(self) -> list[tuple[Output, Callable[[bytes], list[Any]]]]:

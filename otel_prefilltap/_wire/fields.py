@@ -37,7 +37,7 @@ BODY, HEADER, SERVER_TIMING = "body", "header", "server-timing"
 
 MAX_HEADER_VALUES = 8
 _GATEWAY_FIGURES = ("gateway", "upstream", "proxied")
-_LITELLM_PREFIX = "llm_provider-"  # LiteLLM puts this before the names of its upstream's headers
+LITELLM_PREFIX = "llm_provider-"  # LiteLLM puts this before the names of its upstream's headers
 
 
 class Field(NamedTuple):
@@ -88,6 +88,8 @@ FIELDS = (
     Field(HEADER, "x-prompt-tokens", "input_tokens", COUNT),
     Field(HEADER, "x-generated-tokens", "output_tokens", COUNT),
 
+    Field(HEADER, "x-compute-tokens", "input_tokens", COUNT),  # Text Embeddings Inference
+
     # llama.cpp, and Ollama's /v1 in later releases.
     Field(BODY, "timings.prompt_ms", "prefill", MS, "llama.cpp"),
     Field(BODY, "timings.predicted_ms", "decode", MS, "llama.cpp"),
@@ -135,6 +137,12 @@ FIELDS = (
     Field(BODY, "perf_metrics.server-processing-time", "total", S),
     Field(BODY, "perf_metrics.cached-prompt-tokens", "cached_tokens", COUNT),
 
+    # Bedrock. Its latency includes its own front end.
+    Field(HEADER, "x-amzn-bedrock-invocation-latency", "upstream", MS),
+    Field(BODY, "metrics.latencyMs", "upstream", MS),
+    Field(HEADER, "x-amzn-bedrock-input-token-count", "input_tokens", COUNT),
+    Field(HEADER, "x-amzn-bedrock-output-token-count", "output_tokens", COUNT),
+
     # SambaNova.
     Field(BODY, "usage.acceptance_rate", "acceptance_rate", COUNT),
 
@@ -145,7 +153,6 @@ FIELDS = (
 
     # Gateways, and the front ends of hosted APIs.
     Field(HEADER, "openai-processing-ms", "upstream", MS),
-    Field(HEADER, "x-amzn-bedrock-invocation-latency", "upstream", MS),
     Field(HEADER, "x-envoy-upstream-service-time", "upstream", MS),
     Field(HEADER, "x-kong-upstream-latency", "upstream", MS),
     Field(HEADER, "x-kong-proxy-latency", "gateway", MS),
@@ -184,7 +191,7 @@ for _field in FIELDS:
 
 BODY_ROOTS = frozenset(_BY_KEY)
 HEADER_NAMES = frozenset(
-    f"{prefix}{name}".encode() for name in (*_BY_HEADER, *RAW_HEADERS) for prefix in ("", _LITELLM_PREFIX)
+    f"{prefix}{name}".encode() for name in (*_BY_HEADER, *RAW_HEADERS) for prefix in ("", LITELLM_PREFIX)
 )
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"?')  # an open quote matches too, or each one would scan to the end
@@ -203,7 +210,7 @@ def read_header_field(name: str, value: str, reply: Reply) -> None:
     kept = reply.timing_headers.setdefault(name, [])
     if len(kept) < MAX_HEADER_VALUES:
         kept.append(text(value) or "")
-    name = name.removeprefix(_LITELLM_PREFIX)
+    name = name.removeprefix(LITELLM_PREFIX)
     if name == SERVER_TIMING:
         read_server_timing(value, reply)
     elif name in _BY_HEADER:

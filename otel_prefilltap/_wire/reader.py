@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
-from .document import read_document
-from .fields import HEADER_NAMES, read_body_fields, read_header_field, read_server_timing
+from .aws_frames import FrameReader
+from .fields import read_body_fields, read_server_timing
+from .headers import read_headers
 from .reply import Output, Reply
 from .request import Request
-from .skim import NO_STENCIL, Skimmer, Stencil
+from .skim import Skimmer
 from .values import Json, loads, objects
 
+EMPTY_REPLY = "empty_reply"  # the error of a reply that ends properly but holds nothing
 MAX_HELD_BYTES = 64 * 1024 * 1024  # of one event, or of a reply that is not streamed
 _MIN_LINES_TO_SKIM = 8  # fewer are quicker to read one by one
 _MAX_HELD_TO_SKIM = 4096  # or a huge event would be copied again for every batch
 _MIN_OUTPUT_BYTES = 8  # a shorter read is a keep-alive
 _MIN_HELD_PIECE = 256  # smaller reads are joined, so that each does not cost an object
 _LEADING = b" \t\r\n\xef\xbb\xbf"  # servers send blank lines to keep a connection alive; some, a BOM
+_find_binary = re.compile(rb"[\x00-\x08\x0e-\x1f]").search  # control bytes, which no JSON or SSE holds
 
 
 class ReplyReader:
     def __init__(self, request: Request) -> None:
         self.reply = Reply(engine=request.dialect.engine)
         self.streamed: bool | None = None  # until the body begins
-        self.blind = False  # the body was too large to follow
+        self.unreadable = False  # the body is too large, or in an encoding that we cannot read
         self._dialect = request.dialect
         self._wants_stream = request.stream
         self._json_lines = request.stream and request.dialect.json_lines
@@ -33,23 +37,19 @@ class ReplyReader:
         self._open_braces = 0
         self._after_cr = False
         self._skimmer: Skimmer | None = None
+        self._frames: FrameReader | None = None
+        self._compressed = self._has_events = self._has_output = False
+
+    @property
+    def blind(self) -> bool:
+        return self.unreadable
 
     def read_headers(self, headers: Iterable[tuple[bytes, bytes]]) -> bool:
         """Return whether the body is compressed."""
-        compressed = False
-        for raw_name, value in headers:
-            name = raw_name.lower()
-            if name in HEADER_NAMES:
-                read_header_field(name.decode(), value.decode("latin-1"), self.reply)
-            elif name == b"content-encoding":
-                compressed = compressed or value.strip().lower() != b"identity"
-            elif name == b"content-type":
-                self._json_lines = self._json_lines or b"ndjson" in value
-            elif name == b"server" and value == b"llama.cpp":
-                self.reply.engine = "llama.cpp"
-            elif name == b"x-compute-type":
-                self.reply.engine = "tgi"
-        return compressed
+        by_name = read_headers(headers, self.reply)
+        self._json_lines = self._json_lines or b"ndjson" in by_name.get(b"content-type", b"")
+        self._compressed = by_name.get(b"content-encoding", b"").strip().lower() not in (b"", b"identity")
+        return self._compressed
 
     def read(self, data: bytes) -> int:
         """Take the next bytes of the body, and return how many chunks of output they complete."""
@@ -60,6 +60,14 @@ class ReplyReader:
                 return 0
             # Unless asked for events, Gemini streams the members of one array.
             self.streamed = self._json_lines or data[0] not in (b"{" if self._wants_stream else b"{[")
+            if self._dialect.aws_frames and data[0] == 0:  # the top byte of a frame's length
+                self._frames = FrameReader()
+        if self.unreadable:
+            return 0
+        if self._frames:
+            events = self._frames.read(data)
+            self.unreadable = self._frames.is_corrupt
+            return sum(map(self._read_event, events))
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 if self.streamed else 0
         if end == 0:
             self._hold(data)
@@ -87,31 +95,38 @@ class ReplyReader:
             self._hold(rest)
         return chunks
 
-    def cut_stencil(self, skimmed: list[bytes]) -> Stencil:
-        """What the next reads are likely to share with those just skimmed."""
-        if self._skimmer is None or self._held or len(skimmed) < 2:
-            return NO_STENCIL
-        return self._skimmer.cut_stencil(skimmed[-1], skimmed[-2])
-
     def end(self) -> int:
         """Take the end of the body."""
-        rest = self._release(b"")
+        reply, rest, chunks = self.reply, self._release(b""), 0
         if self.streamed:
-            return self._read_lines(rest)
-        document = read_document(rest) if rest else None
-        if document is not None:
-            self.reply.done = True
-            parts = objects(document if type(document) is list else [document])
-            for index, part in enumerate(parts):
-                if index:  # a batch has one document for each choice
-                    part.setdefault("index", index)
-                self._read_event(part)
-        return 0
+            chunks = self._read_lines(rest)
+            has_content = self._has_output or reply.finish_reasons or reply.input_tokens
+        else:
+            has_content = self._read_document(rest) or not self._dialect.generates
+        if reply.done and not has_content and reply.error is None:
+            reply.error = EMPTY_REPLY
+        if self._compressed and self.streamed is not None and not self._has_events and not reply.done:
+            self.unreadable = True  # the HTTP library passed on an encoding that it does not know
+        reply.drop_contradictions()
+        return chunks
+
+    def _read_document(self, body: bytes) -> bool:
+        """Return whether it has any content."""
+        document = self._dialect.read_document(body) if body else None
+        if document is None:
+            self.unreadable = self.unreadable or bool(_find_binary(body))
+            return False
+        self.reply.done = True
+        for index, part in enumerate(objects(document if type(document) is list else [document])):
+            if index:  # a batch has one document for each choice
+                part.setdefault("index", index)
+            self._read_event(part)
+        return bool(document)
 
     def _hold(self, data: bytes) -> None:
         self._held_bytes += len(data)
         if self._held_bytes > MAX_HELD_BYTES:
-            self.blind = True
+            self.unreadable = True
             self._held.clear()
         elif self._held and len(self._held[-1]) < _MIN_HELD_PIECE:
             self._held[-1] += data
@@ -134,6 +149,9 @@ class ReplyReader:
         self._after_cr = block.endswith(b"\r")
         chunks = 0
         for line in lines:
+            if self.unreadable or (not self._has_events and _find_binary(line)):
+                self.unreadable = True
+                break
             if not line:
                 self._multiline.clear()
             elif line.startswith(b"data:"):
@@ -163,15 +181,19 @@ class ReplyReader:
         self._multiline += data
         self._open_braces += _braces_opened(data)
         if len(self._multiline) > MAX_HELD_BYTES:
-            self.blind = True
+            self.unreadable = True
         elif self._open_braces > 0:
             return 0
         whole = bytes(self._multiline)
         self._multiline.clear()
-        return 0 if self.blind else sum(map(self._read_event, objects(loads(b"[%b]" % whole.rstrip(b",]")))))
+        return (
+            0
+            if self.unreadable
+            else sum(map(self._read_event, objects(loads(b"[%b]" % whole.rstrip(b",]")))))
+        )
 
     def _read_event(self, event: Json) -> bool:
-        reply = self.reply
+        reply, self._has_events = self.reply, True
         output = self._dialect.read_event(event, reply)
         if error := event.get("error"):
             reply.fail(error)
@@ -181,7 +203,8 @@ class ReplyReader:
             read_server_timing(late, reply)
         if not output:
             return False
-        if self._skimmer is None or self._skimmer.output is not output:
+        self._has_output = True
+        if not self._frames and (self._skimmer is None or self._skimmer.output is not output):
             self._skimmer = Skimmer(self._dialect, output)
         reply.answered = reply.answered or output is Output.ANSWER
         return True

@@ -29,6 +29,7 @@ class Reply(msgspec.Struct, gc=False):
     finish_reasons: dict[int, str] = {}
     done: bool = False  # the terminal event came, or a whole document
     error: str | None = None
+    sequences: int = 1  # how many it has shown; a batch of prompts has more than the request's `n`
     answered: bool = False  # some output was not reasoning
 
     input_tokens: int | None = None  # cached ones included
@@ -44,6 +45,7 @@ class Reply(msgspec.Struct, gc=False):
     reasoning_streamed: bool = False  # token by token, as opposed to a summary of it
     reasoning_hinted: bool = False  # by a summary, a signature or an encrypted block
     worked_unseen: bool = False  # other work before the first output, such as a search that the server ran
+    ran_tools: bool = False  # the server ran a tool itself, so not every pause in the stream is decoding
 
     timings: dict[str, float] = {}  # seconds, by the figures of `fields.py`
     timing_headers: dict[str, list[str]] = {}
@@ -60,6 +62,9 @@ class Reply(msgspec.Struct, gc=False):
         self.model = self.model or text(model)
 
     def finish(self, reason: Any, index: Any = 0) -> None:
+        """Record that a choice exists and, if there is a `reason`, that it has ended."""
+        if index and type(index) is int:
+            self.sequences = max(self.sequences, min(index + 1, MAX_CHOICES))
         if reason and len(self.finish_reasons) < MAX_CHOICES:
             self.finish_reasons[count(index) or 0] = code(reason) or "_OTHER"
 
@@ -85,3 +90,18 @@ class Reply(msgspec.Struct, gc=False):
         if len(known) > 1:  # they may share one prompt or each have their own
             self.input_tokens = self.cached_tokens = self.reasoning_tokens = None
         return tokens != before
+
+    def drop_contradictions(self) -> None:
+        """Where a part exceeds its total, the server counts in some other way than we report."""
+        if _exceeds(self.cached_tokens, self.input_tokens):
+            self.input_tokens = None
+        if _exceeds(self.reasoning_tokens, self.output_tokens):
+            self.output_tokens = None
+        if _exceeds(self.accepted_tokens, self.drafted_tokens):
+            self.accepted_tokens = self.drafted_tokens = None
+        if self.sequences > 1:
+            self.timings.pop("per_token", None)
+
+
+def _exceeds(part: int | None, total: int | None) -> bool:
+    return part is not None and total is not None and part > total

@@ -13,10 +13,13 @@ from .values import NOT_JSON, count, integer, loads, number, text
 # In the order in which engines lay them out, so that a shared prefix of these is a shared prefix of tokens.
 _PROMPT = (
     "tools",
+    "toolConfig",
     "system",
     "systemInstruction",
     "instructions",
+    "chat_history",
     "messages",
+    "message",
     "contents",
     "input",
     "prompt",
@@ -25,8 +28,20 @@ _PROMPT = (
     "input_ids",
     "input_prefix",
     "input_suffix",
+    "inputText",
+    "query",
+    "documents",
+    "texts",
+    "content",
 )
-_NESTED_SETTINGS = ("generationConfig", "options", "parameters", "sampling_params")
+_NESTED_SETTINGS = (
+    "generationConfig",
+    "inferenceConfig",
+    "textGenerationConfig",
+    "options",
+    "parameters",
+    "sampling_params",
+)
 _STATE_ON_SERVER = frozenset({"previous_response_id", "conversation", "cachedContent"})
 _MAX_TOKENS = (
     "max_completion_tokens",
@@ -36,6 +51,9 @@ _MAX_TOKENS = (
     "max_new_tokens",
     "num_predict",
     "n_predict",
+    "maxTokens",
+    "maxTokenCount",
+    "max_gen_len",
 )
 _SETTINGS = ("model", "stream", "n", "temperature", "top_p", "seed", *_MAX_TOKENS)
 
@@ -90,7 +108,7 @@ def _describe(
     prompt = [memoryview(part) for key in _PROMPT if type(part := body.get(key)) is msgspec.Raw]
     model = text(body.get("model")) or text(from_path.get("model"))
     stream = from_path.get("stream") or body.get("stream")
-    stream = dialect.json_lines if stream is None else bool(stream)
+    stream = dialect.json_lines if stream is None else bool(stream) and dialect.generates
 
     settings = body
     for key in _NESTED_SETTINGS:

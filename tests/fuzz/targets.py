@@ -96,7 +96,7 @@ def call(data):
         assert client.post(path, json=asked, extensions={"reply": response}).content == body
         spans = exporter.get_finished_spans()
         exporter.clear()
-        assert not _guard._told, _guard._told
+        assert not _guard._warned, _guard._warned
         (parent,) = (span for span in spans if "prefilltap.outcome" in span.attributes)
         for value in parent.attributes.values():
             _check_exportable(value)

@@ -278,13 +278,15 @@ ASKING = {"model": "m", "messages": MESSAGES, "max_tokens": 9, "input": "Hi"}
         ("/v1/responses/input_tokens", ASKING),
         ("/v1/responses/r1/cancel", ASKING),
         ("/v1/chat/completions/r1", ASKING),
-        ("/v1/embeddings", ASKING),
+        ("/videos/1/embed", {"url": "u", "width": 1}),
+        ("/search/rerank", {"ids": [1]}),
+        ("/model/stability.sd3-large-v1:0/invoke", {"prompt": "Hi"}),
+        ("/model/m/count-tokens", ASKING),
+        ("/v1/models/imagen-4:predict", {"instances": []}),
         ("/v1/moderations", ASKING),
         ("/v1/images/generations", ASKING),
-        ("/api/embed", ASKING),
         ("/v1beta/models/m:countTokens", {"contents": []}),
         ("/v1beta/models/m:batchGenerateContent", {"contents": []}),
-        ("/v1beta/models/m:embedContent", {"contents": []}),
     ],
 )
 def test_other_posts_are_not_traced(tracer, path, body):

@@ -18,12 +18,15 @@ def test_every_call_gives_the_engines_prefill_and_counts(tracer, name):
         recordings.send_all(calls, url)
     spans = {span["prefilltap.tenant"]: span for span in tracer.take()}
 
-    calls = [call for call in calls if "embed" not in call["path"]]
     assert spans.keys() == {call["id"] for call in calls}
     for call in calls:
         span, truth = spans[call["id"]], call["truth"]
         found = facts(span)
         assert found["outcome"] == ("ok" if call["status"] == 200 else "error"), call["id"]
+        if "embed" in call["path"]:
+            assert span["gen_ai.operation.name"] == "embeddings"
+            assert call["status"] != 200 or found["input"] > 0
+            continue
         if truth:
             prefill = truth["prefill"] / speed
             assert span["prefilltap.source"] == "server", call["id"]

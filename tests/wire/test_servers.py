@@ -210,9 +210,9 @@ def test_gateway_figure_places_no_phase(tracer, place, name, value, figure):
     assert (span["prefilltap.source"], span["prefilltap.queue.duration"]) == ("unknown", 0)
 
 
-def test_documentation_names_every_field(pytestconfig):
+def test_documentation_names_every_figure(pytestconfig):
     page = (pytestconfig.rootpath / "docs/servers.md").read_text().lower()
-    assert [field.name for field in FIELDS if field.name.rpartition(".")[2] + "`" not in page] == []
+    assert [field.figure for field in FIELDS if field.unit and f"`{field.figure}`" not in page] == []
 
 
 @pytest.mark.parametrize("value", [-1, "soon", "nan", "inf", 1e9, True, None, [1], {}])

@@ -4,10 +4,23 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from urllib.parse import unquote
 
 from ..dialect import Dialect
-from . import anthropic, gemini, llamacpp, ollama, openai_chat, openai_responses, sglang, tgi
+from . import (
+    anthropic,
+    bedrock,
+    embeddings,
+    gemini,
+    llamacpp,
+    ollama,
+    openai_chat,
+    openai_responses,
+    sglang,
+    tgi,
+)
 
+# Of those that share a path, the first that the body matches is taken.
 DIALECTS = (
     openai_chat.CHAT,
     openai_chat.COMPLETIONS,
@@ -19,6 +32,19 @@ DIALECTS = (
     llamacpp.COMPLETION,
     tgi.GENERATE,
     sglang.GENERATE,
+    embeddings.OLLAMA,
+    embeddings.OPENAI,
+    embeddings.LLAMACPP,
+    embeddings.COHERE,
+    embeddings.TEI,
+    embeddings.GEMINI,
+    embeddings.VERTEX,
+    embeddings.RERANK,
+    bedrock.INVOKE_EMBEDDINGS,
+    bedrock.INVOKE_RERANK,
+    bedrock.INVOKE_CHAT,
+    bedrock.INVOKE_COMPLETION,
+    bedrock.CONVERSE,
 )
 
 Candidates = tuple[tuple[Dialect, dict[str, str | None]], ...]
@@ -37,5 +63,6 @@ def dialects_for(path: str) -> Candidates:
 
 @lru_cache(maxsize=256)
 def _match(path: str) -> Candidates:
-    matches = ((dialect, pattern.search(path)) for dialect, pattern in _PATTERNS)
+    decoded = unquote(path)  # a Bedrock model id has colons and slashes
+    matches = ((dialect, pattern.search(decoded)) for dialect, pattern in _PATTERNS)
     return tuple((dialect, match.groupdict()) for dialect, match in matches if match)

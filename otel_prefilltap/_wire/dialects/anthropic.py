@@ -46,6 +46,8 @@ def _read_block(block: Any, reply: Reply) -> Output:
         reply.reasoning_hinted = True
     elif kind == "compaction":  # the server first writes a summary of the conversation
         reply.worked_unseen = True
+    elif type(kind) is str and kind.endswith("_tool_result"):
+        reply.ran_tools = True
     # A block that comes whole has no delta.
     return Output.ANSWER if dig(block, "text") or dig(block, "input") else Output.NONE
 

@@ -30,9 +30,11 @@ def read_event(event: Json, reply: Reply) -> Output:
 
     output = Output.NONE
     for candidate in objects(event.get("candidates")):
-        if (reason := candidate.get("finishReason")) != "FINISH_REASON_UNSPECIFIED":
-            reply.finish(reason, candidate.get("index"))
+        reason = candidate.get("finishReason")
+        reply.finish(reason != "FINISH_REASON_UNSPECIFIED" and reason, candidate.get("index"))
         for part in objects(dig(candidate, "content", "parts")):
+            if "codeExecutionResult" in part or "toolResponse" in part:
+                reply.ran_tools = True
             if part.get("thought"):  # a summary, written after the thinking itself
                 reply.reasoning_hinted = True
                 output = max(output, Output.REASONING if part.get("text") else Output.NONE)

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from ..dialect import AZURE_DEPLOYMENT, Absent, Blank, Dialect, Text, plain_event, shape
 from ..fields import read_body_fields
 from ..reply import Output, Reply
-from ..values import Json, count, dig, objects, text
+from ..values import Json, code, count, dig, objects, text
 from . import llamacpp
 
-_FAILED = ("error", "abort", "aborted", "insufficient_system_resource")
+_FAILED = ("error", "abort", "aborted", "server_interrupted", "insufficient_system_resource")
 # Fast paths: most events have no extensions, only text in their delta, and only counts in their usage.
-_EXTENSIONS = frozenset({"system_fingerprint", "prompt_token_ids", "x_groq", "timings", "sglext"})
+_EXTENSIONS = frozenset({"system_fingerprint", "prompt_token_ids", "x_groq", "timings", "sglext", "nvext"})
 _TEXT_ONLY = frozenset({"role", "content"})
 _COUNTS_ONLY = frozenset({"prompt_tokens", "completion_tokens", "total_tokens"})
 _FINGERPRINTS = {
     "vllm": re.compile(r"vllm\b"),
     "ollama": re.compile(r"fp_ollama$"),
     "llama.cpp": re.compile(r"b\d+-[0-9a-f]{7,12}$"),
+    "tgi": re.compile(r"\d+\.\d+\.\d+(-\w+)?-(native|sha-[0-9a-f]+)"),
 }
 
 
@@ -56,6 +57,8 @@ def _read_extensions(event: Json, reply: Reply) -> None:
             reply.fail(error)
         if not event.get("usage"):  # beside the usual one, Groq's holds only figures of its hardware
             event["usage"] = dig(groq, "usage")
+    if type(worker := dig(event, "nvext", "worker_id", "decode_worker_id")) is int:  # Dynamo's
+        reply.replica = reply.replica or code(worker)
     if "timings" in event:
         llamacpp.read_counts(event["timings"], reply)
     if "sglext" in event and type(tiers := dig(event, "sglext", "cached_tokens_details")) is dict:
@@ -72,8 +75,8 @@ def _engine(event: Json) -> str | None:
 
 
 def _read_choice(choice: Json, reply: Reply) -> Output:
-    if reason := choice.get("finish_reason"):
-        reply.finish(reason, choice.get("index"))
+    reply.finish(reason := choice.get("finish_reason"), choice.get("index"))
+    if reason:
         if reason in _FAILED:
             reply.fail(choice.get("error") or {"code": reason})
         if type(usage := choice.get("usage")) is dict:  # Moonshot's
@@ -106,6 +109,7 @@ def _read_delta(delta: Json, reply: Reply) -> Output:
     elif reasoning or (not reply.answered and type(content) is str and content.startswith("<think>")):
         reply.reasoning_streamed = True
 
+    reply.ran_tools = reply.ran_tools or bool(delta.get("executed_tools"))  # Groq's
     if content or delta.get("tool_calls") or delta.get("refusal") or _has_other_output(delta):
         return Output.ANSWER
     return Output.REASONING if reasoning else Output.NONE
@@ -155,7 +159,7 @@ def _read_usage_details(usage: Json, reply: Reply) -> int | None:
 
 
 def _chunk(**choice: Any) -> Any:
-    choices = tuple[shape(finish_reason=Blank, meta_info=Absent, **choice)]  # type: ignore[misc, valid-type]
+    choices = tuple[shape(index=(Literal[0], 0), finish_reason=Blank, meta_info=Absent, **choice)]  # type: ignore[misc, valid-type]
     return plain_event(choices=choices, x_groq=Absent)
 
 

@@ -35,12 +35,14 @@ def read_event(event: Json, reply: Reply) -> Output:
         reply.done = reply.done or kind in _TERMINAL
         if kind == "response.failed":
             reply.fail(response.get("error"))
-    elif not reply.answered and (item := dig(event, "item", "type")):
+    elif item := dig(event, "item", "type"):
         if item == "reasoning":
-            reply.reasoning_hinted = True
+            reply.reasoning_hinted = reply.reasoning_hinted or not reply.answered
         elif item in _CLIENT_TOOL_CALLS or dig(event, "item", "execution") == "client":
             # Some kinds of call have no delta, nor has one with no arguments.
-            return Output.ANSWER if kind.endswith(".done") else Output.NONE
+            return Output.ANSWER if kind.endswith(".done") and not reply.answered else Output.NONE
+        elif item != "message" and reply.answered:
+            reply.ran_tools = True
         elif item != "message":
             reply.worked_unseen = True
     return Output.NONE

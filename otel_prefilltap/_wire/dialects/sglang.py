@@ -20,7 +20,7 @@ def read_event(event: Json, reply: Reply) -> Output:
     reply.reasoning_streamed = True  # this API returns the raw text
     reason = dig(meta, "finish_reason", "type")
     reply.finish(reason, event.get("index"))
-    if reason == "abort":
+    if reason in ("abort", "server_interrupted"):
         reply.fail({"code": reason})
     # The text is cumulative, so only the count tells whether a chunk adds to it.
     is_new = reply.set_choice_tokens(event.get("index"), dig(meta, "completion_tokens"))

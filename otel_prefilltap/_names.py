@@ -16,6 +16,7 @@ PREFILL: Final = "prefill"
 DECODE: Final = "decode"
 SERVER: Final = "server"
 PHASES: Final = (POOL_WAIT, NETWORK, QUEUE, PREFILL, DECODE, SERVER)
+LAG: Final = "client_lag"  # a child that is no phase: before the request left, or after the reply had come
 
 # Values of OUTCOME. No span has RUNNING: a report gives it to the calls that IN_FLIGHT_SPAN lists.
 OK: Final = "ok"

@@ -35,9 +35,9 @@ class AppView(msgspec.Struct):
 class Waited(msgspec.Struct):
     """Time queued, by what the calls that occupied the server were doing; and time stalled."""
 
-    behind_prefill: float = 0.0
+    behind_prefill: float = 0.0  # also what a prefill lost by sharing its steps with longer prompts
     for_slot: float = 0.0
-    behind_unsplit: float = 0.0
+    behind_unsplit: float = 0.0  # behind calls of unknown phase, such as those that are not streamed
     queued_unexplained: float = 0.0
     stalled_by_calls: float = 0.0
     stalled_unexplained: float = 0.0

@@ -12,6 +12,7 @@ from .store import Store
 
 SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED, names.UNKNOWN)
 _EXAMPLE_TRACES = 3
+LIKELY_ERRORS = 1.4  # standard errors on each side; saved reports hold ranges of this width
 
 # Both scales go up fourfold. Bytes stand in where the server gave no count.
 _PROMPT_LENGTH = """
@@ -34,7 +35,8 @@ _KEYS = f"""
 _JUDGED = f"""
     CREATE OR REPLACE VIEW judged AS
     SELECT calls.rowid AS row, calls.*,
-        if(retried, NULL, retry_elapsed + lag_before_first_token + ttft) AS app_ttft,
+        coalesce(ttft, if(lag_before_first_token > 0 AND decode > 0, pool_wait + network + unsplit, NULL))
+            + if(retried, NULL, retry_elapsed + lag_before_first_token) AS app_ttft,
         if(retried OR outcome != '{names.OK}', NULL, retry_elapsed + total) AS app_total,
         CASE WHEN retried OR NOT streamed OR ttft_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
              WHEN no_first_token THEN nullif(retry_elapsed + total <= ttft_slo, true)
@@ -49,16 +51,16 @@ _JUDGED = f"""
 
 # `likely` gives the values at the ranks between which a percentile of all such calls is likely to lie,
 # whatever their distribution. Two such ranges fail to overlap by chance about one time in twenty.
-_MACROS = """
+_MACROS = f"""
     CREATE OR REPLACE MACRO ranked(sorted, q, errors) AS
         sorted[least(greatest(round(len(sorted) * q + 0.5 + errors * sqrt(len(sorted) * q * (1 - q))), 1),
                      len(sorted))::BIGINT];
     CREATE OR REPLACE MACRO likely(sorted, q) AS
-        if(len(sorted) > 0, [ranked(sorted, q, -1.4), ranked(sorted, q, 1.4)], NULL);
+        if(len(sorted) > 0, [ranked(sorted, q, -{LIKELY_ERRORS}), ranked(sorted, q, {LIKELY_ERRORS})], NULL);
     CREATE OR REPLACE MACRO ordered(value) AS list_sort(list(value) FILTER (value IS NOT NULL));
     CREATE OR REPLACE MACRO percentiles(value) AS quantile_cont(value, [0.5, 0.95, 0.99]);
-    CREATE OR REPLACE MACRO spread(value) AS {'p50': percentiles(value)[1], 'p95': percentiles(value)[2],
-        'p99': percentiles(value)[3], 'n': count(value)};
+    CREATE OR REPLACE MACRO spread(value) AS {{'p50': percentiles(value)[1], 'p95': percentiles(value)[2],
+        'p99': percentiles(value)[3], 'n': count(value)}};
     CREATE OR REPLACE MACRO attainment(met) AS [count(*) FILTER (met), count(met)]"""
 
 
@@ -187,11 +189,7 @@ def _shares(amounts: dict[str, float]) -> dict[str, float]:
 def seen_shares(store: Store) -> tuple[float | None, dict[int, float]]:
     """The share of calls that the traces hold, in all and by server, from gaps in their numbering."""
     rows = store.rows("""
-        WITH sequences AS (
-            SELECT sequence_id, (max(sequence_number) - min(sequence_number))
-                / (count(DISTINCT sequence_number) - 1) AS calls_per_seen
-            FROM calls WHERE in_window GROUP BY sequence_id HAVING count(DISTINCT sequence_number) > 1)
-        SELECT server_id, count(*) / sum(calls_per_seen) AS share
-        FROM calls JOIN sequences USING (sequence_id) WHERE in_window GROUP BY ROLLUP (server_id)""")
+        SELECT server_id, count(calls_per_seen) / sum(calls_per_seen) AS share
+        FROM calls WHERE in_window AND calls_per_seen IS NOT NULL GROUP BY ROLLUP (server_id)""")
     shares = {row["server_id"]: row["share"] for row in rows}
     return shares.pop(None, None), shares

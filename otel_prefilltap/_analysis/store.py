@@ -11,13 +11,15 @@ from typing import Any
 
 from .. import _names as names
 from .._telemetry.providers import hosted_provider
-from .._traces.calls import MARGIN_SECONDS
+from .._traces.calls import DURATION_FIELDS, MARGIN_SECONDS
 from .._traces.database import Database, temporary_folder
 from .._traces.documents import Record
 from .diagnosis.advice import HOSTED
 from .options import Options
 
-_DURATION = "pool_wait + network + queue + prefill + unsplit + decode + server + client_lag"
+_DURATION = " + ".join(f"raw_calls.{name}" for name in DURATION_FIELDS)
+
+_IN_WINDOW = "coalesce(start_us >= $since, true) AND coalesce(start_us <= $until, true)"
 
 _DROP_UNSELECTED = f"""
     DELETE FROM raw_calls
@@ -35,7 +37,7 @@ _DROP_COPIES = f"""
 _NAMED = f"""
     CREATE VIEW named AS
     SELECT * EXCLUDE (server, tenant, unsplit, streamed), nullif(tenant, '') AS tenant,
-        server + unsplit AS unsplit, {_DURATION.replace("server", "raw_calls.server")} AS total,
+        server + unsplit AS unsplit, {_DURATION} AS total,
         address || coalesce(':' || port, '')
             || if(several_hosts AND address IN ('localhost', '127.0.0.1', '::1'),
                   coalesce(' of ' || host, ''), '') AS server,
@@ -64,11 +66,16 @@ _CALLS = f"""
     CREATE TABLE calls AS
     WITH last_retries AS (
         SELECT retry_of AS first_attempt, max(retry_elapsed) AS last_elapsed
-        FROM named WHERE retry_of IS NOT NULL GROUP BY retry_of)
+        FROM named WHERE retry_of IS NOT NULL GROUP BY retry_of),
+    sequences AS (  -- each process numbers its calls, sampled or not, so the gaps show how many are missing
+        SELECT sequence_id, (max(sequence_number) - min(sequence_number))
+            / nullif(count(DISTINCT sequence_number) - 1, 0) AS calls_per_seen
+        FROM named WHERE {_IN_WINDOW} GROUP BY sequence_id)
     SELECT trace_id, span_id, response_id, start_us, tenant_id, server_id,
         service, host, model, replica, operation, outcome, error_type, source, sequence_id, sequence_number,
-        coalesce(start_us >= $since, true) AND coalesce(start_us <= $until, true) AS in_window,
+        {_IN_WINDOW} AS in_window,
         in_window AND ($tenant IS NULL OR named.tenant IS NOT DISTINCT FROM $tenant) AS counted,
+        calls_per_seen, coalesce(calls_per_seen, 1) AS represents,  -- how many calls this one stands for
         -1 AS group_id,  -- set by `statistics.describe`, for the rows that are counted
 
         pool_wait, network, queue, prefill, unsplit, named.decode - app_seconds AS decode,
@@ -92,6 +99,7 @@ _CALLS = f"""
     FROM named
     JOIN tenants ON named.tenant IS NOT DISTINCT FROM tenants.tenant
     JOIN servers ON named.server IS NOT DISTINCT FROM servers.server
+    LEFT JOIN sequences USING (sequence_id)
     LEFT JOIN last_retries ON first_attempt = coalesce(retry_of, span_id)"""
 
 
@@ -138,10 +146,6 @@ class Store(Database):
         self.db.execute("CREATE TABLE stalls AS SELECT DISTINCT * FROM raw_stalls")
         self.db.execute("DROP VIEW named; DROP TABLE raw_calls; DROP TABLE raw_stalls")
         self.distinct, self.counted = self.value("SELECT [count(*), count(*) FILTER (counted)] FROM calls")
-
-    @property
-    def selected(self) -> int:
-        return self.distinct + self.duplicates
 
 
 @contextmanager

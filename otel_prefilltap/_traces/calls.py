@@ -15,6 +15,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 # Calls this near to a time window are read too: they shape the queue that the calls in it meet.
 MARGIN_SECONDS = 30
+DURATION_FIELDS = (*names.PHASES, names.UNSPLIT, "client_lag")  # these add up to the whole call
 
 
 class SourceError(Exception):
@@ -76,6 +77,10 @@ class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
     sequence_id: str | None = None
     sequence_number: Count | None = None
 
+    @property
+    def seconds(self) -> float:
+        return float(sum(getattr(self, name) for name in DURATION_FIELDS))
+
 
 class Stall(msgspec.Struct, gc=False):
     """A long gap between two tokens of the call with these ids."""
@@ -133,12 +138,11 @@ FIELD_OF_ATTRIBUTE = {
 # A pipeline may retype these, as when a tenant is called 42.
 _TEXT_FIELDS = ("tenant", "model", "error_type", "sequence_id", "replica", "response_id")
 _SPLIT_SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED)
-_DURATION_FIELDS = (*names.PHASES, names.UNSPLIT)
 
 
 def is_timed(fields: dict[str, Any]) -> bool:
     """Whether a call has any phase. A pipeline or a backend may have dropped the attributes that say."""
-    return not fields.keys().isdisjoint(_DURATION_FIELDS)
+    return not fields.keys().isdisjoint(DURATION_FIELDS)
 
 
 @dataclass

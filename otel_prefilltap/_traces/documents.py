@@ -1,7 +1,7 @@
 """Calls and stalls out of one JSON document: OTLP, as files and newer APIs hold it, or Jaeger's own."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -87,57 +87,72 @@ class _Process(_Camel):
     tags: tuple[_Tag, ...] | None = None
 
 
-class Document(_Camel):
-    """Any of the shapes that traces come in, and the envelopes that APIs put around them."""
+class _Spans(_Camel):
+    """Either shape that spans come in."""
 
     resource_spans: tuple[_ResourceSpans, ...] | None = None
     batches: tuple[_ResourceSpans, ...] | None = None  # Tempo's older name for the same
-    result: "Document | None" = None  # Jaeger's v3 API
-    trace: "Document | None" = None  # Tempo's v2 API
-    data: "tuple[Document, ...] | None" = None  # Jaeger's UI: one document for each trace
     spans: tuple[_JaegerSpan, ...] | None = None
     processes: dict[str, _Process] | None = None
+
+
+class _Envelope(_Spans):
+    """Spans, bare or as an API wraps them. It cannot nest, so neither can our work on it."""
+
+    result: _Spans | None = None  # Jaeger's v3 API
+    trace: _Spans | None = None  # Tempo's v2 API
+    data: tuple[_Spans, ...] | None = None  # Jaeger's UI: one for each trace
     status: str | int | None = None
     total: int | None = None  # all that some releases of Jaeger send for no match
     errors: Any = None
     resource_metrics: msgspec.Raw = msgspec.Raw()
     resource_logs: msgspec.Raw = msgspec.Raw()
 
-    def parts(self) -> list["Document"]:
-        if self.resource_spans:
-            return [self]
-        inner = filter(None, (self.result, self.trace, *(self.data or ())))
-        return [self, *(part for document in inner for part in document.parts())]
+
+class Document:
+    def __init__(self, envelopes: Sequence[_Envelope] = ()) -> None:
+        self.parts = [
+            part
+            for it in envelopes
+            for part in (it, it.result, it.trace, *(it.data or ()))
+            if part is not None
+        ]
+        self.has_errors = any(envelope.errors for envelope in envelopes)
+        self.is_partial = any(envelope.status == "PARTIAL" for envelope in envelopes)
 
     def trace_ids(self) -> set[str]:
         ids = set()
-        for part in self.parts():
+        for part in self.parts:
             ids |= {span.trace_id for span in part.spans or ()}
             for resource in part.resource_spans or part.batches or ():
                 ids |= {span.trace_id for scope in resource.scope_spans for span in scope.spans}
         return ids
 
 
-_decode = msgspec.json.Decoder(Document | list[Document], strict=False).decode
+_decode = msgspec.json.Decoder(_Envelope | list[_Envelope], strict=False).decode
 _decode_attributes = msgspec.json.Decoder(list[Attribute] | None).decode
-_UNKNOWN_SHAPE = Document()
+_UNKNOWN_SHAPE = _Envelope()
 _MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
 _OUTCOME_KEY = f'"{names.OUTCOME}"'.encode()
+# Traces take about 35 bytes for each JSON object. A large text of far smaller ones would fill the memory.
+_MIN_BYTES_PER_OBJECT, _HARMLESS_BYTES = 16, 2**22
 
 
 def decode(text: bytes) -> Document | str:
     """The document, or why `text` is not one."""
+    if len(text) > _HARMLESS_BYTES and text.count(b"{") * _MIN_BYTES_PER_OBJECT > len(text):
+        return "JSON objects too small to be spans"
     try:
-        document: Document | list[Document] = _decode(text)
+        decoded: _Envelope | list[_Envelope] = _decode(text)
     except _MALFORMED as error:
         return str(error)
-    if isinstance(document, list):
-        return Document(data=tuple(document))
-    return "JSON of another kind" if document == _UNKNOWN_SHAPE else document
+    if isinstance(decoded, list):
+        return Document(decoded)
+    return "JSON of another kind" if decoded == _UNKNOWN_SHAPE else Document([decoded])
 
 
 def records(document: Document, reading: Reading) -> Iterator[Record]:
-    for part in document.parts():
+    for part in document.parts:
         for resource in part.resource_spans or part.batches or ():
             shared = fields_of(resource.resource.attributes) if resource.resource else {}
             for scope in resource.scope_spans:

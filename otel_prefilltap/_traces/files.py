@@ -2,14 +2,12 @@
 
 import codecs
 import glob
-import gzip
 import io
 import json
 import os
 import sys
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
@@ -17,12 +15,12 @@ from operator import itemgetter
 from typing import Any
 
 from .calls import Reading, SourceError, TracedCall
+from .compression import DAMAGE, decompressed, is_compressed
 from .documents import Record, calls_among
-from .parsing import Parsed, parse_all
+from .parsing import Parsed, parse, parse_all
 from .source import Progress as Progress
 
 MAX_DOCUMENT_BYTES = 512 * 2**20
-_GZIP_MAGIC = b"\x1f\x8b"
 _PIECE_BYTES, _PIECE_TEXTS = 2**20, 2000
 
 
@@ -63,6 +61,41 @@ class Files:
             for number, of_file in groupby(results, itemgetter(0)):
                 yield from _records(map(itemgetter(1), of_file), _name(paths[number]), reading)
 
+    def watch(self) -> Callable[[Reading], Iterator[Record]]:
+        if "-" in self.patterns:
+            raise SourceError("Standard input cannot be followed. Name the files that are growing.")
+        offsets: dict[tuple[int, int], int] = {}  # by device and inode, which outlast a rotation
+
+        def read_new(reading: Reading) -> Iterator[Record]:
+            present = set()
+            for path in (path for pattern in self.patterns for path in _expand(os.fspath(pattern))):
+                with suppress(FileNotFoundError), _open(path) as file:
+                    status = os.fstat(file.fileno())
+                    present.add(key := (status.st_dev, status.st_ino))
+                    offset = offsets.get(key, 0)
+                    if offset != status.st_size:
+                        offsets[key] = yield from _read_from(
+                            file, offset if offset < status.st_size else 0, reading
+                        )
+            for key in offsets.keys() - present:
+                del offsets[key]
+
+        return read_new
+
+
+def _read_from(file: io.BufferedReader, offset: int, reading: Reading) -> Generator[Record, None, int]:
+    """The records of the whole lines from `offset` on. Returns the offset of the first line not read."""
+    if is_compressed(file):  # It cannot be entered midway, and its end is missing for as long as it grows.
+        size = os.fstat(file.fileno()).st_size
+        yield from Files([file.name]).read(Reading(), lambda _: None)
+        return size
+    file.seek(offset)
+    while lines := [line for line in file.readlines(_PIECE_BYTES) if line.endswith(b"\n")]:
+        offset += sum(map(len, lines))
+        file.seek(offset)  # to before a line that is still being written
+        yield from _records([parse([line for line in lines if not line.isspace()])], file.name, reading)
+    return offset
+
 
 def read_calls(patterns: Sequence[str | os.PathLike[str]]) -> list[TracedCall]:
     """The calls in trace files, each once, in order of start. Raises SourceError."""
@@ -102,7 +135,7 @@ def _records(pieces: Iterable[Parsed], name: str, reading: Reading) -> Iterator[
     if fault and not documents:
         raise SourceError(
             f"{name} is not a trace file ({fault}). It must be whole OTLP JSON or a JSON download from "
-            "Jaeger. Protobuf, and compression other than gzip, are not read."
+            "Jaeger, plain or compressed with gzip or zstd. Protobuf is not read."
         )
 
 
@@ -115,14 +148,13 @@ def _pieces(file: io.BufferedReader, name: str, reading: Reading) -> Iterator[li
             if size_bytes >= _PIECE_BYTES or len(piece) >= _PIECE_TEXTS:
                 yield piece
                 piece, size_bytes = [], 0
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        reading.cut_off.append(f"{name} is a damaged or unfinished gzip file, and was read up to the damage.")
+    except DAMAGE:
+        reading.cut_off.append(f"{name} is damaged or unfinished, and was read up to that point.")
     yield piece
 
 
 def _lines(file: Any, name: str) -> Iterator[bytes]:
-    if file.peek(2).startswith(_GZIP_MAGIC):
-        file = gzip.GzipFile(fileobj=file)
+    file = decompressed(file, name)
     encoding = json.detect_encoding(file.peek(4)[:4])
     if encoding != "utf-8":
         file = codecs.EncodedFile(file, "utf-8", encoding, "replace")

@@ -17,7 +17,7 @@ import msgspec
 from . import documents
 from .calls import Reading, Stall, TracedCall
 
-_Tag = TypeVar("_Tag")
+_Label = TypeVar("_Label")
 
 _BYTES_BEFORE_WORKERS = 128 * 2**20  # about as long to parse as workers take to start
 _LARGEST_SENT_BYTES = 16 * 2**20  # since several pieces are in flight, each in two copies
@@ -31,28 +31,28 @@ class Parsed(msgspec.Struct):
     stalls: list[Stall] = []
     reading: Reading = msgspec.field(default_factory=Reading)
     documents: int = 0
-    fault: str | None = None  # of the first text that is no document, nor the torn start of one
+    fault: str | None = None  # of the first text that is no document, nor the incomplete start of one
 
 
-def parse_all(pieces: Iterable[tuple[_Tag, list[bytes]]]) -> Generator[tuple[_Tag, Parsed], None, None]:
+def parse_all(pieces: Iterable[tuple[_Label, list[bytes]]]) -> Generator[tuple[_Label, Parsed], None, None]:
     """Each piece is a list of JSON texts. The order is kept."""
-    pending: deque[tuple[_Tag, Future[bytes]]] = deque()
+    pending: deque[tuple[_Label, Future[bytes]]] = deque()
 
-    def finished(leave: int) -> Iterator[tuple[_Tag, Parsed]]:
+    def finished(leave: int) -> Iterator[tuple[_Label, Parsed]]:
         while len(pending) > leave:
-            tag, future = pending.popleft()
-            yield tag, msgspec.msgpack.decode(future.result(), type=Parsed)
+            label, future = pending.popleft()
+            yield label, msgspec.msgpack.decode(future.result(), type=Parsed)
 
     with ExitStack() as stack:
         submit, total_bytes = None, 0
-        for tag, texts in pieces:
+        for label, texts in pieces:
             total_bytes += (size := sum(map(len, texts)))
             if total_bytes < _BYTES_BEFORE_WORKERS or size > _LARGEST_SENT_BYTES or _WORKERS == 1:
                 yield from finished(0)
-                yield tag, _parse(texts)
+                yield label, parse(texts)
                 continue
             submit = submit or stack.enter_context(_workers())
-            pending.append((tag, submit(texts)))
+            pending.append((label, submit(texts)))
             yield from finished(3 * _WORKERS)
         yield from finished(0)
 
@@ -77,7 +77,7 @@ def _block_interrupts() -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 
 
-def _parse(texts: list[bytes]) -> Parsed:
+def parse(texts: list[bytes]) -> Parsed:
     parsed = Parsed()
     for text, document in _decoded(texts):
         if isinstance(document, str):
@@ -105,7 +105,7 @@ def _decoded(texts: list[bytes]) -> Iterator[tuple[bytes, documents.Document | s
 
 
 def _parse_in_worker(texts: list[bytes]) -> bytes:
-    return msgspec.msgpack.encode(_parse(texts))  # several times as fast as pickle
+    return msgspec.msgpack.encode(parse(texts))  # several times as fast as pickle
 
 
 def _start_worker() -> None:

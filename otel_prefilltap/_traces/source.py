@@ -10,14 +10,19 @@ from .documents import Record
 Progress = Callable[[float], None]  # told the share of the source read so far
 
 
-class Source(Protocol):
+class Readable(Protocol):
     def read(self, reading: Reading, progress: Progress) -> Iterator[Record]: ...
 
+
+class Source(Readable, Protocol):
     def between(self, since: datetime, until: datetime) -> "Source":
         """A source that holds at least the calls of that time. A backend is asked for no more."""
 
     def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
         """The calls of that trace, or with that response id."""
+
+    def watch(self) -> Callable[[Reading], Iterator[Record]]:
+        """A function that gives what has been added since it was last called, and perhaps some repeats."""
 
 
 class Selection(NamedTuple):

@@ -1,8 +1,10 @@
+import json
 import random
 
 import pytest
 from pytest import approx
 
+from otel_prefilltap import _names as names
 from tests.support.traces import call, spaced, timed_out
 
 BEFORE = [*spaced(20, queue=2), *spaced(20, "globex"), *spaced(1, "old")]
@@ -81,3 +83,37 @@ def test_fail_under_does_not_pass_with_nothing_to_judge(write, run):
     output = run(write(spaced(3, server=9)), "--ttft-slo", "chat", "--fail-under", "95", exit_code=1).output
 
     assert "cannot be confirmed" in output
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_saved_report_opens_with_its_keys_in_any_order(encoding, report, write, run):
+    traces = write(BEFORE)
+    saved = json.dumps(json.loads(run(traces, "--json").stdout), sort_keys=True, indent=2).encode(encoding)
+
+    assert report(traces, "--compare", write(saved, "a.json"))["compare"]["groups"][0]["verdict"] == "same"
+
+
+def test_calls_that_are_not_streamed_are_compared_by_total_time(report, write):
+    def run_of(seconds):
+        refused = call(server=0.01, outcome="error", attributes={names.ERROR_TYPE: "429"})
+        return [*(call(at=n * 9, server=seconds + n / 100) for n in range(39)), refused]
+
+    compared = report(run_of(2), "--compare", write(run_of(1), "before.jsonl"))["compare"]
+
+    assert compared["groups"][0]["verdict"] == "worse" and "total time" in compared["diagnosis"]
+
+
+def test_only_a_change_beyond_chance_is_a_regression_however_many_tenants_there_are(run, write):
+    rng = random.Random(0)
+
+    def run_of(name, slow_tenant=None):
+        def one(tenant, at):
+            prefill = rng.lognormvariate(-1, 0.5) * (4 if tenant == slow_tenant else 1)
+            return call(tenant, at, prefill=prefill, outcome="error" if rng.random() < 0.01 else "ok")[:1]
+
+        return write([one(f"t{n % 100}", n * 9) for n in range(3000)], name)
+
+    gate = ("--compare", run_of("before.jsonl"), "--fail-on-regression")
+    run(run_of("alike.jsonl"), *gate)
+
+    assert "by more than chance: t7 (" in run(run_of("slow.jsonl", "t7"), *gate, exit_code=1).output

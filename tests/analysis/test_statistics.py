@@ -1,8 +1,18 @@
+import json
+from math import inf, isnan, nan
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pytest import approx
 
 from otel_prefilltap import _names as names
-from tests.support.traces import call, spaced, timed_out
+from otel_prefilltap._analysis.options import Options
+from otel_prefilltap._analysis.statistics import describe
+from otel_prefilltap._analysis.store import temporary_store
+from otel_prefilltap._traces.calls import Reading
+from otel_prefilltap._traces.documents import decode, records
+from tests.support.traces import call, in_flight, otlp, spaced, timed_out
 
 
 def test_json_has_percentiles_shares_and_the_bottleneck(report):
@@ -111,3 +121,114 @@ def test_tenants_that_look_alike_stay_apart_with_a_note(report):
 
     assert len(read["groups"]) == 3
     assert '"ACME " and "acme" look alike' in read["notes"][-1]
+
+
+def test_a_wait_of_unknown_split_reads_the_same_from_this_release_and_the_first(report):
+    absent = {names.DURATION[names.QUEUE]: None, names.DURATION[names.PREFILL]: None}
+    current = call(source="unknown", prefill=2, attributes=absent | {names.UNSPLIT_DURATION: 2.0})
+    first = call(source="unknown", prefill=2)
+
+    assert report([current])["overall"]["seconds"] == report([first])["overall"]["seconds"]
+
+
+def attempts(at, failures, *, succeeds=True):
+    """Refusals half a second apart, then perhaps a reply."""
+    tried = []
+    for number in range(failures + succeeds):
+        retry = {names.RETRY_OF: tried[0][0]["span_id"], names.RETRY_ELAPSED: 0.5 * number} if tried else {}
+        refused = {"server": 0.01, "outcome": "error"} if number < failures else {}
+        tried.append(call(at=at + 0.5 * number, attributes=retry | {names.REQUEST_STREAM: True}, **refused))
+    return tried
+
+
+def test_retries_are_shown_as_attempts_and_as_the_app_saw_them_and_the_slo_judges_the_latter(report):
+    calls = [*attempts(0, 0), *attempts(10, 1), *attempts(20, 2), *attempts(30, 3, succeeds=False)]
+    acme = report(calls, "--ttft-slo", "1s")["of"]["acme"]
+
+    assert (acme["requests"], acme["errors"], acme["retried"]) == (9, 6, 5)
+    assert (acme["app"]["calls"], acme["app"]["errors"]) == (4, 1)
+    assert (acme["ttft"]["p50"], acme["app"]["ttft"]["p50"]) == approx((0.06, 0.56))
+    assert acme["slo"]["ttft"] == {"met": 2, "judged": 4, "share": 0.5}
+
+
+def test_the_clients_lag_is_in_no_phase_but_counts_against_the_slo(report):
+    lag = {names.CLIENT_LAG: 0.9, names.LAG_BEFORE_FIRST_TOKEN: 0.7}
+    acme = report([call(attributes=lag)], "--ttft-slo", "chat")["of"]["acme"]
+
+    assert (acme["ttft"]["p50"], acme["app"]["ttft"]["p50"]) == approx((0.06, 0.76))
+    assert (sum(acme["seconds"].values()), acme["client_lag_seconds"]) == approx((0.26, 0.9))
+    assert acme["slo"]["ttft"]["met"] == 0
+
+
+def test_calls_that_are_not_streamed_are_judged_by_total_time_alone(report):
+    refused = call(server=0.01, outcome="error", attributes={names.ERROR_TYPE: "429"})
+    path_and_ttft = ([*spaced(38, server=1), call(server=3), refused, timed_out()], "--ttft-slo", "chat")
+    by_ttft, by_total = (
+        report(*path_and_ttft)["overall"],
+        report(*path_and_ttft, "--total-slo", "2s")["overall"],
+    )
+
+    assert (by_ttft["slo"]["all"]["judged"], by_ttft["gave_up"], by_ttft["wait"]["n"]) == (0, 0, 0)
+    assert (by_total["slo"]["all"]["met"], by_total["slo"]["all"]["judged"]) == (38, 41)
+
+
+def test_a_tenant_can_have_an_slo_of_its_own(report):
+    calls = [call(tenant, prefill=1) for tenant in ("acme", "batch=1", None)]
+    of = report(calls, "--ttft-slo", "batch=1=30s", "--ttft-slo", "chat")["of"]
+
+    assert {tenant: group["slo"]["all"]["met"] for tenant, group in of.items()} == {
+        "acme": 0,
+        "batch=1": 1,
+        None: 0,
+    }
+
+
+def test_a_running_call_counts_once_and_is_judged_only_when_it_has_missed(report):
+    def waiting(seconds, like):
+        so_far = call(server=seconds, attributes={names.REQUEST_STREAM: True})
+        return [so_far[0] | {key: like[0][key] for key in ("trace_id", "span_id", "start_ns")}]
+
+    ended, stuck, young = (call(at=at, attributes={names.REQUEST_STREAM: True}) for at in (0, 1, 2))
+    listings = [
+        in_flight([waiting(2, it) for it in (ended, stuck, young)], 4),
+        in_flight([waiting(9, stuck)], 10),
+    ]
+    read = report([listings[1], ended, listings[0]], "--ttft-slo", "5s")
+    acme = read["of"]["acme"]
+
+    assert (acme["requests"], acme["running"], acme["errors"], read["duplicates"]) == (3, 2, 0, 0)
+    assert acme["slo"]["ttft"] == {"met": 1, "judged": 2, "share": 0.5}
+    assert (acme["wait"]["n"], acme["total"]["n"]) == (3, 1)
+
+
+def test_calls_are_grouped_by_replica_hour_and_day(report):
+    calls = [
+        call(at=at, attributes={names.REPLICA: replica}) for at, replica in ((0, "a"), (1, "b"), (14400, "a"))
+    ]
+
+    def counts(by):
+        return {group[by]: group["requests"] for group in report(calls, "--by", by)["groups"]}
+
+    assert counts("replica") == {"a": 2, "b": 1}
+    assert counts("hour") == {"2026-05-28 20:00": 2, "2026-05-29 00:00": 1}
+    assert counts("day") == {"2026-05-28": 2, "2026-05-29": 1}
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([0.1, 0.9, nan])] * 2, st.booleans()), min_size=1, max_size=8))
+@settings(max_examples=15)
+def test_a_report_and_a_sweep_judge_calls_alike(figures):
+    calls = [
+        call(
+            outcome="error" if failed else "ok",
+            attributes={names.REQUEST_STREAM: True}
+            | {name: None if isnan(it) else it for name, it in ((names.TTFT, ttft), (names.TPOT, tpot))},
+        )
+        for ttft, tpot, failed in figures
+    ]
+    options = Options(ttft_slo=0.5, tpot_slo=0.5)
+    with temporary_store() as store:
+        store.fill(records(decode(json.dumps(otlp([it[0] for it in calls])).encode()), Reading()), options)
+        overall, _ = describe(store, options, 1)
+    ttft, tpot = zip(*[(inf, inf) if failed else pair for *pair, failed in figures], strict=True)
+
+    assert overall.slo["all"] == options.slo_for(None).attainment(ttft=ttft, tpot=tpot)

@@ -45,7 +45,7 @@ def call(tenant="acme", at=0.0, *, stalls=(), service="chat", trace_id=None, att
         return {
             "service": service, "trace_id": trace_id, "span_id": f"0c{next(_ids):014x}",
             "name": name, "start_ns": start_ns, "end_ns": start_ns + round(seconds * 1e9),
-            "parent_id": parent_id, "attributes": values, "stalls": [],
+            "parent_id": parent_id, "attributes": values, "stalls": [], "running": [],
         }  # fmt: skip
 
     spans = [span("chat small", at, total, values)]
@@ -67,6 +67,26 @@ def timed_out(tenant="acme", at=0.0, waited=5.0, **given):
         attributes={names.ERROR_TYPE: "httpx.ReadTimeout"},
         **given,
     )
+
+
+def in_flight(calls, at, service="chat"):
+    """The span that lists these calls as running. Give each the phases that it has had by then."""
+    [listing] = call(None, at, service=service)[:1]
+    running = [
+        (
+            parent["start_ns"],
+            parent["attributes"]
+            | {
+                names.OUTCOME: names.RUNNING,
+                names.CALL_TRACE_ID: parent["trace_id"],
+                names.CALL_SPAN_ID: parent["span_id"],
+            },
+        )
+        for parent, *_ in calls
+    ]
+    attributes = {names.IN_FLIGHT_COUNT: len(calls)}
+    own = {"name": names.IN_FLIGHT_SPAN, "end_ns": listing["start_ns"], "attributes": attributes}
+    return [listing | own | {"running": running}]
 
 
 def spaced(count, tenant="acme", *, at=0.0, every=100.0, **given):
@@ -122,16 +142,19 @@ def otlp_attributes(values):
     ]
 
 
+def _events(span):
+    stalls = [
+        (names.STALL_EVENT, at_ns, {names.STALL_DURATION: seconds}) for at_ns, seconds in span["stalls"]
+    ]
+    return stalls + [(names.RUNNING_EVENT, *running) for running in span["running"]]
+
+
 def otlp(spans, spell_id=str):
     by_service = {}
     for span in spans:
         events = [
-            {
-                "name": names.STALL_EVENT,
-                "timeUnixNano": str(at_ns),
-                "attributes": otlp_attributes({names.STALL_DURATION: seconds}),
-            }
-            for at_ns, seconds in span["stalls"]
+            {"name": name, "timeUnixNano": str(at_ns), "attributes": otlp_attributes(values)}
+            for name, at_ns, values in _events(span)
         ]
         by_service.setdefault(span["service"], []).append(
             {
@@ -170,11 +193,8 @@ def jaeger_ui(spans):
         )
         trace["processes"][span["service"]] = {"serviceName": span["service"], "tags": []}
         logs = [
-            {
-                "timestamp": at_ns // 1000,
-                "fields": tags({"event": names.STALL_EVENT, names.STALL_DURATION: seconds}),
-            }
-            for at_ns, seconds in span["stalls"]
+            {"timestamp": at_ns // 1000, "fields": tags({"event": name, **values})}
+            for name, at_ns, values in _events(span)
         ]
         trace["spans"].append(
             {

@@ -4,17 +4,18 @@ import base64
 import json
 import re
 import threading
+import time
 from contextlib import contextmanager
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from otel_prefilltap import _names as names
 from tests.support.traces import jaeger_ui, otlp, otlp_attributes
 
 
 class _Backend:
-    def __init__(self, calls, *, max_limit, silent_limit=None, required_headers=None):
+    def __init__(self, calls, *, max_limit, silent_limit=None, required_headers=None, overloads=()):
+        self.overloads = list(overloads)  # the statuses of the next replies; None is a proper one
         self.max_limit, self.required_headers = max_limit, required_headers or {}
         self.silent_limit = silent_limit  # applied without a word, as by a proxy or an older release
         self.traces, self.requests = {}, []
@@ -23,11 +24,14 @@ class _Backend:
 
 
 class FakeJaeger(_Backend):
-    """With `ui_api`, a release up to 2.20; without, a later one, which serves its UI at unknown paths."""
+    """With `ui_api`, a release up to 2.20; without, a later one, which serves its UI at unknown paths.
 
-    def __init__(self, calls, *, ui_api, max_limit=100_000, **more):
+    Unless asked for raw traces, it shifts their times, as it may to make up for clocks that differ.
+    """
+
+    def __init__(self, calls, *, ui_api, snake_case=False, max_limit=100_000, **more):
         super().__init__(calls, max_limit=max_limit, **more)
-        self.ui_api = ui_api
+        self.ui_api, self.snake_case = ui_api, snake_case  # v3 takes only one spelling here
 
     def answer(self, path, query):
         services = sorted({span["service"] for spans in self.traces.values() for span in spans})
@@ -41,53 +45,77 @@ class FakeJaeger(_Backend):
             limit, window = int(query.get("limit", 100)), (int(query["start"]), int(query["end"]))
             if limit > self.max_limit:
                 return 500, {"data": None, "errors": [{"code": 500, "msg": "search depth is too large"}]}
-            return 200, jaeger_ui(self._find(query["service"], query.get("tags"), *window, limit))
+            wanted = [query.get(key) for key in ("service", "tags", "operation", "minDuration")]
+            return 200, jaeger_ui(_adjusted(self._find(*wanted, *window, limit), query.get("raw")))
+        if path.startswith("/api/traces/"):
+            if spans := self.traces.get(path.rpartition("/")[2]):
+                return 200, jaeger_ui(_adjusted(spans, query.get("raw")))
+            return 404, {"data": None, "errors": [{"code": 404, "msg": "trace not found"}]}
         return 200, "<!doctype html><title>Jaeger UI</title>"
 
     def _v3(self, query):
-        limit = int(query.get("query.num_traces", 100))
+        def given(name):
+            return query.get(
+                "query." + (re.sub("[A-Z]", r"_\g<0>", name).lower() if self.snake_case else name)
+            )
+
+        limit = int(given("numTraces" if self.snake_case else "searchDepth") or 100)
         if not 0 < limit <= self.max_limit:
             return 500, {"error": {"httpCode": 500, "message": "search depth is too large"}}
         window = [
-            round(
-                datetime.strptime(query[f"query.start_time_{end}"], "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
-                * 1e6
-            )
-            for end in ("min", "max")
+            round(datetime.strptime(given(name), "%Y-%m-%dT%H:%M:%S.%f%z").timestamp() * 1e6)
+            for name in ("startTimeMin", "startTimeMax")
         ]
-        spans = self._find(query["query.service_name"], query.get("query.attributes"), *window, limit)
+        wanted = map(given, ("serviceName", "attributes", "operationName", "durationMin"))
+        spans = _adjusted(self._find(*wanted, *window, limit), given("rawTraces"))
         if not spans:
             return 404, {"error": {"httpCode": 404, "message": "No traces found"}}
         return 200, {"result": otlp(spans)}
 
-    def _find(self, service, tags, first_us, last_us, limit):
+    def _find(self, service, tags, name, min_duration, first_us, last_us, limit):
         """Whole traces, newest first, in which one span meets every condition."""
         wanted = json.loads(tags or "{}").items()
 
         def matches(span):
             in_window = first_us <= span["start_ns"] // 1000 <= last_us
-            return in_window and span["service"] == service and wanted <= span["attributes"].items()
+            is_long = span["end_ns"] - span["start_ns"] >= float((min_duration or "0s")[:-1]) * 1e9
+            is_named = span["service"] == service and name in (None, span["name"])
+            return in_window and is_long and is_named and wanted <= span["attributes"].items()
 
         found = [spans for spans in self.traces.values() if any(map(matches, spans))]
         found.sort(key=lambda spans: -spans[0]["start_ns"])
         return [span for spans in found[:limit][: self.silent_limit] for span in spans]
 
 
-class FakeTempo(_Backend):
-    _QUERY = re.compile(
-        r'\{ span\.(?P<present>[\w.]+) != nil( && resource\.service\.name = (?P<service>"([^"\\]|\\.)*"))? \}'
-        r" \| select\((?P<selected>[\w., ]+)\)"
-    )
+def _adjusted(spans, raw):
+    shifts = {"chat": 0, "batch": 0 if raw == "true" else 5 * 10**9}
+    return [span | {"start_ns": span["start_ns"] + shifts.get(span["service"], 0)} for span in spans]
 
-    def __init__(self, calls, *, max_limit=262_144, partial=False, **more):
+
+_TEXT = r'"(?:[^"\\]|\\.)*"'
+
+
+class FakeTempo(_Backend):
+    """Release 3. It stores each trace in pieces, and hides the last 30 seconds."""
+
+    _QUERY = re.compile(
+        rf"\{{ span\.(?P<key>[\w.]+) (!= nil|= (?P<value>{_TEXT}))"
+        rf"( && resource\.service\.name = (?P<service>{_TEXT}))? \}}"
+        r"(?P<by_span> \| by\(span:id\))? \| select\((?P<selected>[\w., ]+)\)"
+    )
+    _PIECE_NS = 30 * 10**9
+
+    def __init__(
+        self, calls, *, max_limit=262_144, max_seconds=168 * 3600, max_spans=100, partial=False, **more
+    ):
         super().__init__(calls, max_limit=max_limit, **more)
-        self.partial = partial
+        self.max_seconds, self.max_spans, self.partial = max_seconds, max_spans, partial
 
     def answer(self, path, query):
         if path == "/api/search":
             return self._search(query)
         if path.startswith("/api/v2/traces/"):
-            spans = self.traces[path.rpartition("/")[2].zfill(32)]
+            spans = self.traces.get(path.rpartition("/")[2].zfill(32), [])
             trace = otlp(
                 spans[:50] if self.partial else spans, lambda id: base64.b64encode(bytes.fromhex(id)).decode()
             )
@@ -99,8 +127,15 @@ class FakeTempo(_Backend):
         parsed = self._QUERY.fullmatch(query["q"])
         if limit > self.max_limit:
             return 400, f"limit {limit} exceeds max limit {self.max_limit}"
-        if not parsed or per_set > 100 or not 0 < end - start <= 168 * 3600:
+        now = int(time.time())
+        if end > now - 30:
+            start, end = (now - 900 if start > now - 30 else start), now - 30
+        if not parsed or end <= start:
             return 400, "invalid search"
+        if end - start > self.max_seconds:
+            return 400, f"range specified by start and end exceeds {self.max_seconds}s."
+        if per_set > self.max_spans:
+            return 400, f"spans per span set exceeds {self.max_spans}. received {per_set}"
         service = parsed["service"] and json.loads(parsed["service"])
         selected = {name.partition(".")[2] for name in parsed["selected"].split(", ")}
 
@@ -112,16 +147,27 @@ class FakeTempo(_Backend):
                 "attributes": otlp_attributes({key: values[key] for key in values.keys() & selected}),
             }
 
+        def matches(span):
+            value = span["attributes"].get(parsed["key"])
+            is_wanted = value == json.loads(parsed["value"]) if parsed["value"] else value is not None
+            return is_wanted and service in (None, span["service"])
+
         traces = []
-        # In no useful order, and a trace that only overlaps the window is found too.
+        # In no useful order, and a piece that only overlaps the window is found too.
         for trace_id, spans in sorted(self.traces.items(), key=lambda item: item[0][::-1]):
-            overlaps = spans[0]["start_ns"] <= end * 10**9 and spans[-1]["end_ns"] >= start * 10**9
-            matched = [
-                s for s in spans if names.OUTCOME in s["attributes"] and service in (None, s["service"])
+            pieces = {}
+            for span in filter(matches, spans):
+                pieces.setdefault(span["end_ns"] // self._PIECE_NS, []).append(span)
+            sets = [
+                piece
+                for piece in pieces.values()
+                if piece[0]["start_ns"] <= end * 10**9 and piece[-1]["end_ns"] >= start * 10**9
             ]
-            if overlaps and matched and len(traces) < limit:
-                span_set = {"matched": len(matched), "spans": [summary(span) for span in matched[:per_set]]}
-                traces.append({"traceID": trace_id.lstrip("0"), "spanSets": [span_set]})
+            # Sets that are not told apart by a by() count as copies, and the largest is kept.
+            sets = [[span] for it in sets for span in it] if parsed["by_span"] else sorted(sets, key=len)[-1:]
+            if sets and len(traces) < limit:
+                span_sets = [{"matched": len(it), "spans": list(map(summary, it[:per_set]))} for it in sets]
+                traces.append({"traceID": trace_id.lstrip("0"), "spanSets": span_sets})
         return 200, {
             "metrics": {"completedJobs": 1, "totalJobs": 1},
             **({"traces": traces[: self.silent_limit]} if traces else {}),
@@ -136,12 +182,15 @@ def serving(backend):
         def do_GET(self):
             url = urlsplit(self.path)
             backend.requests.append(url.path)
-            if all(self.headers[name] == value for name, value in backend.required_headers.items()):
+            if backend.overloads and (status := backend.overloads.pop(0)):
+                reply = "busy"
+            elif all(self.headers[name] == value for name, value in backend.required_headers.items()):
                 status, reply = backend.answer(url.path, dict(parse_qsl(url.query)))
             else:
                 status, reply = 401, "no org id"
             body = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
             self.send_response_only(status)
+            self.send_header("retry-after", "0")
             self.send_header("content-length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)

@@ -1,16 +1,22 @@
 import re
 import socket
+import time
 from datetime import datetime, timezone
 from functools import partial
 
 import pytest
 
-from tests.support.traces import EPOCH_S, call, figures, mixed, spaced
+from otel_prefilltap import _names as names
+from otel_prefilltap._traces.backends import Jaeger, Tempo
+from otel_prefilltap._traces.calls import Reading
+from otel_prefilltap._traces.documents import calls_among
+from tests.support.traces import EPOCH_S, call, figures, in_flight, mixed, spaced
 from tests.traces.fakes import FakeJaeger, FakeTempo, serving
 
 BACKENDS = {
     "jaeger-ui": ("--jaeger", partial(FakeJaeger, ui_api=True)),
     "jaeger-v3": ("--jaeger", partial(FakeJaeger, ui_api=False)),
+    "jaeger-v3-snake-case": ("--jaeger", partial(FakeJaeger, ui_api=False, snake_case=True)),
     "tempo": ("--tempo", FakeTempo),
 }
 
@@ -81,9 +87,10 @@ def test_only_the_service_and_window_asked_for_are_counted(backend, report):
 
 def test_credentials_are_sent_and_never_printed(backend, run, report):
     flag, fake = backend
-    required = {"X-Scope-OrgID": "a|b", "Authorization": "Bearer secret", "x-tenant": "blue"}
+    tenant_header = "X-Scope-OrgID" if flag == "--tempo" else "x-tenant"
+    required = {tenant_header: "a|b", "Authorization": "Bearer secret", "x-team": "blue"}
     with serving(fake([call()], required_headers=required)) as url:
-        given = ("--org-id", "a|b", "-H", "x-tenant: blue")
+        given = ("--org-id", "a|b", "-H", "x-team: blue")
         allowed = report(flag, url, *window(), *given, env={"PREFILLTAP_TOKEN": "secret"})
         refused = run(flag, url.replace("//", "//me:secret@"), *window(), exit_code=2)
 
@@ -127,22 +134,38 @@ def test_an_unknown_service_lists_those_that_jaeger_has(run):
         assert "It has: chat" in run("--jaeger", url, "--service", "chta", exit_code=2).output
 
 
-@pytest.mark.parametrize(("is_partial", "requests"), [(False, 120), (True, 100)])
+def test_an_agents_long_trace_is_read_whole_without_fetching_it(report):
+    tempo = FakeTempo(spaced(150, every=1, trace_id="a" * 32), max_spans=3)
+    with serving(tempo) as url:
+        live = report("--tempo", url, *window())
+
+    assert (live["requests"], live["complete"]) == (150, True)
+    assert set(tempo.requests) == {"/api/search"}
+
+
+@pytest.mark.parametrize(("is_partial", "requests"), [(False, 120), (True, 10)])
 def test_a_trace_with_more_calls_than_tempo_lists_is_fetched_whole(is_partial, requests, report):
-    tempo = FakeTempo([*spaced(120, every=1, trace_id="a" * 32)], partial=is_partial)
+    class Ungrouped(FakeTempo):
+        _PIECE_NS = 10**30
+
+        def _search(self, query):
+            return super()._search(query | {"q": query["q"].replace(" | by(span:id)", "")})
+
+    calls = spaced(120, every=1, trace_id="a" * 32)
+    tempo = Ungrouped(calls, partial=is_partial)
     with serving(tempo) as url:
         live = report("--tempo", url, *window())
 
     assert (live["requests"], live["complete"]) == (requests, not is_partial)
-    assert len(tempo.requests) == 2
+    assert tempo.requests.count("/api/v2/traces/" + "a" * 32) == 1
 
 
 @pytest.mark.parametrize(("limit", "complete"), [(1000, True), (20, False)])
 def test_a_backend_that_ignores_the_window_is_not_asked_for_every_instant(limit, complete, report):
     class Timeless(FakeJaeger):
-        def _find(self, service, tags, first_us, last_us, limit):
-            assert len(self.requests) < 20
-            return super()._find(service, tags, 0, 2**62, limit)
+        def _find(self, *conditions):
+            assert len(self.requests) < 30
+            return super()._find(*conditions[:-3], 0, 2**62, conditions[-1])
 
     with serving(Timeless(spaced(20), ui_api=True)) as url:
         live = report("--jaeger", url, *window(), "--traces-per-query", limit)
@@ -154,7 +177,9 @@ def test_a_tempo_without_select_or_the_v2_api_gives_the_same_figures_as_the_file
     class Older(FakeTempo):
         def answer(self, path, query):
             if path == "/api/search":
-                return self._search(query | {"q": re.sub(r"\(.*", "(span.prefilltap.outcome)", query["q"])})
+                return self._search(
+                    query | {"q": re.sub(r"select.*", "select(span.prefilltap.outcome)", query["q"])}
+                )
             if path.startswith("/api/traces/"):
                 _, reply = super().answer(path.replace("/api", "/api/v2"), query)
                 return 200, {"batches": reply["trace"]["resourceSpans"]}
@@ -165,3 +190,65 @@ def test_a_tempo_without_select_or_the_v2_api_gives_the_same_figures_as_the_file
         live = report("--tempo", url, *window())
 
     assert figures(live) == figures(report(calls)) and live["complete"]
+
+
+def test_a_backend_under_load_is_asked_again(backend, report, run):
+    flag, fake = backend
+    with serving(fake(spaced(3), overloads=[429, None, 503, 500, 502])) as url:
+        assert report(flag, url, *window())["requests"] == 3
+    with serving(fake(spaced(3), overloads=[503] * 99)) as url:
+        assert "answered 503" in run(flag, url, *window(), exit_code=2).output
+
+
+def test_a_tempo_that_allows_only_short_searches_is_asked_in_parts(report):
+    with serving(FakeTempo(spaced(30), max_seconds=600)) as url:
+        live = report("--tempo", url, *window())
+
+    assert (live["requests"], live["complete"]) == (30, True)
+
+
+@pytest.mark.parametrize("since", ["29s", "30s", "31s", "60s", "61s"])
+def test_a_window_that_tempo_hides_is_explained_and_not_refused(since, run):
+    with serving(FakeTempo([call(at=time.time() - EPOCH_S - 600)])) as url:
+        output = " ".join(run("--tempo", url, "--since", since, exit_code=2).output.split())
+
+    assert "No calls in" in output and "hides the last 30 seconds" in output
+
+
+def test_a_busy_tempo_is_read_whole_up_to_what_it_hides(report):
+    calls = spaced(200, at=time.time() - EPOCH_S - 240, every=1)
+    with serving(FakeTempo(calls)) as url:
+        live = report("--tempo", url, "--since", "5m", "--traces-per-query", 20)
+
+    assert (live["requests"], live["complete"]) == (200, True)
+
+
+def test_calls_that_are_running_or_began_long_before_the_window_are_read(backend):
+    (flag, fake), running = backend, call("running", 90, decode=8)
+    calls = [call("long", -2000, decode=2050), call("over", -200), call(at=5), in_flight([running], 98)]
+    since, until = (datetime.fromisoformat(moment) for moment in window(0, 80)[1::2])
+    with serving(fake(calls)) as url:
+        source = (Tempo if flag == "--tempo" else Jaeger)(url=url, since=since, until=until)
+        found = calls_among(source.read(Reading(), lambda _: None))
+
+    assert [(it.tenant, it.outcome) for it in found] == [
+        ("long", "ok"),
+        ("acme", "ok"),
+        ("running", "running"),
+    ]
+
+
+def test_a_call_is_found_by_its_ids_without_reading_the_rest(backend):
+    flag, fake = backend
+    wanted = call("wanted", 5, attributes={names.RESPONSE_ID: 'chat"1'})
+    since, until = (datetime.fromisoformat(moment) for moment in window()[1::2])
+    with serving(server := fake([*spaced(30), wanted])) as url:
+        source = (Tempo if flag == "--tempo" else Jaeger)(
+            url=url, since=since, until=until, traces_per_query=2
+        )
+        by_trace = source.find(trace_id=wanted[0]["trace_id"].lstrip("0").upper())
+        by_response = source.find(response_id='chat"1')
+        assert len(server.requests) <= 4
+        assert source.find(trace_id="f" * 32) == source.find(response_id="other") == []
+
+    assert [it.tenant for it in by_trace] == [it.tenant for it in by_response] == ["wanted"]

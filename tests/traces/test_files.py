@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from otel_prefilltap import _names as names
 from otel_prefilltap._traces import documents, files, parsing
 from otel_prefilltap._traces.calls import Reading
+from otel_prefilltap._traces.compression import zstd
 from otel_prefilltap._traces.files import read_calls
 from tests.support.traces import EPOCH_S, call, figures, jaeger_ui, lines, mixed, otlp, spaced
 
@@ -26,7 +27,15 @@ def as_text_values(span):
     }
 
 
+def length_prefixed(calls):
+    """As a Collector's file exporter writes them with `compression: zstd`."""
+    messages = [zstd.compress(json.dumps(otlp(spans)).encode()) for spans in calls]
+    return b"".join(len(message).to_bytes(4, "big") + message for message in messages)
+
+
 FORMS = {
+    "zstd, a frame to a line": b"".join(zstd.compress(lines([spans]).encode()) for spans in CALLS),
+    "zstd, length-prefixed": length_prefixed(CALLS),
     "gzip": gzip.compress(lines(CALLS).encode()),
     "a span to a line, shuffled": lines(
         [[span] for span in random.Random(0).sample(SPANS, len(SPANS))]
@@ -130,16 +139,19 @@ def test_spans_of_other_libraries_are_not_calls(report):
     assert report([call(), foreign])["requests"] == 1
 
 
-def test_torn_lines_are_skipped_and_counted_without_losing_their_neighbours(report, write):
+def test_incomplete_lines_are_skipped_and_counted_without_losing_their_neighbours(report, write):
     whole = [lines([spans]) for spans in spaced(4)]
     read = report(write((whole[0] + whole[1][:500] + whole[2] + whole[3][:-20]).encode()))
 
     assert (read["requests"], read["skipped_lines"]) == (2, 2)
-    assert "Skipped 2 torn" in read["diagnosis"]
+    assert "Skipped 2 incomplete" in read["diagnosis"]
 
 
-def test_an_unfinished_gzip_file_is_read_up_to_the_damage_and_marked(report, write):
-    read = report(write(gzip.compress(lines(spaced(200)).encode())[:-2000]))
+@pytest.mark.parametrize("compress", [gzip.compress, zstd.compress, None])
+def test_an_unfinished_compressed_file_is_read_up_to_the_damage_and_marked(compress, report, write):
+    calls = spaced(200)
+    whole = compress(lines(calls).encode()) if compress else length_prefixed(calls)
+    read = report(write(whole[:-2000]))
 
     assert 0 < read["requests"] < 200 and not read["complete"]
 
@@ -160,7 +172,7 @@ def test_a_call_with_an_impossible_time_is_skipped_and_counted(value, report):
         (b'{"data": [{"spans": []},]}', "trailing comma"),
         (bytes(range(256)), "not a trace file"),
         (b"[" * 100_000, "not a trace file"),
-        (b'{"resourceSpans":[{"reso', "1 torn line"),
+        (b'{"resourceSpans":[{"reso', "1 incomplete line"),
         (lines([call()[1:]]).encode(), "4 spans, but none that prefilltap wrote"),
     ],
     ids=range(8),
@@ -206,3 +218,19 @@ def test_damage_to_a_document_never_raises_or_adds_a_call(shape, position, remov
     records = list(documents.records(document, Reading())) if isinstance(document, documents.Document) else []
 
     assert sum(isinstance(record, documents.TracedCall) for record in records) <= 1
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: gzip.compress(b"[" + b"{}," * 10**7 + b"{}]"), "expands more than"),
+        (lambda: gzip.compress(b"\n" * 10**7) * 200, "expands more than"),
+        (lambda: zstd.compress(b" " * 10**8), "expands more than"),
+        (lambda: b"[" + b"{}," * 10**7 + b"{}]", "too small to be spans"),
+        (lambda: b'{"result":' * 700 + b"{}" + b"}" * 700, "empty of traces"),
+        (lambda: b'{"data":[' * 700 + b"{}" + b"]}" * 700, "trace"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_would_take_all_the_memory_or_time_is_refused(make, cause, write, run):
+    assert cause in " ".join(run(write(make()), exit_code=2).output.split())

@@ -1,5 +1,6 @@
 """People keep trace files. Each sample was written by the release of its name, and must never be edited."""
 
+import json
 from pathlib import Path
 
 from pytest import approx
@@ -34,3 +35,19 @@ def test_a_file_of_release_0_1_0_still_dates_its_stall():
     [stall] = [record for record in records if isinstance(record, Stall)]
 
     assert (stall.span_id, stall.seconds) == ("ac32f77a6bf2a7bc", approx(0.6103, abs=1e-4))
+
+
+def test_a_report_that_release_0_1_0_saved_opens_whole_and_agrees_with_its_traces(report):
+    saved_path = SAMPLES / "0.1.0-demo-report.json"
+    saved = json.loads(saved_path.read_text())
+    read = report(SAMPLES / "0.1.0-demo.jsonl.gz", "--ttft-slo", "chat", "--compare", saved_path)
+    changes = {group["tenant"]: group for group in read["compare"]["groups"]}
+
+    assert saved.keys() <= read.keys() and read["requests"] == saved["requests"]
+    assert changes.keys() == {"acme", "globex", "initech"}
+    for group in saved["groups"]:
+        now, change = read["of"][group["tenant"]], changes[group["tenant"]]
+        assert group.keys() <= now.keys() and group["slo"] == now["slo"]
+        assert change["verdict"] in ("same", "too_few")
+        assert change["before"]["queue"] == approx(group["seconds"]["queue"] / group["requests"])
+        assert change["before"]["ttft_p95"] == group["ttft"]["p95"] == approx(now["ttft"]["p95"])

@@ -1,24 +1,35 @@
-"""What reading Jaeger and reading Tempo share: the connection, its errors, and the walk through time."""
+"""What reading Jaeger and reading Tempo share: which stretches of time to search, and for what."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, NamedTuple
 
 import httpx
-import msgspec
 
-from ..._text import shorten
+from ... import _names as names
+from ..._urls import without_secrets
 from .. import documents
-from ..calls import Reading, SourceError, TracedCall
+from ..calls import MARGIN_SECONDS, Reading, TracedCall
 from ..documents import Document, Record
-from ..files import Progress
-from .windows import Refused, Search, Walk
+from ..source import Progress
+from .connection import TIMEOUT, Connection
+from .windows import Search, Walk
 
-_TIMEOUT = httpx.Timeout(120, connect=10)
+SECOND_US = 10**6
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
-_Reply = TypeVar("_Reply")
+# A process lists its running calls every 2 s, and a batch can take a few more to arrive. Only the latest
+# listings matter: a call that has ended since is found by its own span.
+_LISTING_SECONDS = 15
+
+
+class Stretch(NamedTuple):
+    search: Search
+    first_us: int
+    last_us: int
 
 
 @dataclass(kw_only=True)
@@ -33,72 +44,96 @@ class Backend(ABC):
     TENANT_HEADER: ClassVar[str]
     _TICK_US: ClassVar[int]  # the narrowest window
     _PORT: ClassVar[int]
+    _HIDDEN_SECONDS: ClassVar[int] = 0  # a search must start at least this long ago
 
     def __str__(self) -> str:
-        url = httpx.URL(self.url)  # Without the password, which may be in either of these parts.
-        return f"{type(self).__name__} at {url.copy_with(userinfo=b'', query=None)}"
+        return f"{type(self).__name__} at {without_secrets(self.url)}"
 
     def between(self, since: datetime, until: datetime) -> "Backend":
         return replace(self, since=since, until=until)
 
-    def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
-        records = self.read(Reading(), lambda _: None)
-        return documents.calls_among(records, trace_id=trace_id, response_id=response_id)
-
     def read(self, reading: Reading, progress: Progress) -> Iterator[Record]:
-        first_us, last_us = (round(moment.timestamp() * 1e6) for moment in (self.since, self.until))
         reading.notes.append(
             f"Searched from {self.since:%Y-%m-%d %H:%M:%S} to {self.until:%Y-%m-%d %H:%M:%S} UTC."
         )
+        since_us, until_us = _microseconds(self.since), _microseconds(self.until)
+        last_us = until_us + MARGIN_SECONDS * SECOND_US
+        listed_us = min(last_us, _now_us()) - (_LISTING_SECONDS + self._HIDDEN_SECONDS) * SECOND_US
+        with self._connected():
+            stretches = self._call_stretches(reading, since_us - MARGIN_SECONDS * SECOND_US, last_us)
+            stretches += [Stretch(search, listed_us, last_us) for search in self._listing_searches(reading)]
+            yield from self._walk(stretches, reading, progress)
+
+    def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
+        reading = Reading()
+        with self._connected():
+            if trace_id is not None:
+                records = documents.records(
+                    self._trace(documents.ids(trace_id.strip(), "")["trace_id"]), reading
+                )
+            else:
+                searches = self._searches_by_attribute(reading, names.RESPONSE_ID, response_id or "")
+                window = _microseconds(self.since), _microseconds(self.until)
+                records = self._walk(
+                    [Stretch(search, *window) for search in searches], reading, lambda _: None
+                )
+            return documents.calls_among(records, trace_id=trace_id, response_id=response_id)
+
+    def watch(self) -> Callable[[Reading], Iterator[Record]]:
+        since = self.since
+
+        def read_new(reading: Reading) -> Iterator[Record]:
+            nonlocal since
+            now, this_time = datetime.now(timezone.utc), Reading()
+            yield from self.between(since, now).read(this_time, lambda _: None)
+            reading.cut_off += this_time.cut_off
+            since = now - timedelta(seconds=_LISTING_SECONDS + self._HIDDEN_SECONDS)
+
+        return read_new
+
+    @abstractmethod
+    def _call_stretches(self, reading: Reading, first_us: int, last_us: int) -> list[Stretch]:
+        """Where to find the calls that were under way at any time from `first_us` to `last_us`."""
+
+    @abstractmethod
+    def _listing_searches(self, reading: Reading) -> list[Search]: ...
+
+    @abstractmethod
+    def _searches_by_attribute(self, reading: Reading, name: str, value: str) -> list[Search]: ...
+
+    @abstractmethod
+    def _trace(self, trace_id: str) -> Document:
+        """Empty if the backend has no such trace."""
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        with httpx.Client(base_url=self.url, headers=self.headers, timeout=TIMEOUT) as client:
+            self._api = Connection(client, str(self), self._PORT)
+            yield
+
+    def _walk(self, stretches: list[Stretch], reading: Reading, progress: Progress) -> Iterator[Record]:
         crowded_us = set()
-        with httpx.Client(base_url=self.url, headers=self.headers, timeout=_TIMEOUT) as self._client:
-            searches = self._searches(reading)
-            for done, search in enumerate(searches):
-                walk = Walk(search, first_us, last_us, self._TICK_US, self.traces_per_query)
-                for share, records in walk:
-                    yield from records
-                    progress(min((done + share) / len(searches), 0.99))
-                crowded_us |= walk.crowded_us
+        latest_start_us = _now_us() - self._HIDDEN_SECONDS * SECOND_US
+        for done, (search, first_us, last_us) in enumerate(stretches):
+            walk = Walk(search, self._TICK_US, self.traces_per_query, latest_start_us)
+            for share, records in walk.through(max(first_us, self._TICK_US), last_us):
+                yield from records
+                progress(min((done + share) / len(stretches), 0.99))
+            crowded_us |= walk.crowded_us
         if crowded_us:
             reading.cut_off.append(
                 f"{self} has more traces than it will return in {len(crowded_us):,} of its narrowest time "
                 f"windows, first at {rfc3339(min(crowded_us))}. Raise its limit on search results."
             )
 
-    @abstractmethod
-    def _searches(self, reading: Reading) -> list[Search]: ...
-
-    def _get(self, path: str, params: Mapping[str, Any] | None = None) -> httpx.Response:
-        try:
-            return self._client.get(path, params=params)
-        except httpx.HTTPError as error:
-            raise SourceError(f"Cannot reach {self}: {str(error) or type(error).__name__}") from error
-
-    def _refusal(self, response: httpx.Response) -> Refused:
-        status = response.status_code
-        if status in (401, 403):
-            hint = "Give credentials with --token or --header, or a storage tenant with --org-id."
-        elif status < 400 or status in (404, 405):
-            hint = f"Is this the URL of its query API, usually on port {self._PORT}?"
-        else:
-            hint = "If a limit is the cause, lower --traces-per-query or narrow --since."
-        said = " ".join(response.text.split())
-        said = "a web page" if said.lower().startswith(("<!doctype", "<html")) else shorten(said, 200)
-        return Refused(f"{self} answered {status} for {response.url.path}: {said or 'no body'}. {hint}")
-
-    def _document(self, response: httpx.Response) -> Document:
-        document = documents.decode(response.content) if response.is_success else None
-        if not isinstance(document, Document) or document.errors:
-            raise self._refusal(response)
-        return document
-
-
-def parsed(response: httpx.Response, kind: type[_Reply]) -> _Reply | None:
-    try:
-        return msgspec.json.decode(response.content, type=kind, strict=False) if response.is_success else None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
-
 
 def rfc3339(moment_us: int) -> str:
     return f"{_EPOCH + timedelta(microseconds=moment_us):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+def _microseconds(moment: datetime) -> int:
+    return round(moment.timestamp() * SECOND_US)
+
+
+def _now_us() -> int:
+    return time.time_ns() // 1000

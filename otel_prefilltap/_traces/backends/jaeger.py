@@ -1,18 +1,27 @@
-"""Jaeger, through its UI's API or through v3."""
+"""Jaeger, through its UI's API or through v3. Both are asked for raw traces, or it may shift their times."""
 
 import json
-from functools import partial
+import re
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import msgspec
 
 from ... import _names as names
 from ..._text import shorten
 from .. import documents
-from ..calls import Reading, SourceError
-from .backend import Backend, parsed, rfc3339
+from ..calls import MARGIN_SECONDS, Reading, SourceError
+from ..documents import Document
+from .backend import SECOND_US, Backend, Stretch, rfc3339
+from .connection import parsed
 from .windows import Found, Search
 
-_OUTCOMES = ("ok", "error", "cancelled", "truncated")  # it can only search for an attribute by value
+_OUTCOMES = (names.OK, names.ERROR, names.CANCELLED, names.TRUNCATED)  # it searches only by value
+# It finds spans by their start. A call that began this much before the window, or more, must be this long to
+# reach it. SDKs give up on a call long before the last of these.
+_LOOK_BACK_SECONDS = (MARGIN_SECONDS, 300, 3600)
 
 
 class _Services(msgspec.Struct):
@@ -20,45 +29,94 @@ class _Services(msgspec.Struct):
     services: list[str] | None = None
 
 
+class _Filter(NamedTuple):
+    attributes: dict[str, str] | None = None
+    span_name: str | None = None
+    min_seconds: int | None = None
+
+
 class Jaeger(Backend):
     TENANT_HEADER = "x-tenant"
     _TICK_US, _PORT = 1000, 16686
 
-    def _searches(self, reading: Reading) -> list[Search]:
+    def _call_stretches(self, reading: Reading, first_us: int, last_us: int) -> list[Stretch]:
+        since_us = first_us + MARGIN_SECONDS * SECOND_US
+        windows: list[tuple[int | None, int, int]] = [(None, first_us, last_us)]
+        for near, far in pairwise(_LOOK_BACK_SECONDS):
+            windows.append((near, since_us - far * SECOND_US, since_us - near * SECOND_US))
+        return [
+            Stretch(search, start_us, end_us)
+            for min_seconds, start_us, end_us in windows
+            for outcome in _OUTCOMES
+            for search in self._searches(reading, _Filter({names.OUTCOME: outcome}, min_seconds=min_seconds))
+        ]
+
+    def _listing_searches(self, reading: Reading) -> list[Search]:
+        return self._searches(reading, _Filter(span_name=names.IN_FLIGHT_SPAN))
+
+    def _searches_by_attribute(self, reading: Reading, name: str, value: str) -> list[Search]:
+        return self._searches(reading, _Filter({name: value}))
+
+    def _trace(self, trace_id: str) -> Document:
+        response = self._api.get(f"api/traces/{quote(trace_id, safe='')}", {"raw": "true"})
+        is_unknown = response.status_code == 404 and "trace not found" in response.text.lower()
+        return Document() if is_unknown else self._api.document(response)
+
+    def _searches(self, reading: Reading, wanted: _Filter) -> list[Search]:
+        has_ui_api, services = self._api_and_services
+        search = self._search_ui if has_ui_api else self._search_v3
+        return [partial(search, reading, service, wanted) for service in services]
+
+    @cached_property
+    def _api_and_services(self) -> tuple[bool, list[str]]:
         # Every release that has the UI's API answers it alike, which is not so of v3. The later ones that
         # have only v3 can all filter by attribute, which spares reading a service's other traces.
-        for path, search in (("api/services", self._search_ui), ("api/v3/services", self._search_v3)):
-            response = self._get(path)
+        for path, is_ui_api in (("api/services", True), ("api/v3/services", False)):
+            response = self._api.get(path)
             listing = parsed(response, _Services)
-            if listing is not None and (search == self._search_v3 or listing.data is not msgspec.UNSET):
+            if listing is not None and not (is_ui_api and listing.data is msgspec.UNSET):
                 known = listing.data or listing.services or []
                 if self.service is not None and self.service not in known:
                     have = shorten(", ".join(sorted(known)), 300) or "none"
                     raise SourceError(f"{self} has no service {self.service}. It has: {have}.")
-                services = known if self.service is None else [self.service]
-                filters = [json.dumps({names.OUTCOME: outcome}) for outcome in _OUTCOMES]
-                return [partial(search, reading, service, tags) for service in services for tags in filters]
-        raise self._refusal(response)
+                return is_ui_api, known if self.service is None else [self.service]
+        raise self._api.refusal(response)
 
     def _search_ui(
-        self, reading: Reading, service: str, tags: str, start_us: int, end_us: int, limit: int
-    ) -> Found:
-        params = {"service": service, "tags": tags, "start": start_us, "end": end_us, "limit": limit}
-        document = self._document(self._get("api/traces", params))
-        return Found(document.trace_ids(), documents.records(document, reading))
-
-    def _search_v3(
-        self, reading: Reading, service: str, tags: str, start_us: int, end_us: int, limit: int
+        self, reading: Reading, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
     ) -> Found:
         params = {
-            "query.service_name": service,
-            "query.attributes": tags,
-            "query.start_time_min": rfc3339(start_us),
-            "query.start_time_max": rfc3339(end_us),
-            "query.num_traces": limit,
+            "service": service,
+            "tags": wanted.attributes and json.dumps(wanted.attributes),
+            "operation": wanted.span_name,
+            "minDuration": wanted.min_seconds and f"{wanted.min_seconds}s",
+            "start": start_us,
+            "end": end_us,
+            "limit": limit,
+            "raw": "true",
         }
-        response = self._get("api/v3/traces", params)
+        return self._found("api/traces", params, reading)
+
+    def _search_v3(
+        self, reading: Reading, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
+    ) -> Found:
+        params = {
+            "query.serviceName": service,
+            "query.attributes": wanted.attributes and json.dumps(wanted.attributes),
+            "query.operationName": wanted.span_name,
+            "query.durationMin": wanted.min_seconds and f"{wanted.min_seconds}s",
+            "query.startTimeMin": rfc3339(start_us),
+            "query.startTimeMax": rfc3339(end_us),
+            "query.searchDepth": limit,
+            "query.rawTraces": "true",
+        }
+        # Releases before 2.19 know only the deprecated spellings. Unknown parameters are ignored.
+        params |= {re.sub("[A-Z]", r"_\g<0>", name).lower(): value for name, value in params.items()}
+        return self._found("api/v3/traces", params | {"query.num_traces": limit}, reading)
+
+    def _found(self, path: str, params: dict[str, Any], reading: Reading) -> Found:
+        response = self._api.get(path, {name: value for name, value in params.items() if value is not None})
         if response.status_code == 404 and "no traces found" in response.text.lower():
             return Found(set(), ())
-        document = self._document(response)
+        document = self._api.document(response)
         return Found(document.trace_ids(), documents.records(document, reading))

@@ -15,10 +15,16 @@ from ... import _names as names
 from .. import documents
 from ..calls import FIELD_OF_ATTRIBUTE, Reading, is_timed
 from ..documents import Attribute, Document, Record
-from .backend import Backend, parsed
-from .windows import Found, Search
+from .backend import SECOND_US, Backend, Stretch
+from .connection import parsed
+from .windows import Found, Search, WindowTooLong
 
 _FETCHES_AT_ONCE = 4
+_SELECTED = ", ".join(
+    f"{'resource' if name in (SERVICE_NAME, HOST_NAME) else 'span'}.{name}"
+    for name in FIELD_OF_ATTRIBUTE
+    if name not in (names.CALL_TRACE_ID, names.CALL_SPAN_ID)  # only events have these
+)
 
 
 class _Span(msgspec.Struct, rename="camel"):
@@ -44,32 +50,40 @@ class _Reply(msgspec.Struct):
 
 class Tempo(Backend):
     TENANT_HEADER = "X-Scope-OrgID"
-    _TICK_US, _PORT = 10**6, 3200
-    _SPANS_PER_TRACE = 100  # the most that a search returns
+    _TICK_US, _PORT = SECOND_US, 3200
+    # Tempo 3 moves a search's end to 30 s ago, and a start after that to 15 minutes ago.
+    # The rest allows for clocks that differ.
+    _HIDDEN_SECONDS = 35
 
-    def _searches(self, reading: Reading) -> list[Search]:
-        if datetime.now(timezone.utc) - self.until < timedelta(seconds=30):
+    def _call_stretches(self, reading: Reading, first_us: int, last_us: int) -> list[Stretch]:
+        """It finds the traces that overlap a window, so also the calls that began long before it."""
+        if datetime.now(timezone.utc) - self.until < timedelta(seconds=self._HIDDEN_SECONDS):
             reading.notes.append("Tempo 3 hides the last 30 seconds from searches.")
-        condition = f"span.{names.OUTCOME} != nil"
+        return [Stretch(self._search_for(reading, f"span.{names.OUTCOME} != nil"), first_us, last_us)]
+
+    def _listing_searches(self, reading: Reading) -> list[Search]:
+        return [self._search_for(reading, f"span.{names.IN_FLIGHT_COUNT} != nil")]
+
+    def _searches_by_attribute(self, reading: Reading, name: str, value: str) -> list[Search]:
+        return [self._search_for(reading, f"span.{name} = {json.dumps(value, ensure_ascii=False)}")]
+
+    def _search_for(self, reading: Reading, condition: str) -> Search:
         if self.service is not None:
             condition += f" && resource.{SERVICE_NAME} = {json.dumps(self.service, ensure_ascii=False)}"
-        wanted = ", ".join(
-            f"{'resource' if name in (SERVICE_NAME, HOST_NAME) else 'span'}.{name}"
-            for name in FIELD_OF_ATTRIBUTE
-            if name not in (names.CALL_TRACE_ID, names.CALL_SPAN_ID)
-        )
-        return [partial(self._search, reading, f"{{ {condition} }} | select({wanted})", set())]
+        # It stores a long trace in pieces, and of their sets of matching spans it keeps only the largest.
+        # With a set for each span, all are kept, and no limit on a set's size applies.
+        return partial(self._search, reading, f"{{ {condition} }} | by(span:id) | select({_SELECTED})", set())
 
     def _search(
         self, reading: Reading, query: str, fetched: set[str], start_us: int, end_us: int, limit: int
     ) -> Found:
-        window = {"start": start_us // 10**6, "end": end_us // 10**6}
-        response = self._get(
-            "api/search", {"q": query, **window, "limit": limit, "spss": self._SPANS_PER_TRACE}
-        )
+        window = {"start": start_us // SECOND_US, "end": end_us // SECOND_US}
+        response = self._api.get("api/search", {"q": query, **window, "limit": limit, "spss": 1})
+        if response.status_code == 400 and "range specified by start and end exceeds" in response.text:
+            raise WindowTooLong(str(self._api.refusal(response)))
         reply = parsed(response, _Reply)
         if reply is None or reply == _Reply():
-            raise self._refusal(response)
+            raise self._api.refusal(response)
         traces = reply.traces or ()
         return Found({trace.trace_id for trace in traces}, self._records(traces, fetched, reading))
 
@@ -86,7 +100,7 @@ class Tempo(Backend):
             calls = [fields for fields in spans if "outcome" in fields and is_timed(fields)]
             for fields in calls:
                 yield from reading.call(fields)
-            # A search has no events, which date the stalls, and only so many spans of one trace.
+            # A search has no events, which date the stalls and list the running calls.
             is_cut = len(calls) < max(sum(span_set.matched for span_set in trace.span_sets), len(spans), 1)
             trace_id = documents.ids(trace.trace_id, "")["trace_id"]
             if trace_id not in fetched and (is_cut or any("stall_count" in fields for fields in calls)):
@@ -94,12 +108,13 @@ class Tempo(Backend):
         fetched.update(lacks_calls)
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
             for trace_id, document in zip(lacks_calls, pool.map(self._trace, lacks_calls), strict=True):
-                if lacks_calls[trace_id] and (document.status == "PARTIAL" or not document.trace_ids()):
+                if lacks_calls[trace_id] and (document.is_partial or not document.trace_ids()):
                     reading.cut_off.append(f"{self} did not return all of trace {trace_id}.")
                 yield from documents.records(document, reading)
 
     def _trace(self, trace_id: str) -> Document:
         path = f"traces/{quote(trace_id, safe='')}"
-        response = self._get(f"api/v2/{path}")
-        # Only v2 says when a trace is partial, but older releases and some gateways lack it.
-        return self._document(self._get(f"api/{path}") if response.status_code == 404 else response)
+        response = self._api.get(f"api/v2/{path}")
+        if response.status_code == 404:  # Only v2 says when a trace is partial, but older releases lack it.
+            response = self._api.get(f"api/{path}")
+        return Document() if response.status_code == 404 else self._api.document(response)

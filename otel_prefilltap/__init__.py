@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._instrument import flush, instrument, uninstrument
-    from ._load import Probe, decompose
+    from ._load.probe.api import Probe, decompose
     from ._telemetry.tenants import TenantMiddleware, tenant
     from ._transports import AsyncTapTransport, TapTransport
 
@@ -24,7 +24,7 @@ __all__ = [
 # Imported on first use: the command line needs none of these, and an app needs no load tool.
 _HOMES = {
     "._instrument": ("flush", "instrument", "uninstrument"),
-    "._load": ("Probe", "decompose"),
+    "._load.probe.api": ("Probe", "decompose"),
     "._telemetry.tenants": ("TenantMiddleware", "tenant"),
     "._transports": ("AsyncTapTransport", "TapTransport"),
 }

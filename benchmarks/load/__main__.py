@@ -6,7 +6,8 @@ import statistics
 import sys
 from dataclasses import replace
 
-from otel_prefilltap._load.tally import quantile
+from numpy import quantile
+
 from tests.e2e import engines
 
 from .server import MODEL, Script, Server

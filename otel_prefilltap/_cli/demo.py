@@ -30,7 +30,7 @@ def command(
     traces.jsonl, or in traces-2.jsonl and so on if that holds anything but an earlier simulated run.
     """
     from .._demo.run import Server, run_demo
-    from .._load.address import Address
+    from .._load.client.address import Address
 
     if bool(base_url) != bool(model):
         raise click.UsageError("--base-url and --model go together.")

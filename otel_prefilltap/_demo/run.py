@@ -15,7 +15,7 @@ from rich.console import Console
 
 from .. import flush, instrument, uninstrument
 from .._cli import report
-from .._load.address import Address
+from .._load.client.address import Address
 from .._text import inert, shorten
 from .._traces.calls import SourceError, TracedCall
 from .._traces.files import read_calls

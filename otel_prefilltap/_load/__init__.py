@@ -1,5 +1,1 @@
-"""Send calls on purpose, and cut them into phases with the same tap, wire and phases as live tracing."""
-
-from .probe import Probe, decompose
-
-__all__ = ["Probe", "decompose"]
+"""Send calls on purpose, and cut them into phases with the code that traces live calls."""

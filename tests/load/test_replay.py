@@ -14,10 +14,9 @@ from click.testing import CliRunner
 from otel_prefilltap._analysis.diagnosis.advice import advise, chunk_tokens
 from otel_prefilltap._cli.replay import command
 from otel_prefilltap._demo.simulator import simulated_server
-from otel_prefilltap._load import replay as engine
-from otel_prefilltap._load.prompts import Prompts
-from otel_prefilltap._traces.calls import Call, Reading
-from otel_prefilltap._traces.files import Files
+from otel_prefilltap._load.client.prompts import Prompts
+from otel_prefilltap._load.replay import open_loop
+from otel_prefilltap._traces.files import read_calls
 from tests.support.server import DONE, FINISH, Script, document, refusing_url, serve, token, usage
 from tests.support.traces import lines, spaced
 
@@ -47,7 +46,7 @@ def scripted(monkeypatch):
     async def no_version(*arguments):
         return None
 
-    monkeypatch.setattr("otel_prefilltap._load.target.engine_version", no_version)
+    monkeypatch.setattr("otel_prefilltap._load.client.target.engine_version", no_version)
     return lambda server, *more, **given: run(f"{server.url}/v1", "--model", "m-1", *more, **given)
 
 
@@ -63,8 +62,7 @@ def run(url, *options, workload="w.csv", exit_code=0):
 
 
 def traced(path="traces.jsonl"):
-    records = Files([path]).read(Reading(), lambda _: None)
-    return sorted((each for each in records if isinstance(each, Call)), key=lambda call: call.sequence_number)
+    return sorted(read_calls([path]), key=lambda call: call.sequence_number)
 
 
 def sizes(calls):
@@ -155,7 +153,7 @@ def test_it_stops_when_every_call_is_refused(scripted):
 
 
 def test_it_stops_when_the_server_is_too_far_behind(scripted, monkeypatch):
-    monkeypatch.setattr(engine, "MAX_OPEN_CALLS", 2)
+    monkeypatch.setattr(open_loop, "MAX_OPEN_CALLS", 2)
     with serve(*WARM_UP, Script([threading.Event()])) as server:
         result = scripted(server, "--json", exit_code=1)
 

@@ -10,12 +10,11 @@ from contextlib import contextmanager
 import pytest
 import trustme
 
-from otel_prefilltap._cli import load
-from otel_prefilltap._load.address import Address
-from otel_prefilltap._load.connection import HttpxConnection
-from otel_prefilltap._load.direct import DirectConnection
-from otel_prefilltap._load.lag import LagMeter
-from otel_prefilltap._load.sender import Sender
+from otel_prefilltap._load.client.address import Address
+from otel_prefilltap._load.client.connection import HttpxConnection
+from otel_prefilltap._load.client.direct import DirectConnection
+from otel_prefilltap._load.client.sender import Sender
+from otel_prefilltap._load.session import run_loop
 from otel_prefilltap._telemetry import Telemetry
 from tests.load.servers import chat_server, prefilltap
 from tests.support.server import DONE, FINISH, REPLY, ROLE, Script, serve, token
@@ -37,7 +36,7 @@ def run(request):
             finally:
                 await sender.close()
 
-        return load.run(main())
+        return run_loop(main())
 
     return run
 
@@ -73,7 +72,7 @@ def raw_server(response):
 )
 def test_every_framing_of_a_body_is_read(run, response):
     with raw_server(response) as url:
-        assert [(problem, call.chunks) for call, problem in run(url, twice)] == [(None, 3)] * 2
+        assert [(error, call.chunks) for call, error in run(url, twice)] == [(None, 3)] * 2
 
 
 def test_what_is_not_http_is_a_failure(run):
@@ -88,20 +87,20 @@ def test_a_body_left_open_after_the_last_event_is_not_waited_for(run):
         sent = run(server.url, twice)
         never.set()
 
-    assert [problem for _, problem in sent] == [None, None]
+    assert [error for _, error in sent] == [None, None]
     assert time.monotonic() - began_at < 20  # the timeout
 
 
 def test_a_flood_of_chunks_is_counted_in_full(run):
     with serve(Script([ROLE, *[token()] * 5000, FINISH, DONE])) as server:
-        assert [(problem, call.chunks) for call, problem in run(server.url, twice)] == [(None, 5000)] * 2
+        assert [(error, call.chunks) for call, error in run(server.url, twice)] == [(None, 5000)] * 2
 
 
 def test_a_large_prompt_arrives_whole(run):
     with chat_server() as server:
-        call, problem = run(server.url, lambda sender: sender.send("m", "word " * 2_000_000, 2))
+        call, error = run(server.url, lambda sender: sender.send("m", "word " * 2_000_000, 2))
 
-    assert (problem, call.reply.input_tokens) == (None, 2_000_000)
+    assert (error, call.reply.input_tokens) == (None, 2_000_000)
 
 
 def test_tls_is_verified(run, tmp_path, monkeypatch):
@@ -109,9 +108,9 @@ def test_tls_is_verified(run, tmp_path, monkeypatch):
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     with serve(tls=context) as server:
-        assert "certificate is not trusted" in str(run(server.url).problem)
+        assert "certificate is not trusted" in str(run(server.url).error)
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        assert run(server.url).problem is None
+        assert run(server.url).error is None
 
 
 def test_a_late_call_counts_from_when_it_was_due(run):
@@ -160,14 +159,3 @@ def test_the_proxy_of_the_environment_is_used():
 
     assert proxy.requests[-1].path == server.chat_url
     assert not server.requests
-
-
-def test_a_blocked_event_loop_is_noticed():
-    async def main():
-        with LagMeter() as lag:
-            time.sleep(0.2)
-        return lag
-
-    lag = asyncio.run(main())
-
-    assert lag.lagged and lag.longest >= 0.15

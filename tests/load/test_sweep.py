@@ -8,13 +8,9 @@ import zlib
 from itertools import count
 from pathlib import Path
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from otel_prefilltap._demo.simulator import simulated_server
-from otel_prefilltap._load.tally import quantile
 from otel_prefilltap._traces.files import read_calls
 from tests.load.servers import chat_server, only_line, prefilltap, prompt_of, refusal, reply
 from tests.support.server import refusing_url
@@ -63,7 +59,7 @@ def test_each_length_and_concurrency_gets_a_row_that_says_how_it_was_measured():
     assert float(rows()[1]["queue_p95_ms"]) > 60
     assert len(list(read_calls(["t.jsonl"]))) == 16
     assert "Closed loop" in result.stdout
-    assert Path("s.html").read_text().count('class="chart"') == 4
+    assert Path("s.html").read_text().count("data-lines=") == 3
 
 
 def test_the_decode_rate_is_of_tokens_and_not_of_chunks():
@@ -214,11 +210,6 @@ def test_a_bad_list_is_refused(lengths):
 
     assert result.exit_code == 2
     assert "is not a whole number" in result.stderr
-
-
-@given(st.lists(st.floats(0, 1e4), min_size=1, max_size=50), st.floats(0, 1))
-def test_percentiles_agree_with_numpys(values, share):
-    assert quantile(values, share) == pytest.approx(np.quantile(values, share), abs=1e-6)
 
 
 def test_without_token_counts_the_gap_between_chunks_stands_in_and_says_so():

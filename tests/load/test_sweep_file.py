@@ -101,14 +101,15 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_the_same(reopen, save):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("", "not a sweep's CSV"),
-        (b"PK\x03\x04\x00\xff", "not a sweep's CSV"),
+        ("", "It is empty"),
+        ("time,input_tokens\n0,1", "no column for input_length, concurrency, samples and errors"),
+        (b"PK\x03\x04\x00\xff", "Save it as CSV"),
         (HEADER, "no rows"),
-        (f"{HEADER}\n64,1,20,0,fast", 'On line 2, ttft_p95_ms is "fast"'),
-        (f"{HEADER}\n64,1,,0", "On line 2, samples is empty"),
-        (f"{HEADER}\n0,1,2,0", "Line 2 has a length"),
-        (f"{HEADER}\n64,1,20,0,1.250", "a decimal point or a decimal comma"),
-        (f"{HEADER}\n64,1,20,0\n64,1,20,0", "Lines 2 and 3 have the same"),
+        (f"{HEADER}\n64,1,20,0,fast", 'On line 2, "ttft_p95_ms" is "fast"'),
+        (f"{HEADER}\n64,1,,0", 'On line 2, "samples" is empty'),
+        (f"{HEADER}\n0,1,2,0", 'On line 2, "input_length" is "0"'),
+        (f"{HEADER}\n64,1,20,0,1.250".replace(",", ";"), "Give --decimal point or --decimal comma"),
+        (f"{HEADER}\n64,1,20,0\n64,1,20,0", 'On line 3, "concurrency" is "1", which an earlier line has'),
     ],
 )
 def test_a_file_that_cannot_be_read_gets_one_line(reopen, content, words):

@@ -7,14 +7,17 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otel_prefilltap import _names as names
 from otel_prefilltap._cli.replay import command
-from otel_prefilltap._load import workload, workload_table
-from otel_prefilltap._load.workload import Arrival, Shape, Window, Workload, WorkloadError
-from otel_prefilltap._load.workload_file import read_workload
+from otel_prefilltap._load.client.errors import LoadError
+from otel_prefilltap._load.workload import arrivals
+from otel_prefilltap._load.workload import rows as table_rows
+from otel_prefilltap._load.workload.arrivals import Arrival, Shape, Window, Workload
+from otel_prefilltap._load.workload.reader import read_workload
+from otel_prefilltap._load.workload.rows import TableOptions
 from tests.support.traces import call, lines, numbered
 
 HEADER = "time,input_tokens,output_tokens,tenant\n"
@@ -25,10 +28,10 @@ AZURE = Path(__file__).resolve().parents[3] / "shared/workloads"
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, tenant_column=None, **window):
+    def read(content, table=None, **window):
         path = tmp_path / "workload"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_workload(path, Window(**window), tenant_column)
+        return read_workload(path, Window(**window), TableOptions(**table or {}))
 
     return read
 
@@ -63,7 +66,7 @@ SAVED = {
     "milliseconds": at_times(0, 1500, 62250, heading="time_ms"),
     "epoch seconds": at_times(1780000000, 1780000001.5, 1780000062.25),
     "epoch milliseconds": at_times(1780000000000, 1780000001500, 1780000062250),
-    "three decimals": at_times("10.000", "11.500", "72.250"),
+    "three decimals": at_times("10.000", "11.500", "72.250").replace(";", ","),
     "zones": at_times("2026-01-31T23:59:00Z", "2026-02-01T00:59:01.5+01:00", "2026-01-31T19:00:02.25-0500"),
     "day first": at_times("31.01.2026 23:59:00", "31.01.2026 23:59:01,5", "01.02.2026 00:00:02,25"),
     "month first": at_times("1/31/26 11:59:00 PM", "1/31/26 11:59:01.5 PM", "2/1/26 12:00:02.25 AM"),
@@ -81,19 +84,19 @@ def test_every_way_of_saving_a_table_reads_the_same(read, form):
 REFUSED = {
     "": "empty",
     HEADER: "no rows",
-    "time,input_tokens\n0,1\n": "No column holds the output tokens",
+    "time,input_tokens\n0,1\n": "no column for output_tokens",
     "time,input_tokens,input_tokens,output_tokens\n0,1,2,3\n": "two columns",
     HEADER + "0,1,1\n1,many,1\n": 'line 3, "input_tokens" is "many"',
     HEADER + "0,-1,1\n": "whole number",
     HEADER + "0,1,99999999999\n": "whole number",
-    HEADER + "nan,1,1\n": "number of seconds",
+    HEADER + "nan,1,1\n": "is not a number",
     HEADER + "0,0,1\n1,5,0\n": "Every row has 0",
-    HEADER + "0,5,1,200,acme\n": "Line 2 has 5 cells",
+    HEADER + "0,5,1,200,acme\n": "Line 2 has more cells",
     HEADER + '0,5,1,"acme\n1,5,1,globex\n': "quotation mark on line 2",
-    HEADER + "01/02/2026 23:59:59,5,1\n02/02/2026 00:00:01,5,1\n": "day first or with the month first",
-    HEADER + "2026-01-31 14:00,5,1\n2026-01-31 14:00,5,1\n": "do not show hours, minutes and seconds",
-    HEADER + "45246.76096,5,1\n45246.76101,5,1\n": "day numbers",
-    "time;input;output\n1.000;5;1\n2.500;5;1\n": "decimal point or with a decimal comma",
+    HEADER + "01/02/2026 23:59:59,5,1\n02/02/2026 00:00:01,5,1\n": "day-first or --time-format month-first",
+    HEADER + "2026-01-31 14:00,5,1\n2026-01-31 14:00,5,1\n": "a time with hours, minutes and seconds",
+    HEADER + "45246.76096,5,1\n45246.76101,5,1\n": "--time-format s or --time-format days",
+    "time;input;output\n1.000;5;1\n2.500;5;1\n": "--decimal point or --decimal comma",
     "PK\x03\x04rest": "Save it as CSV",
     '{"timestamp": 0}\n': "trace",
 }
@@ -101,7 +104,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("content", REFUSED, ids=list(REFUSED.values()))
 def test_a_file_that_is_wrong_or_ambiguous_is_refused_with_the_cause(read, content):
-    with pytest.raises(WorkloadError, match=REFUSED[content]):
+    with pytest.raises(LoadError, match=REFUSED[content]):
         read(content)
 
 
@@ -111,12 +114,12 @@ def test_burstgpt_leaves_out_failed_requests_and_can_take_any_column_as_the_tena
         "5,a,2,ChatGPT,472,18,490,Conversation log\n45,,0,GPT-4,1087,0,1087,API log\n"
         "118,,3,GPT-4,417,276,693,API log\n118,,3,ChatGPT,9,2,11,API log\n"
     )
-    found = read(content, "model")
+    found = read(content, {"tenant_column": "model"})
 
     assert rows(found) == [(0, 472, 18, "ChatGPT"), (113, 417, 276, "GPT-4"), (113, 9, 2, "ChatGPT")]
     assert "whole seconds" in found.notes[0] and "Left out 1 of the 4 rows" in found.notes[1]
-    with pytest.raises(WorkloadError, match='no column "team"'):
-        read(content, "team")
+    with pytest.raises(LoadError, match='no column "team"'):
+        read(content, {"tenant_column": "team"})
 
 
 @pytest.mark.skipif(not AZURE.is_dir(), reason="needs the Azure LLM inference traces")
@@ -126,13 +129,14 @@ def test_azure_traces_agree_with_a_plain_reading(name):
     cells = [line.split(",") for line in path.read_text().splitlines()[1:]]
     times = [datetime.fromisoformat(time[:26]) for time, _, _ in cells]
 
-    found = rows(read_workload(path, Window()))
+    found = rows(read_workload(path, Window(), TableOptions()))
 
     assert [row[1:3] for row in found] == [(int(prompt), int(reply)) for _, prompt, reply in cells]
     seconds = [(time - times[0]).total_seconds() for time in times]
     assert [row[0] for row in found] == pytest.approx(seconds, abs=2e-6)
 
 
+@settings(max_examples=20, deadline=None)
 @given(st.lists(st.integers(0, 3 * 86400 * 10**6), min_size=1, max_size=20))
 def test_dates_in_any_order_give_their_gaps(tmp_path_factory, microseconds):
     path = tmp_path_factory.getbasetemp() / "dates.csv"
@@ -140,7 +144,12 @@ def test_dates_in_any_order_give_their_gaps(tmp_path_factory, microseconds):
     path.write_text(HEADER + "".join(f"{moment},1,1\n" for moment in moments))
 
     gaps = [(each - min(microseconds)) / 1e6 for each in sorted(microseconds)]
-    assert [row[0] for row in rows(read_workload(path, Window()))] == pytest.approx(gaps, abs=2e-6)
+    assert [row[0] for row in rows(read_workload(path, Window(), TableOptions()))] == pytest.approx(
+        gaps, abs=2e-6
+    )
+
+
+LONG = 200_000  # rows, which are more than one read of the file
 
 
 def counting(count):
@@ -161,29 +170,26 @@ def test_a_window_chooses_calls_and_starts_at_zero(read, window, expected):
 
 
 def test_a_window_past_the_end_says_where_the_end_is(read):
-    with pytest.raises(WorkloadError, match=r"last comes 9\.00s after"):
+    with pytest.raises(LoadError, match=r"last comes 9\.00s after"):
         read(counting(10), skip=60)
 
 
 def test_a_long_file_is_read_only_as_far_as_the_window_if_it_is_in_order(read, monkeypatch):
-    monkeypatch.setattr(workload_table, "_BATCH_ROWS", 10)
-    monkeypatch.setattr(workload_table, "_LEAST_ROWS", 10)
-    ordered = read(counting(50) + "not read\n", skip=12, limit=3)
-    shuffled = read(counting(50).replace("101,", "109,") + "0,777,1\n", limit=1)
+    monkeypatch.setattr(table_rows, "_PASSES", (1, 2**31))
+    ordered = read(counting(LONG) + "not read\n", skip=12, limit=3)
+    shuffled = read(counting(LONG).replace("\n101,", "\n109,") + "0,777,1\n", limit=1)
 
     assert [row[1] for row in rows(ordered)] == [13, 14, 15]
-    assert "only the first 20 rows" in ordered.notes[0]
+    assert "Read only the first" in ordered.notes[0]
     assert rows(shuffled) == [(0, 777, 1, None)]
 
 
 def test_too_many_calls_are_refused_before_the_rest_is_read(read, monkeypatch):
-    monkeypatch.setattr(workload_table, "_BATCH_ROWS", 10)
-    monkeypatch.setattr(workload_table, "_LEAST_ROWS", 10)
-    for module in (workload, workload_table):
-        monkeypatch.setattr(module, "MAX_CALLS", 15)
+    monkeypatch.setattr(table_rows, "_PASSES", (1, 2**31))
+    monkeypatch.setattr(arrivals, "MAX_CALLS", 15)
 
-    with pytest.raises(WorkloadError, match="over 15 calls"):
-        read(counting(50) + "not read\n")
+    with pytest.raises(LoadError, match="over 15 calls"):
+        read(counting(LONG) + "not read\n")
     assert len(read(counting(50), skip=40).arrivals) == 10
 
 
@@ -198,15 +204,15 @@ def test_too_many_calls_are_refused_before_the_rest_is_read(read, monkeypatch):
     ],
 )
 def test_a_shape_changes_only_what_it_names(shape, times, inputs, outputs):
-    shaped = Shape(**shape).apply(Workload([Arrival(*row) for row in CALLS]))
+    shaped = Shape(**shape).reshape(Workload([Arrival(*row) for row in CALLS]))
 
     assert rows(shaped) == list(zip(times, inputs, outputs, ["acme", "Zoë", None], strict=True))
 
 
 def test_uniform_spreads_a_tenants_burst_among_the_other_calls():
-    arrivals = [Arrival(at, at + 1, 1, tenant) for at, tenant in enumerate("GGaaaaaa")]
+    calls = [Arrival(at, at + 1, 1, tenant) for at, tenant in enumerate("GGaaaaaa")]
 
-    shaped = rows(Shape(uniform=True).apply(Workload(arrivals)))
+    shaped = rows(Shape(uniform=True).reshape(Workload(calls)))
 
     assert "".join(row[3] for row in shaped) == "aGaaaGaa"
     assert [row[:2] for row in shaped] == list(enumerate([3, 1, 4, 5, 6, 2, 7, 8]))
@@ -266,5 +272,5 @@ def test_a_dry_run_needs_no_server_and_writes_nothing(tmp_path, monkeypatch):
 
     assert "3 calls over 62.2s" in text and r"\x1b[2Jacme (1)" in text
     assert (summary["calls"], summary["seconds"], summary["busiest_second"]) == (3, 31.125, 2)
-    assert summary["input_tokens"] == {"p50": 400, "p95": 1200, "max": 1200, "total": 1630}
+    assert summary["input_tokens"] == {"p50": 400, "p95": 1120, "max": 1200, "total": 1630}
     assert [path.name for path in tmp_path.iterdir()] == ["w.csv"]

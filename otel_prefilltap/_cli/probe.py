@@ -1,0 +1,51 @@
+"""`prefilltap probe`"""
+
+import os
+import sys
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from . import load
+
+
+def _prompt(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    if text is not None:
+        text = (sys.stdin.buffer.read() if text == "-" else os.fsencode(text)).decode("utf-8-sig", "replace")
+        if not text.strip():
+            raise click.BadParameter("it is empty")
+    return text
+
+
+@click.command(
+    short_help="Time one call, phase by phase.",
+    epilog="\b\nExamples:\n"
+    "  prefilltap probe --base-url http://localhost:8000/v1\n"
+    "  prefilltap probe --base-url http://localhost:8000/v1 --input-length 4000 --samples 10 --json",
+)
+@load.server_options
+@click.option("--prompt", callback=_prompt, help="Send this, not a made-up prompt. - reads standard input.")
+@click.option(
+    "--input-length", type=load.TOKENS, default=256, help="Tokens in the made-up prompt.", **load.COUNT
+)
+@load.output_length_option
+@click.option(
+    "--samples", type=load.SAMPLES, default=1, help="Calls to make, one after another.", **load.COUNT
+)
+@click.option(
+    "--network-rtt-ms",
+    type=load.milliseconds,
+    metavar="X",
+    help="The round trip, in place of the measured one, which ends at the nearest proxy.",
+)
+@load.traces_option
+@click.pass_context
+def command(context: click.Context, /, **options: Any) -> None:
+    """Send a streamed chat call, show where its time went, and say what to do about the largest phase."""
+    from .._load.probe.run import ProbeOptions, run_probe
+
+    if options["prompt"] and context.get_parameter_source("input_length") is not ParameterSource.DEFAULT:
+        raise click.UsageError("Give --prompt or --input-length, not both.")
+    with load.exit_statuses():
+        run_probe(ProbeOptions(**options))

@@ -1,0 +1,1 @@
+"""Talk to an OpenAI-compatible server: connections, prompts, warm-up, and why a call failed."""

@@ -1,0 +1,1 @@
+"""What probe, sweep and replay compute from the calls that they sent."""

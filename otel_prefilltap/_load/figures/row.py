@@ -1,0 +1,135 @@
+"""One row of sweep.csv: an input length at a concurrency.
+
+The file is a stored format. A column may be added, with a default; none may be removed, renamed or changed
+in meaning.
+"""
+
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+import msgspec
+
+from ... import _names as names
+from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, VERSION
+from ..client.target import Target
+from .tally import CACHED_TOKENS, CHUNK_INTERVAL, INPUT_TOKENS, OUTPUT_TOKENS, TOTAL, TPOT, TTFT, WAIT, Tally
+
+SPLITS = {  # each source of the line between queue and prefill, in words
+    names.FROM_SERVER: "reported by the server",
+    names.FROM_FIRST_BYTE: "taken from when the headers came",
+    names.ESTIMATED: "estimated from other calls' waits",
+    names.UNKNOWN: "unknown",
+}
+
+
+class Row(msgspec.Struct, kw_only=True):
+    """None is not known. Percentiles are of the calls that succeeded: `samples` less `errors`."""
+
+    input_length: int
+    concurrency: int
+    samples: int
+    errors: int
+    total_p50_ms: float | None = None
+    total_p95_ms: float | None = None
+    ttft_p50_ms: float | None = None
+    ttft_p95_ms: float | None = None
+    decode_tps: float | None = None
+    tpot_p50_ms: float | None = None
+    tpot_p95_ms: float | None = None
+    network_p50_ms: float | None = None
+    network_p95_ms: float | None = None
+    queue_p50_ms: float | None = None
+    queue_p95_ms: float | None = None
+    prefill_p50_ms: float | None = None
+    prefill_p95_ms: float | None = None
+    decode_p50_ms: float | None = None
+    decode_p95_ms: float | None = None
+    wait_p50_ms: float | None = None
+    wait_p95_ms: float | None = None
+    pool_wait_p50_ms: float | None = None
+    pool_wait_p95_ms: float | None = None
+    split_server: int = 0
+    split_first_byte: int = 0
+    split_estimated: int = 0
+    split_unknown: int = 0
+    input_tokens_mean: float | None = None
+    output_tokens_mean: float | None = None
+    cached_tokens_mean: float | None = None
+    template_tokens: int | None = None  # the part of each prompt that the server adds, and so may cache
+    requests_per_second: float | None = None
+    output_tokens_per_second: float | None = None
+    duration_ms: float | None = None
+    client_lag_ms: float | None = None  # only when it was enough to matter
+    error: str | None = None  # the commonest
+
+    model: str | None = None
+    engine: str | None = None
+    engine_version: str | None = None
+    output_length: int | None = None
+    warm_up_calls: int | None = None  # sent before this row since the sweep began
+    load: str | None = None
+    started_at: str | None = None
+    prefilltap_version: str | None = None
+
+    chunk_interval_p50_ms: float | None = None
+    chunk_interval_p95_ms: float | None = None
+
+    @property
+    def chunks_stand_in(self) -> bool:
+        """The server gave no count, so the gap between chunks is all that is known of the time per token."""
+        return self.output_tokens_mean is None and bool(self.chunk_interval_p50_ms)
+
+    def seconds(self, name: str, percentile: int) -> float | None:
+        name = {names.UNSPLIT: WAIT, TPOT: CHUNK_INTERVAL if self.chunks_stand_in else TPOT}.get(name, name)
+        milliseconds: float | None = getattr(self, f"{name}_p{percentile}_ms")
+        return None if milliseconds is None else milliseconds / 1000
+
+    @property
+    def sources(self) -> dict[str, int]:
+        """How many calls had their wait split in each way."""
+        return {source: count for source in SPLITS if (count := getattr(self, f"split_{source}"))}
+
+
+def make_row(target: Target, tally: Tally, input_length: int, output_length: int, concurrency: int) -> Row:
+    """Call it as the tally's calls end."""
+    seconds, output_tokens, tpot = tally.seconds, tally.mean(OUTPUT_TOKENS), tally.percentile(TPOT, 50)
+    figures = {
+        "decode_tps": 1 / tpot if tpot else None,
+        "requests_per_second": tally.succeeded / seconds,
+        "output_tokens_per_second": output_tokens and output_tokens * tally.succeeded / seconds,
+        "duration_ms": seconds * 1000,
+        "client_lag_ms": tally.longest_lag and tally.longest_lag * 1000,
+        **{f"{name}_mean": tally.mean(name) for name in (INPUT_TOKENS, OUTPUT_TOKENS, CACHED_TOKENS)},
+    }
+    for name in (TOTAL, TTFT, TPOT, CHUNK_INTERVAL, POOL_WAIT, NETWORK, QUEUE, PREFILL, DECODE, WAIT):
+        # The few calls that could be split need not be like the rest.
+        if name not in (QUEUE, PREFILL) or 2 * len(tally.values[name]) >= tally.succeeded:
+            for percentile in (50, 95):
+                value = tally.percentile(name, percentile)
+                figures[f"{name}_p{percentile}_ms"] = value and value * 1000
+    fields: dict[str, Any] = {
+        **{name: value and _rounded(value) for name, value in figures.items()},
+        **{f"split_{source}": count for source, count in tally.sources.items()},
+    }
+    return Row(
+        input_length=input_length,
+        concurrency=concurrency,
+        samples=tally.sent,
+        errors=tally.errors,
+        **fields,
+        template_tokens=round(target.prompts.template_tokens) if target.prompts.counted else None,
+        error=tally.failures.most_common(1)[0][0] if tally.failures else None,
+        model=target.served_model or target.model,
+        engine=target.engine,
+        engine_version=target.version,
+        output_length=output_length,
+        warm_up_calls=target.warm_up_calls,
+        load="closed loop",
+        started_at=f"{datetime.now(timezone.utc) - timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%SZ}",
+        prefilltap_version=VERSION,
+    )
+
+
+def _rounded(value: float) -> float:
+    """Never to three decimals, which some countries' spreadsheets read as thousands."""
+    return round(value, 2 if value >= 1 else 4)

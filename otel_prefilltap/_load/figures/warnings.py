@@ -1,0 +1,110 @@
+"""The words that probe and sweep share, and what a reader should know before trusting their figures."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from ... import _names as names
+from ..._analysis.diagnosis.advice import Remedy, advise
+from ..._text import duration, listed
+from ..client.target import TOLERANCE
+from .row import Row
+
+PHASE_REMEDIES: dict[str, list[Remedy]] = {
+    names.POOL_WAIT: ["reader"],
+    names.NETWORK: ["network"],
+    names.QUEUE: ["slots", "prefill_wait"],
+    names.PREFILL: ["prefill"],
+    names.UNSPLIT: ["timings"],
+    names.DECODE: ["decode"],
+}
+_CACHE_BLOCK_TOKENS = 16
+SHORT_REPLY_SHARE = 0.9
+
+
+def served_by(model: str | None, engine: str | None, version: str | None) -> str:
+    return " ".join(filter(None, [model or "A model", engine and f"on {engine}", version]))
+
+
+def lag_warning(seconds: float, where: str = "") -> str:
+    return (
+        f"This client lagged by up to {duration(seconds)}, or had no CPU to spare{where}, so some of the "
+        "time shown is its own. Give it an idle core, or split the load among processes."
+    )
+
+
+def warnings_about(rows: Sequence[Row], *, own_prompt: bool = False) -> Iterator[str]:
+    def where(is_so: Callable[[Row], object]) -> tuple[Row | None, str]:
+        """The first row that is so, and words that place them all."""
+        found = list(filter(is_so, rows))
+        places = listed((f"{row.input_length:,} x {row.concurrency:,}" for row in found), 3)
+        return (found[0] if found else None), f" (at {places})" if len(rows) > 1 else ""
+
+    failures: Counter[str | None] = Counter()
+    for each in rows:
+        failures[each.error] += each.errors
+    if failed := failures.total():
+        _, at = where(lambda row: row.errors)
+        sent, commonest = sum(row.samples for row in rows), failures.most_common(1)[0][0]
+        yield f"{failed:,} of {sent:,} calls failed{at}, and are in no percentile. {commonest or ''}".strip()
+
+    row, at = where(lambda row: row.client_lag_ms is not None)
+    if row:
+        yield lag_warning(max(row.client_lag_ms or 0 for row in rows) / 1000, at)
+
+    row, at = where(_hit_the_cache)
+    if row:
+        yield (
+            f"{row.cached_tokens_mean:,.0f} of {row.input_tokens_mean:,.0f} input tokens came from the "
+            f"prefix cache{at}, so prefill is shorter than for a new prompt."
+        )
+
+    row, at = where(lambda row: row.samples > row.errors and row.ttft_p50_ms is None)
+    if row:
+        yield (
+            f"No token was streamed{at}, so there is no time to first token. The server sends its replies "
+            "whole, or the model spent them on unseen reasoning."
+        )
+    row, at = where(lambda row: row.ttft_p50_ms is not None and row.decode_tps is None and _has_tokens(row))
+    if row and row.chunks_stand_in:
+        yield (
+            f"The server does not count output tokens{at}, so decode is timed by the chunk, "
+            "which may hold several."
+        )
+    elif row and row.output_tokens_mean is None:
+        yield f"The server does not count output tokens{at}, so there is no decode rate."
+    elif row:
+        remedy = advise(["buffering"], None)[0]
+        yield f"Tokens came in bursts, or too fast to time{at}, so there is no decode rate. {remedy}"
+    if own_prompt:
+        return
+
+    row, at = where(
+        lambda row: abs((row.input_tokens_mean or row.input_length) / row.input_length - 1) > TOLERANCE
+    )
+    if row:
+        floor = f" Its chat template alone takes {row.template_tokens:,}." if row.template_tokens else ""
+        yield (
+            f"The server counted {row.input_tokens_mean:,.0f} input tokens for the {row.input_length:,} "
+            f"asked{at}.{floor}"
+        )
+    row, at = where(_ended_early)
+    if row:
+        yield (
+            f"The server ended its replies after {row.output_tokens_mean:,.0f} tokens on average, not the "
+            f"{row.output_length:,} asked{at}."
+        )
+
+
+def _hit_the_cache(row: Row) -> bool:
+    unavoidable = (row.template_tokens or 0) + _CACHE_BLOCK_TOKENS
+    return row.input_tokens_mean is not None and (row.cached_tokens_mean or 0) > unavoidable
+
+
+def _has_tokens(row: Row) -> bool:
+    """Enough of them for a rate."""
+    return (row.output_tokens_mean or row.output_length or 0) > 1
+
+
+def _ended_early(row: Row) -> bool:
+    generated = row.output_tokens_mean
+    return generated is not None and generated < SHORT_REPLY_SHARE * (row.output_length or 0)

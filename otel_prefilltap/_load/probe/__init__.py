@@ -1,0 +1,1 @@
+"""Time calls one at a time, from Python or from the command line."""

@@ -1,0 +1,1 @@
+"""Send a workload at its own arrival times, in an open loop."""

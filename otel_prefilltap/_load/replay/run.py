@@ -1,0 +1,148 @@
+"""Read a workload, send it, and report on the traces that it leaves."""
+
+import os
+import shlex
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..._analysis.analysis import analyse
+from ..._analysis.options import Options
+from ..._analysis.result import Report
+from ..._show.status import inform, progress, warn
+from ..._show.terminal import Screen, print_report
+from ..._text import counted, duration
+from ..._traces.calls import SourceError
+from ..._traces.files import Files
+from ..._traces.trace_paths import DEMO_SERVICE, default_paths, holds_only
+from ..client.errors import LoadError
+from ..client.target import WARM_UP_OUTPUT_TOKENS, Target
+from ..figures.warnings import served_by
+from ..session import SERVICE, ServerOptions, run_load, show
+from ..workload.arrivals import Arrival, Shape, Window
+from ..workload.reader import read_workload
+from ..workload.rows import TableOptions
+from ..workload.summary import summarise
+from .open_loop import OpenLoop
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayOptions(ServerOptions, TableOptions, Window, Shape):
+    path: Path
+    ttft_slo: float | None
+    tpot_slo: float | None
+    dry_run: bool
+    as_json: bool
+
+
+def run_replay(options: ReplayOptions) -> None:
+    with progress("Reading the workload"):
+        workload = options.reshape(read_workload(options.path, options, options))
+    summary, description = summarise(workload)
+    for note in workload.notes:
+        warn(note)
+    if options.dry_run:
+        show(summary, partial(print, *description, sep="\n"), as_json=options.as_json)
+        return
+    output = _choose_output(options.traces, options.path)
+    for line in description:
+        inform(line)
+
+    loop, existed, interrupted = None, output.exists(), False
+
+    async def send(target: Target) -> None:
+        nonlocal loop
+        await _try_largest_call(target, workload.arrivals)
+        await target.calibrate(max(arrival.input_tokens for arrival in workload.arrivals))
+        output.write_bytes(b"")  # Only now, so that a false start spares the earlier run.
+        with progress("Replaying", len(workload.arrivals)) as bar:
+            await (loop := OpenLoop(target, workload.arrivals)).run(bar)
+        loop.tally.require_success()
+        if loop.tally.permanent_error:
+            raise loop.tally.permanent_error
+
+    try:
+        run_load(replace(options, traces=output), send)
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
+    finally:
+        if loop:
+            result, report = loop.result(), _analyse(output, options)
+            result |= {"workload": summary, "output": str(output), "interrupted": interrupted}
+            result["report"] = report and report.to_dict()
+            show(result, partial(_print, result, report), as_json=options.as_json)
+        elif not existed:
+            output.unlink(missing_ok=True)
+
+
+def _choose_output(output: Path | None, workload_path: Path) -> Path:
+    if output is None:
+        return next(path for path in default_paths() if not os.path.lexists(path))
+    if not output.exists():
+        return output
+    if not output.is_file():
+        why = "is not a plain file, and the traces must be read back"
+    elif output.samefile(workload_path):
+        why = "is the workload"
+    elif output.stat().st_size and not holds_only(
+        output, lambda call: call.service in (SERVICE, DEMO_SERVICE)
+    ):
+        why = "holds more than an earlier replay or demo"
+    else:
+        return output
+    raise LoadError(f"{output} {why}. Give another --output.", "option")
+
+
+async def _try_largest_call(target: Target, arrivals: list[Arrival]) -> None:
+    """So that a workload that does not fit the server's context fails now, not hours in."""
+    largest = max(arrivals, key=lambda call: call.input_tokens + call.output_tokens)
+    output_tokens = min(largest.output_tokens, WARM_UP_OUTPUT_TOKENS)
+    try:
+        with progress("Trying the largest call"):
+            await target.warm_up(largest.input_tokens + largest.output_tokens - output_tokens, output_tokens)
+    except LoadError as error:
+        if error.kind != "too_long":
+            raise
+        raise LoadError(
+            f"The largest call has {largest.input_tokens:,} input and {largest.output_tokens:,} output "
+            f"tokens; lower them with --max-input-tokens or --max-output-tokens. {error}"
+        ) from None
+
+
+def _analyse(output: Path, options: ReplayOptions) -> Report | None:
+    try:
+        with progress("Reading the traces"):
+            return analyse(Files([output]), Options(ttft_slo=options.ttft_slo, tpot_slo=options.tpot_slo))
+    except SourceError as error:
+        warn(str(error))
+        return None
+
+
+def _print(result: dict[str, Any], report: Report | None) -> None:
+    screen, output = Screen(), result["output"]
+    if report:
+        screen.say()
+        print_report(report)
+    unfinished = f", {result['unfinished']:,} unfinished" if result["unfinished"] else ""
+    screen.say()
+    screen.say(
+        f"Sent {result['sent']:,} of {counted(result['planned'], 'call')} to "
+        f"{served_by(result['model'], result['engine'], result['engine_version'])} "
+        f"in {duration(result['seconds'])}, open loop: "
+        f"{result['succeeded']:,} succeeded, {result['errors']:,} failed{unfinished}."
+    )
+    for message, count in result["failures"].items():
+        screen.say(message, label=f"  {count:,} failed: ")
+    if result["achieved_rate"]:
+        rates = (
+            "{achieved_rate:,.2f} calls/s sent ({planned_rate:,.2f} planned), {completed_rate:,.2f} completed"
+        )
+        screen.say(f"Achieved rate: {rates.format_map(result)}.")
+    if result["send_delay"]:
+        screen.say(
+            f"Up to {result['most_open']:,} open at once; sent up to {duration(result['send_delay']['max'])} "
+            f"late. The {counted(result['warm_up_calls'], 'warm-up call')} are in no figure."
+        )
+    screen.say(f"Wrote {output}. For charts: prefilltap report {shlex.quote(output)} --html report.html")

@@ -1,0 +1,1 @@
+"""Measure a server at each input length and concurrency, in a closed loop."""

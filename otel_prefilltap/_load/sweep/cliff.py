@@ -1,0 +1,63 @@
+"""The highest concurrency that meets the SLO at each input length, and what breaks beyond it."""
+
+from itertools import groupby
+
+import msgspec
+
+from ..._analysis.slo import Attainment, Slo
+from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, UNSPLIT
+from ..figures.row import Row
+from ..figures.tally import TPOT, TTFT
+
+ERRORS, UNMEASURED = "errors", "unmeasured"
+
+
+def breach(row: Row, slo: Slo) -> str | None:
+    """What keeps a row from meeting the SLO: TTFT, TPOT, ERRORS or UNMEASURED."""
+    figures = {name: row.seconds(name, 95) for name in slo.targets}
+    for name, figure in figures.items():
+        if figure is not None and figure > slo.targets[name]:
+            return name
+    if Attainment.of(row.samples - row.errors, row.samples).misses():
+        return ERRORS
+    return UNMEASURED if None in figures.values() else None
+
+
+class Cliff(msgspec.Struct):
+    input_length: int
+    good: Row | None  # the highest load that meets the SLO
+    bad: Row | None  # the next one up
+    breach: str | None
+    phase: str | None  # whose 95th percentile grew most from one to the other
+    missed_below: list[int]  # lower concurrencies that miss the SLO too
+
+
+def find_cliffs(rows: list[Row], slo: Slo) -> list[Cliff]:
+    """`rows` are in order of input length, then of concurrency."""
+    series = groupby(rows, key=lambda row: row.input_length) if slo.targets else ()
+    return [_cliff(list(group), slo) for _, group in series]
+
+
+def _cliff(series: list[Row], slo: Slo) -> Cliff:
+    breaches = [breach(row, slo) for row in series]
+    beyond = max((at + 1 for at, why in enumerate(breaches) if why is None), default=0)
+    good = series[beyond - 1] if beyond else None
+    missed = [series[at].concurrency for at in range(beyond) if breaches[at]]
+    bad, why = (series[beyond], breaches[beyond]) if beyond < len(series) else (None, None)
+    phase = _most_grown(good, bad) if bad and why == TTFT else DECODE if why == TPOT else None
+    return Cliff(series[0].input_length, good, bad, why, phase, missed)
+
+
+def _most_grown(good: Row | None, bad: Row) -> str | None:
+    def growth(phase: str) -> float:
+        # If the lighter load's wait was not split, all of it is the most that either part can have been.
+        before = good and good.seconds(phase if phase not in waits or _is_split(good) else UNSPLIT, 95)
+        return (bad.seconds(phase, 95) or 0.0) - (before or 0.0)
+
+    waits = (QUEUE, PREFILL) if _is_split(bad) else (UNSPLIT,)
+    known = (phase for phase in (POOL_WAIT, NETWORK, *waits) if bad.seconds(phase, 95) is not None)
+    return max(known, key=growth, default=None)
+
+
+def _is_split(row: Row) -> bool:
+    return row.queue_p95_ms is not None and row.prefill_p95_ms is not None

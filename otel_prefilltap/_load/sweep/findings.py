@@ -1,0 +1,191 @@
+"""What a sweep's rows say: the cliff in words, and tables for the terminal and the page."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from ... import _names as names
+from ..._analysis.diagnosis.advice import advise
+from ..._analysis.slo import Slo
+from ..._show.tables import Table
+from ..._show.terminal import Screen
+from ..._text import MISSING, counted, duration, listed
+from ..figures.row import SPLITS, Row
+from ..figures.tally import TOTAL, TPOT, TTFT, WAIT
+from ..figures.warnings import PHASE_REMEDIES, served_by, warnings_about
+from .cliff import ERRORS, UNMEASURED, Cliff, breach, find_cliffs
+
+_Columns = dict[str, Callable[[Row], str]]
+
+_SLO_NAMES = {TTFT: "TTFT", TPOT: "time per token"}
+_SPLIT_WORDS = {names.FROM_SERVER: "reported", names.FROM_FIRST_BYTE: "first byte"}
+
+
+class Findings:
+    def __init__(self, rows: list[Row], slo: Slo) -> None:
+        self.rows = rows = sorted(rows, key=lambda row: (row.input_length, row.concurrency))
+        self.slo = slo
+        self.cliffs = find_cliffs(rows, slo)
+        self.warnings = list(warnings_about(rows))
+        self.title = listed({served_by(row.model, row.engine, row.engine_version): None for row in rows})
+        targets = listed(f"{_SLO_NAMES[name]} p95 within {duration(at)}" for name, at in slo.targets.items())
+        self.goal = f"The cliff, for {targets}" if targets else "Give --ttft-slo to have the cliff named."
+
+    @property
+    def changes(self) -> list[str]:
+        remedies = (remedy for cliff in self.cliffs if cliff.phase for remedy in PHASE_REMEDIES[cliff.phase])
+        # A row's prompts are all as long, so there are no short ones to let past.
+        return advise((remedy for remedy in remedies if remedy != "prefill_wait"), self.rows[0].engine)
+
+    def notes(self) -> Iterator[str]:
+        first, last = self.rows[0], self.rows[-1]
+        facts = [
+            first.output_length and f"{first.output_length:,} output tokens asked for",
+            last.warm_up_calls and f"{last.warm_up_calls:,} warm-up calls left out",
+            first.started_at and f"begun at {first.started_at}",
+        ]
+        yield (
+            "; ".join(map(str, filter(None, ["Closed loop: a call starts when another ends", *facts]))) + "."
+        )
+        if counts := "; ".join(self._counts()):
+            yield f"As the server counted them: {counts}."
+        sources = sum((Counter(row.sources) for row in self.rows), Counter[str]())
+        if sources:
+            splits = listed(
+                f"{SPLITS[source]} for {counted(count, 'call')}" for source, count in sources.most_common()
+            )
+            yield f"The line between queue and prefill is {splits}."
+
+    def _counts(self) -> Iterator[str]:
+        misses = [
+            abs(row.input_tokens_mean / row.input_length - 1) for row in self.rows if row.input_tokens_mean
+        ]
+        if misses:
+            yield f"input lengths off by at most {max(misses):.1%}"
+        for kind in ("cached", "output"):
+            means = [mean for row in self.rows if (mean := getattr(row, f"{kind}_tokens_mean")) is not None]
+            if means:
+                ends = dict.fromkeys(f"{end(means):,.0f}" for end in (min, max))
+                yield f"{' to '.join(ends)} {kind} tokens a call"
+
+    def tables(self) -> list[Table]:
+        load: _Columns = {
+            "input": lambda row: f"{row.input_length:,}",
+            "at\nonce": lambda row: f"{row.concurrency:,}",
+        }
+        counts: _Columns = {"calls": lambda row: f"{row.samples:,}", "errors": lambda row: f"{row.errors:,}"}
+        rates: _Columns = {
+            "tokens/s\nof one": _decode_rate,
+            "tokens/s\nof all": lambda row: _number(row.output_tokens_per_second),
+        }
+        if self.slo.targets:
+            rates["SLO"] = lambda row: {None: "met", UNMEASURED: MISSING}.get(breach(row, self.slo), "missed")
+        phases = _spread(names.NETWORK, "net") | _spread(names.QUEUE) | _spread(names.PREFILL)
+        if any(row.split_unknown for row in self.rows):
+            phases |= _spread(WAIT, "both")
+        phases |= _spread(names.DECODE) | {"split": _split}
+        tables = {
+            "Latency and throughput": load | counts | _spread(TTFT, "TTFT") | _spread(TOTAL) | rates,
+            "Phases": load | phases,
+        }
+        return [
+            Table(title, list(columns), [[cell(row) for cell in columns.values()] for row in self.rows])
+            for title, columns in tables.items()
+        ]
+
+    def print(self) -> None:
+        screen = Screen()
+        screen.say(self.title, "bold")
+        for table in self.tables():
+            screen.show(table)
+        screen.say()
+        for note in self.notes():
+            screen.say(note, "dim")
+        screen.say()
+        screen.say(self.goal, "bold" if self.cliffs else "dim")
+        for cliff in self.cliffs:
+            screen.say(verdict(cliff), "yellow" if cliff.bad else "", "  ")
+        for change in self.changes:
+            screen.say(change, "cyan", "  Change: ")
+
+    def to_dict(self) -> dict[str, Any]:
+        cliffs = [
+            {
+                "input_length": cliff.input_length,
+                "max_concurrency": cliff.good and cliff.good.concurrency,
+                "breaks_at": cliff.bad and cliff.bad.concurrency,
+                "breach": cliff.breach,
+                "phase": cliff.phase,
+                "verdict": verdict(cliff),
+            }
+            for cliff in self.cliffs
+        ]
+        return {
+            "rows": msgspec.to_builtins(self.rows),
+            "slo_ms": {name: time * 1000 for name, time in self.slo.targets.items()},
+            "cliffs": cliffs,
+            "advice": self.changes,
+            "warnings": self.warnings,
+        }
+
+
+def verdict(cliff: Cliff) -> str:
+    good, bad, phase = cliff.good, cliff.bad, cliff.phase
+    words = [f"{cliff.input_length:,} input tokens:"]
+    if good:
+        rate = f" ({_number(good.requests_per_second)} calls/s)" if good.requests_per_second else ""
+        words.append(
+            f"met up to concurrency {good.concurrency:,}{rate}{'.' if bad else ', the highest tried.'}"
+        )
+    elif cliff.breach != UNMEASURED:
+        words.append("met at no concurrency tried.")
+    if cliff.missed_below:
+        words.append(f"It was missed at {listed(map(str, cliff.missed_below))} too, so take more --samples.")
+    if bad and cliff.breach:
+        at = f"At concurrency {bad.concurrency:,}"
+        if cliff.breach == ERRORS:
+            words.append(f"{at}, {bad.errors:,} of {bad.samples:,} calls failed.")
+        elif cliff.breach == UNMEASURED:
+            words.append(f"{at}, the server's replies could not be timed against it.")
+        else:
+            by_chunks = cliff.breach == TPOT and bad.chunks_stand_in
+            measure = "time per chunk" if by_chunks else _SLO_NAMES[cliff.breach]
+            missed = f"{at}, {measure} p95 is {duration(bad.seconds(cliff.breach, 95))}"
+            words.append(f"{missed}{_broken(good, bad, phase) if phase else ''}.")
+    return " ".join(words)
+
+
+def _broken(good: Row | None, bad: Row, phase: str) -> str:
+    name = "the wait at the server (queue or prefill)" if phase == names.UNSPLIT else phase
+    before, after = good.seconds(phase, 95) if good else None, duration(bad.seconds(phase, 95))
+    change = f"its p95 is {after}" if before is None else f"its p95 goes from {duration(before)} to {after}"
+    return f", and {name} breaks first: {change}"
+
+
+def _spread(name: str, heading: str = "") -> _Columns:
+    def cell(percentile: int) -> Callable[[Row], str]:
+        return lambda row: duration(row.seconds(name, percentile))
+
+    return {f"{heading or name}\np{percentile}": cell(percentile) for percentile in (50, 95)}
+
+
+def _decode_rate(row: Row) -> str:
+    gap = row.seconds(TPOT, 50)
+    return f"~{_number(1 / gap)}" if gap and row.chunks_stand_in else _number(row.decode_tps)
+
+
+def _split(row: Row) -> str:
+    sources = row.sources
+    if not sources:
+        return MISSING
+    commonest = max(sources, key=sources.__getitem__)
+    word = _SPLIT_WORDS.get(commonest, commonest)
+    return word if len(sources) == 1 else f"{sources[commonest]:,} {word}"
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    return f"{value:,.{0 if value >= 100 or value == round(value) else 1 if value >= 1 else 2}f}"

@@ -1,0 +1,93 @@
+"""Measure a sweep's rows, or read them back, and show what they say."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from ..._analysis.slo import Slo
+from ..._show.status import ProgressBar, inform, progress, warn
+from ..client.errors import LoadError, file_errors
+from ..client.target import Target
+from ..figures.row import Row, make_row
+from ..figures.tally import Tally
+from ..session import ServerOptions, run_load, show
+from .file import read_rows, write_row
+from .findings import Findings
+from .plots import sweep_page
+
+_USUAL_SAMPLES, _USUAL_TURNS = 12, 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepOptions(ServerOptions):
+    input_lengths: list[int]
+    concurrencies: list[int]
+    samples: int | None
+    output_length: int
+    warm_up: int  # calls before each input length
+    ttft_slo: float | None
+    tpot_slo: float | None
+    output: Path
+    html: Path | None
+    saved: Path | None
+    decimal: str | None
+    as_json: bool
+
+    def samples_at(self, concurrency: int) -> int:
+        """With fewer calls than streams, the concurrency would never be reached."""
+        return max(self.samples or max(_USUAL_SAMPLES, _USUAL_TURNS * concurrency), concurrency)
+
+
+def run_sweep(options: SweepOptions) -> None:
+    if options.saved:
+        _show(read_rows(options.saved, options.decimal), options, complete=True)
+        return
+    rows: list[Row] = []
+    try:
+        run_load(options, partial(_measure, options, rows))
+    finally:
+        if succeeded := any(row.samples > row.errors for row in rows):
+            _show(
+                rows, options, complete=len(rows) == len(options.input_lengths) * len(options.concurrencies)
+            )
+            inform(f"Wrote {options.output}")
+    if not succeeded:
+        raise LoadError(f"No call succeeded. {rows[0].error}")
+
+
+async def _measure(options: SweepOptions, rows: list[Row], target: Target) -> None:
+    await target.calibrate(options.input_lengths[-1])
+    if options.samples and options.samples < options.concurrencies[-1]:
+        warn("Where the concurrency is above --samples, one call is sent for each stream.")
+    calls = len(options.input_lengths) * sum(map(options.samples_at, options.concurrencies))
+    with progress("Sweeping", calls) as bar:
+        for length in options.input_lengths:
+            try:
+                await _measure_length(options, rows, target, length, bar)
+            except LoadError as error:
+                raise LoadError(f"At {length:,} input tokens: {error}") from None
+
+
+async def _measure_length(
+    options: SweepOptions, rows: list[Row], target: Target, length: int, bar: ProgressBar
+) -> None:
+    for _ in range(options.warm_up):
+        await target.warm_up(length, options.output_length)
+    send = partial(target.send_whole, length, options.output_length)
+    for concurrency in options.concurrencies:
+        tally, advance = Tally(), partial(bar.advance, f"{length:,} tokens, {concurrency:,} at once")
+        await target.sender.open_connections(concurrency)
+        await tally.run_closed_loop(send, advance, concurrency, options.samples_at(concurrency))
+        rows.append(make_row(target, tally, length, options.output_length, concurrency))
+        write_row(options.output, rows[-1], is_first=len(rows) == 1)
+        if tally.permanent_error and not tally.succeeded:
+            raise tally.permanent_error
+
+
+def _show(rows: list[Row], options: SweepOptions, *, complete: bool) -> None:
+    findings = Findings(rows, Slo(options.ttft_slo, options.tpot_slo))
+    show(findings.to_dict() | {"complete": complete}, findings.print, as_json=options.as_json)
+    if options.html:
+        with file_errors(f"Cannot write {options.html}."):
+            options.html.write_text(sweep_page(findings), encoding="utf-8")
+        inform(f"Wrote {options.html}")

@@ -1,0 +1,1 @@
+"""The calls that replay sends: read from a table or from traces, then reshaped."""

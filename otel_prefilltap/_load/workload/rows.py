@@ -1,0 +1,124 @@
+"""A workload in a table: the Azure LLM inference traces, BurstGPT, or one's own."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import TextIO
+
+import numpy as np
+
+from ..._text import counted, listed
+from ..table import Column, Table, Values, open_table, plain
+from .arrivals import MAX_TOKENS, Arrival, Window, Workload
+from .times import from_clocks, from_numbers
+
+# Characters read by the end of each pass. The first is about 100,000 rows, and the last holds the largest
+# public trace. A file in order of time is read only until it covers the window.
+_PASSES = (2**22, 2**25, 2**28, 2**31)
+
+
+def _spellings(*parts: str) -> list[str]:
+    """Each part is a choice among its words, of which `-` is none."""
+    return ["".join(words).replace("-", "") for words in product(*map(str.split, parts))]
+
+
+def _tokens(sides: str, others: str) -> Column:
+    spellings = [*_spellings("- num n", sides, "tokens tokencount length len"), *others.split()]
+    expected = f"a whole number of tokens from 0 to {MAX_TOKENS:,}"
+    return Column(spellings, True, expected, f"value % 1 = 0 AND value BETWEEN 0 AND {MAX_TOKENS}")
+
+
+_TIME_NAMES = (
+    "timestamp arrivaltime arrival arrivedat time datetime starttime start sentat createdat offset ts t"
+)
+_UNIT_SPELLINGS = {
+    "s": "s sec secs seconds",
+    "ms": "ms millis milliseconds",
+    "us": "us \u03bcs",
+    "ns": "ns",
+    "min": "min minutes",
+}
+_UNITS = {
+    name: unit for unit, words in _UNIT_SPELLINGS.items() for name in _spellings(f"{_TIME_NAMES} -", words)
+}
+del _UNITS["ts"]  # short for timestamp, not for t in seconds
+_TIME = (
+    "a number, or a time with hours, minutes and seconds. A spreadsheet saves only what it shows: "
+    "give the column the format yyyy-mm-dd hh:mm:ss.000"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """What the user says of a table, where the file does not settle it."""
+
+    tenant_column: str | None = None
+    time_format: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+
+def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
+    tenant = options.tenant_column
+    columns = {
+        "time": Column([*_spellings(_TIME_NAMES, "- utc"), *_UNITS, "date"], True, _TIME),
+        "input_tokens": _tokens("input prompt context request prefill in", "tokensin input isl"),
+        "output_tokens": _tokens(
+            "output completion generated response decode out", "tokensout output osl maxtokens"
+        ),
+        "tenant": Column([plain(tenant)] if tenant else _spellings("tenant customer", "- id name")),
+        "date": Column(["date"]),
+    }
+    with open_table(file, columns, options.decimal) as table:
+        if tenant and "tenant" not in table.positions:
+            raise ValueError(f'It has no column "{tenant}", only {listed(table.headings, 10)}.')
+        for chars in np.diff([0, *_PASSES]):
+            ended = table.read(chars)
+            times, inputs, outputs = _figures(table, options)
+            served = np.flatnonzero(~np.isnan(times))
+            if ended or window.ends_within(times[served]):
+                break
+        else:
+            raise ValueError(
+                f"It is over {_PASSES[-1] >> 30} GB, and that part is not in the first. Split it."
+            )
+        positions, seconds = window.select(times[served])
+        chosen = served[positions]
+        tenant_text = "nfc_normalize(coalesce(tenant, ''))" if "tenant" in table.positions else "''"
+        tenants = table.select(tenant_text)
+        table.refuse_any(
+            table.select(f"contains({tenant_text}, '\ufffd')"),
+            "tenant",
+            "is not UTF-8. Give the file's --encoding, such as cp1252",
+        )
+
+    sizes = inputs[chosen].astype(int).tolist(), outputs[chosen].astype(int).tolist()
+    arrivals = list(map(Arrival, seconds, *sizes, (name or None for name in tenants[chosen])))
+    notes = [] if ended else [f"Read only the first {len(times):,} rows, which are in order of time."]
+    if len(set(seconds)) < len(seconds) and seconds[-1] and not np.any(np.mod(seconds, 1)):
+        notes.append("The times are whole seconds, so the calls of each second are sent at once.")
+    if not table.header_line:
+        notes.append(f"The file has no header, so its columns are taken as {listed(table.headings)}.")
+    if failed := len(times) - len(served):
+        notes.append(
+            f"Left out {failed:,} of the {counted(len(times), 'row')} read, for an empty or 0 token count, "
+            "which marks a call that failed."
+        )
+    return Workload(arrivals, notes)
+
+
+def _figures(table: Table, options: TableOptions) -> tuple[Values, Values, Values]:
+    """Seconds, input tokens and output tokens. A call that failed has no time."""
+    is_clock = table.select("count(*) FILTER (time LIKE '%:%') > count(time) / 2")[0]
+    inputs, outputs, *numbers = table.numbers(["input_tokens", "output_tokens", *["time"] * (not is_clock)])
+    served = (inputs > 0) & (outputs > 0)
+    if not served.any():
+        raise ValueError("Every row has 0 input or output tokens, which marks a call that failed.")
+    table.refuse_any(served & table.select("time IS NULL"), "time")
+    if is_clock:
+        return from_clocks(table, served, options.time_format), inputs, outputs
+    unit = _UNITS.get(plain(table.heading("time")))
+    return (
+        from_numbers(table, np.where(served, numbers[0], np.nan), unit, options.time_format),
+        inputs,
+        outputs,
+    )

@@ -1,0 +1,51 @@
+"""What a workload will ask of a server, in figures and in words."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ..._text import counted, duration, inert, listed, shorten
+from .arrivals import Workload
+
+_MAX_TENANTS = 100
+
+
+def summarise(workload: Workload) -> tuple[dict[str, Any], list[str]]:
+    """For `--json`, and as lines of text."""
+    arrivals = workload.arrivals
+    times, seconds = np.array([arrival.at for arrival in arrivals]), arrivals[-1].at
+    tenants = Counter(arrival.tenant for arrival in arrivals if arrival.tenant)
+    rate = (len(arrivals) - 1) / seconds if seconds else None
+    busiest = int(np.max(np.searchsorted(times, times + 1 - 1e-7) - np.arange(len(times))))
+    summary = {
+        "calls": len(arrivals),
+        "seconds": seconds,
+        "rate": rate,
+        "busiest_second": busiest,
+        "input_tokens": (inputs := _lengths([arrival.input_tokens for arrival in arrivals])),
+        "output_tokens": (outputs := _lengths([arrival.output_tokens for arrival in arrivals])),
+        "tenant_count": len(tenants),
+        "tenants": dict(tenants.most_common(_MAX_TENANTS)),
+        "notes": workload.notes,
+    }
+    pace = (
+        f"over {duration(seconds)}, {rate:.3g} a second on average and {busiest:,} in the busiest"
+        if rate
+        else ""
+    )
+    spread = "{p50:,} at p50, {p95:,} at p95, {max:,} at most, {total:,} in all"
+    lines = [
+        f"Workload: {counted(len(arrivals), 'call')} {pace or 'at once'}",
+        f"  Input tokens:  {spread.format_map(inputs)}",
+        f"  Output tokens: {spread.format_map(outputs)}",
+    ]
+    if tenants:
+        names = (f"{shorten(inert(name), 30)} ({calls:,})" for name, calls in tenants.most_common())
+        lines.append(f"  Tenants:       {listed(names)}")
+    return summary, lines
+
+
+def _lengths(counts: list[int]) -> dict[str, int]:
+    p50, p95 = np.percentile(counts, [50, 95]).tolist()
+    return {"p50": round(p50), "p95": round(p95), "max": max(counts), "total": sum(counts)}

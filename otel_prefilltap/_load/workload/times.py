@@ -1,0 +1,62 @@
+"""A workload's column of times, as seconds from its first row."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..table import Table, Values
+
+SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "days": 86400.0}
+_EPOCH_SECONDS = (1e9, 4.1e9)  # the years 2001 to 2099
+_MAX_PLAIN_SECONDS = 1e11  # over 3,000 years, so a larger number is in some smaller unit
+_DAY_NUMBERS = (43831, 54789)  # 2020 to 2049, as a spreadsheet counts days
+_DATES = ["%d %b %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %m %d"]
+_DAY_AND_MONTH = {"day-first": "%d %m", "month-first": "%m %d"}
+# The last is how Excel shows a time that has a fraction.
+_CLOCKS = ["%H:%M:%S.%f%z", "%H:%M:%S%z", "%I:%M:%S.%f%p%z", "%I:%M:%S%p%z", "%M:%S.%f%z"]
+
+
+def from_numbers(table: Table, numbers: Values, unit: str | None, chosen: str | None) -> Values:
+    """`unit` is what the heading says, and `chosen` what --time-format does."""
+    units = [chosen] if chosen in SECONDS_PER_UNIT else _possible_units(numbers[~np.isnan(numbers)], unit)
+    gaps = numbers - np.nanmin(numbers)
+    return table.settle(["time"], {way: [gaps * SECONDS_PER_UNIT[way]] for way in units}, "--time-format")[0]
+
+
+def _possible_units(numbers: Values, unit: str | None) -> list[str]:
+    first, last = numbers.min(), numbers.max()
+    if last > _MAX_PLAIN_SECONDS:
+        earliest, latest = _EPOCH_SECONDS
+        small_units = ["ms", "us", "ns"]
+        epoch = [each for each in small_units if earliest <= last * SECONDS_PER_UNIT[each] <= latest]
+        return list(dict.fromkeys([unit, *epoch] if unit else epoch or small_units))
+    if not unit and _DAY_NUMBERS[0] <= first < _DAY_NUMBERS[1] and last - first < 31 and np.any(numbers % 1):
+        return ["s", "days"]
+    return [unit or "s"]
+
+
+def from_clocks(table: Table, wanted: NDArray[np.bool_], chosen: str | None) -> Values:
+    """Dates with times, or times of day. The rows that are not `wanted` get NaN."""
+    has_dates = table.select(r"coalesce(bool_or(regexp_matches(time, '^[^:]*\d[ ,T]+\d+:')), false)")[0]
+    text = "time"
+    if not has_dates and "date" in table.positions:
+        text, has_dates = "(date || ' ' || time)", True
+    date = rf"regexp_replace(regexp_extract({text}, '^([^:]*\d)[ ,T]+\d+:', 1), '[-/., ]+', ' ', 'g')"
+    clock = rf"regexp_replace(upper(regexp_extract({text}, '\d+:.*')), '[ \x{{202f}}]|Z$|UTC|GMT', '', 'g')"
+    clock = rf"regexp_replace({clock}, '[.,](\d{{1,6}})\d*', '.\1')"  # to the microsecond
+    zoned = rf"regexp_replace({clock}, '^([^-+]*)$', '\1+00')"
+    seconds = f"(epoch_us(try_strptime({zoned}, {_CLOCKS})) - epoch_us(DATE '1900-01-01'))"
+
+    readings = {}
+    for order in [chosen] if chosen in _DAY_AND_MONTH else _DAY_AND_MONTH:
+        formats = [f"{_DAY_AND_MONTH[order]} %y", f"{_DAY_AND_MONTH[order]} %Y", *_DATES]
+        midnight = f"epoch_us(try_strptime({date}, {formats}))" if has_dates else "0"
+        values = np.where(wanted, table.convert("time", f"({midnight} + {seconds}) / 1e6"), np.nan)
+        # Only the gaps matter, so within one day the order of day and month does not.
+        readings[order] = [values - next(iter(values[np.isfinite(values)]), 0)]
+    [times] = table.settle(["time"], readings, "--time-format")
+    if not has_dates:  # The clock may have gone round.
+        shows_hours = table.select("bool_or(time LIKE '%:%:%')")[0]
+        unwrapped = np.unwrap(times[wanted], period=86400 if shows_hours else 3600)
+        if np.all(np.diff(unwrapped) >= 0):
+            times[wanted] = unwrapped
+    return times

@@ -1,10 +1,13 @@
 """The command group. Each command is `command` in the module of its name, imported only when used."""
 
 from importlib import import_module
+from importlib.util import find_spec
 
 import click
 
-COMMANDS = ("demo", "report", "probe", "sweep", "replay", "doctor")
+from . import NEEDS
+
+COMMANDS = tuple(name for name in NEEDS if find_spec(f".{name}", __package__))
 
 
 class _LazyGroup(click.Group):

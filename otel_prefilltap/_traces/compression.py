@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import sys
 import zlib
 from collections.abc import Iterator
@@ -28,9 +29,14 @@ def is_compressed(file: io.BufferedReader) -> bool:
     return head.startswith((_GZIP_MAGIC, _ZSTD_MAGIC)) or head.startswith(_ZSTD_MAGIC, _LENGTH_BYTES)
 
 
-def decompressed(file: io.BufferedReader, name: str) -> io.BufferedReader:
-    """Reading it raises one of DAMAGE where the file is damaged, and SourceError if it expands too much."""
-    return io.BufferedReader(_Decompressed(file, name), _CHUNK_BYTES) if is_compressed(file) else file
+def unpack(file: io.BufferedReader, name: str) -> tuple[io.BufferedReader, str]:
+    """The file without its compression, and the encoding of its text: UTF-8, -16 or -32.
+
+    Reading it raises one of DAMAGE where it is damaged, and SourceError if it expands too much.
+    """
+    if is_compressed(file):
+        file = io.BufferedReader(_Decompressed(file, name), _CHUNK_BYTES)
+    return file, json.detect_encoding(file.peek(4)[:4])
 
 
 class _Decompressed(io.RawIOBase):
@@ -51,8 +57,8 @@ class _Decompressed(io.RawIOBase):
         self._bytes_out += len(data)
         if self._bytes_out > _HARMLESS_BYTES + _MAX_EXPANSION * self._file.bytes_read:
             raise SourceError(
-                f"{self._name} is not a trace file: it expands more than {_MAX_EXPANSION} times, "
-                "and traces do not."
+                f"{self._name} expands more than {_MAX_EXPANSION} times, which no real data does. "
+                "To read it all the same, decompress it first."
             )
         buffer[: len(data)] = data
         return len(data)

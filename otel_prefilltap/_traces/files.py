@@ -3,7 +3,6 @@
 import codecs
 import glob
 import io
-import json
 import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from operator import itemgetter
 from typing import Any
 
 from .calls import Reading, SourceError, TracedCall
-from .compression import DAMAGE, decompressed, is_compressed
+from .compression import DAMAGE, is_compressed, unpack
 from .documents import Record, calls_among
 from .parsing import Parsed, parse, parse_all
 from .source import Progress as Progress
@@ -154,8 +153,7 @@ def _pieces(file: io.BufferedReader, name: str, reading: Reading) -> Iterator[li
 
 
 def _lines(file: Any, name: str) -> Iterator[bytes]:
-    file = decompressed(file, name)
-    encoding = json.detect_encoding(file.peek(4)[:4])
+    file, encoding = unpack(file, name)
     if encoding != "utf-8":
         file = codecs.EncodedFile(file, "utf-8", encoding, "replace")
     while line := file.readline(MAX_DOCUMENT_BYTES):

@@ -10,9 +10,9 @@ from .files import Files
 DEMO_SERVICE = "prefilltap-demo"
 
 
-def default_paths() -> Iterator[Path]:
+def default_paths(first: Path = Path("traces.jsonl")) -> Iterator[Path]:
     """traces.jsonl, traces-2.jsonl and so on."""
-    return (Path(f"traces-{number}.jsonl" if number > 1 else "traces.jsonl") for number in count(1))
+    return (first.with_stem(f"{first.stem}-{number}") if number > 1 else first for number in count(1))
 
 
 def holds_only(path: Path, is_ours: Callable[[TracedCall], bool]) -> bool:

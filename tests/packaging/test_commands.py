@@ -4,6 +4,7 @@ import json
 import pytest
 
 from otel_prefilltap._cli.app import COMMANDS
+from tests.packaging.installs import ROOT
 
 with_cli = pytest.mark.recipe(extra="cli")
 
@@ -48,7 +49,7 @@ def test_sweep(install, base_url):
 
     rows = csv.DictReader((install.folder / "sweep.csv").read_text().splitlines())
     assert [(row["samples"], row["errors"]) for row in rows] == [("2", "0")] * 4
-    assert "plotly" in (install.folder / "sweep.html").read_text()
+    assert "<svg" in (install.folder / "sweep.html").read_text()
 
 
 @with_cli
@@ -67,3 +68,16 @@ def test_doctor(install):
     [openai] = [library for library in result["libraries"] if library["name"] == "openai"]
     assert result["delivered"]
     assert (openai["version"].split(".")[0], openai["status"]) == (str(install.recipe.openai), "traced")
+
+
+@pytest.mark.recipe(extra=None, dependencies="newest", python="3.13", source="git")
+def test_each_command_runs_with_only_the_packages_that_it_asks_for(install, base_url):
+    def run_with_what_it_asks(*arguments):
+        if "pip install" in (asked := install.run("prefilltap", arguments[0], "--help").stderr):
+            install.add(*asked.rpartition("pip install")[2].split())
+        return install.output("prefilltap", *arguments)
+
+    assert "prefill" in run_with_what_it_asks("probe", "--base-url", base_url, "--output-length", 4)
+    assert "duckdb" not in install.versions()
+    assert "acme" in run_with_what_it_asks("report", ROOT / "tests/traces/samples/0.1.0.jsonl")
+    assert "aiohttp" not in install.versions()

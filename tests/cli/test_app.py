@@ -6,14 +6,14 @@ import pytest
 from click.testing import CliRunner
 from packaging.requirements import Requirement
 
-from otel_prefilltap._cli import EXTRA, main
+from otel_prefilltap._cli import NEEDS, main
 from otel_prefilltap._cli.app import COMMANDS, app
 
 HELP = """
 import sys
 from otel_prefilltap._cli.app import app
 app(["--help"], standalone_mode=False)
-slow = {"aiohttp", "duckdb", "httpx", "numpy", "openai", "opentelemetry.sdk", "plotly"}
+slow = {"aiohttp", "duckdb", "httpx", "numpy", "openai", "opentelemetry.sdk", "jinja2"}
 print(*slow & sys.modules.keys(), file=sys.stderr)
 """
 
@@ -37,12 +37,14 @@ def test_a_misspelt_command_gets_a_suggestion():
 def test_the_check_for_the_extra_knows_all_of_it():
     requirements = list(map(Requirement, requires("otel-prefilltap")))
 
-    assert set(EXTRA) == {r.name for r in requirements if r.marker and r.marker.evaluate({"extra": "cli"})}
+    assert set().union(*NEEDS.values()) == {
+        r.name.replace("-", ".") for r in requirements if r.marker and r.marker.evaluate({"extra": "cli"})
+    }
 
 
 def test_a_missing_part_of_the_extra_is_named_before_any_work(monkeypatch):
-    monkeypatch.setitem(sys.modules, "plotly", None)
+    monkeypatch.setitem(sys.modules, "jinja2", None)
     monkeypatch.setattr(sys, "argv", ["prefilltap", "sweep"])
 
-    with pytest.raises(SystemExit, match=r"(?s)Not installed: plotly\..*\[cli\]"):
+    with pytest.raises(SystemExit, match=r"(?s)Not installed: jinja2\..*\[cli\]"):
         main()

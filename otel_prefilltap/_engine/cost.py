@@ -5,12 +5,11 @@ some prompt tokens are computed for free; each further one costs the same. Atten
 of a prompt token and a token before it, and for each token of context that a decoding call reads.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from .arrays import Array
 
 
 class StepCost(NamedTuple):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cost import Array, StepCost
+from .arrays import Array
+from .cost import StepCost
 from .scheduler import Job, Scheduler, SchedulerSettings
 
 

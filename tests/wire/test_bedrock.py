@@ -1,4 +1,4 @@
-"""Bedrock's formats, whatever the client. tests/tap/test_bedrock_sdks.py has the real SDKs."""
+"""Bedrock's formats, whatever the client. tests/tap/libraries/test_bedrock.py has the real SDKs."""
 
 import pytest
 from hypothesis import given

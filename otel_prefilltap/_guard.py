@@ -27,11 +27,4 @@ def log_internal_error(doing: str) -> None:
     kind, _, frames = sys.exc_info()
     frame, line = list(traceback.walk_tb(frames))[-1]
     place = f"{frame.f_globals.get('__name__')}:{line}"
-    tell_once(f"{kind and kind.__name__} at {place} while {doing}; the app's calls are not affected")
-
-
-def tell_once(message: str) -> None:
-    warn_once(message)
-
-
-contain, _told = log_internal_error, _warned
+    warn_once(f"{kind and kind.__name__} at {place} while {doing}; the app's calls are not affected")

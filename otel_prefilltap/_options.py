@@ -9,8 +9,8 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import _process as process
-from ._tap.clients.httpx_requests import Tap
 from ._tap.servers import Servers
+from ._tap.tap import Tap
 from ._telemetry import Telemetry
 from ._telemetry.tenants import DEFAULT_HEADER, check_header
 

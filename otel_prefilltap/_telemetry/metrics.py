@@ -97,9 +97,7 @@ class _Instruments:
 
     def record(self, opening: Opening, span: trace.SpanContext, call: Breakdown) -> None:
         labels = self._labels(tuple(map(opening.attributes.get, _LABELS)))
-        phases = call.durations
-        if call.source == "unknown" and names.PREFILL in phases:
-            phases[names.UNSPLIT] = phases.pop(names.QUEUE) + phases.pop(names.PREFILL)
+        phases = call.measured
         if not call.timeline.network_seen:
             del phases[names.NETWORK]
         if call.slow_reader:

@@ -81,7 +81,7 @@ def _events(phase: str, call: Breakdown, started_ns: int, origin_ns: int) -> lis
         origin = call.timeline.started_at
         dated = sorted((origin_ns + round((at - origin) * 1e9), seconds) for seconds, at in call.stalls)
         return [(names.STALL_EVENT, at_ns, {names.STALL_DURATION: seconds}) for at_ns, seconds in dated]
-    if phase == names.PREFILL and call.source == "unknown":
+    if phase == names.PREFILL and call.source == names.UNKNOWN:
         return [(names.UNSPLIT_EVENT, started_ns, {})]
     if phase == names.NETWORK and not call.timeline.network_seen:
         return [(names.UNMEASURED_EVENT, started_ns, {})]
@@ -151,6 +151,6 @@ def _parent_attributes(opening: Opening, call: Breakdown) -> Attributes:
 
 def _finish_reasons(call: Breakdown) -> tuple[str, ...] | None:
     reasons = [reason for _, reason in sorted(call.reply.finish_reasons.items())]
-    if call.outcome != "ok" and call.chunks and len(reasons) < call.request.choices:
+    if call.outcome != names.OK and call.chunks and len(reasons) < call.request.choices:
         reasons.append("error")  # the convention's word for one that never came
     return tuple(reasons) or None

@@ -160,7 +160,7 @@ def test_the_parent_is_the_span_that_was_current_at_sending(spans):
     ("method", "path", "content"),
     [
         ("GET", "/v1/chat/completions", None),
-        ("POST", "/v1/embeddings", json.dumps(CHAT)),
+        ("POST", "/v1/moderations", json.dumps(CHAT)),
         ("POST", "/v1/chat/completions", "name=value"),
         ("POST", "/inbox/messages", '{"to": "someone"}'),
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._names import CANCELLED, ERROR, OK, TRUNCATED
 from .._wire import Reply, Request
 from .timeline import Ending, Timeline
 
@@ -10,15 +11,15 @@ def judge(request: Request, reply: Reply, timeline: Timeline, followed: bool) ->
     """Return the outcome and the error's type."""
     status = timeline.status or 0
     if status >= 400:
-        return "error", str(status)
+        return ERROR, str(status)
     if reply.error:
-        return "error", reply.error
+        return ERROR, reply.error
     if reply.done or status >= 300:  # what happens to the connection after that does not touch the reply
-        return "ok", None
+        return OK, None
     if timeline.ending is Ending.FAILED:
-        return "error", timeline.exception
+        return ERROR, timeline.exception
     if len(reply.finish_reasons) >= request.choices:
-        return "ok", None
+        return OK, None
     if timeline.ending is Ending.STOPPED:
-        return "cancelled", None
-    return ("truncated", "truncated") if followed else ("ok", None)
+        return CANCELLED, None
+    return (TRUNCATED, TRUNCATED) if followed else (OK, None)

@@ -8,41 +8,12 @@ from __future__ import annotations
 
 import re
 from itertools import repeat
-from typing import NamedTuple
 
-import msgspec
-
-from .dialect import Dialect, Text
+from .dialect import Dialect
 from .reply import Output
 from .values import NOT_JSON
 
-_TRIES_AT_A_STENCIL = 3
-_LARGEST_STENCIL = 1024
 _frames_data = re.compile(rb"(?:(?:event: ?(?!error)[\w.]+\r?\n)?data: ?)?\{").fullmatch
-_string_values = re.compile(rb'": ?("(?:[^"\\]|\\.)*")').finditer
-_decode_texts = msgspec.json.Decoder(list[Text]).decode
-
-
-class Stencil(NamedTuple):
-    """What most servers repeat around the text of each event. The event is plain if the text is not empty."""
-
-    head: bytes
-    tail: bytes
-
-    def fits(self, event: bytes) -> bool:
-        return event.startswith(self.head) and event.endswith(self.tail)
-
-    def count_texts(self, texts: list[bytes]) -> int:
-        try:
-            return len(texts) if len(_decode_texts(b"[%b]" % b",".join(texts))) == len(texts) else 0
-        except NOT_JSON:
-            return 0
-
-    def restore(self, texts: list[bytes]) -> list[bytes]:
-        return [self.head + text + self.tail for text in texts]
-
-
-NO_STENCIL = Stencil(b"", b"")
 
 
 class Skimmer:
@@ -51,8 +22,6 @@ class Skimmer:
     def __init__(self, dialect: Dialect, output: Output) -> None:
         self.output = output
         self._dialect = dialect
-        self._stencil = NO_STENCIL
-        self._tries = _TRIES_AT_A_STENCIL
 
     def count_events(self, events: list[bytes]) -> int:
         """All or none. Anything but one whole event in each item spoils the JSON array, or its length."""
@@ -69,23 +38,6 @@ class Skimmer:
             return 0
         # JSON strings hold no raw newline, so this touches only the seams between events.
         return self._count_members(lines[len(opening) - 1 :].replace(b"\n" + opening, b",{"))
-
-    def cut_stencil(self, event: bytes, other: bytes) -> Stencil:
-        """One that both fit. Some streams never repeat themselves, so it soon stops looking."""
-        if self._stencil.head and self._stencil.fits(event):
-            return self._stencil
-        if self._tries and len(event) <= _LARGEST_STENCIL:
-            self._tries -= 1
-            for value in reversed(list(_string_values(event))):
-                stencil = Stencil(event[: value.start(1)], event[value.end(1) :])
-                if stencil.fits(other) and self._surround_output(*stencil):
-                    self._stencil, self._tries = stencil, _TRIES_AT_A_STENCIL
-                    return stencil
-        return NO_STENCIL
-
-    def _surround_output(self, head: bytes, tail: bytes) -> bool:
-        """The output is the one string for which a shape takes any text, but not none."""
-        return not self.count_events([head + b'""' + tail]) and self.count_events([head + b'"?"' + tail]) > 0
 
     def _count_members(self, members: bytes) -> int:
         if self._dialect.ends_with_flag and b"true" in members:

@@ -15,7 +15,7 @@ import wrapt
 
 from ..._guard import log_internal_error, warn_once
 from ..tap import Tap
-from . import httpx_requests
+from . import aiohttp_requests, httpx_requests, urllib3_requests
 
 # A class, the name of a method, and a function that wraps that method with `functools.wraps`.
 Patch = tuple[type, str, Callable[[Any], Any]]
@@ -23,6 +23,8 @@ Patch = tuple[type, str, Callable[[Any], Any]]
 _SHELLS: dict[str, Callable[[Any, Callable[[], Tap | None]], list[Patch]]] = {
     "httpx": httpx_requests.patches,
     "httpx2": httpx_requests.patches,
+    "aiohttp": aiohttp_requests.patches,
+    "urllib3": urllib3_requests.patches,
 }
 PACKAGES = tuple(_SHELLS)
 

@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._instrument import flush, instrument, uninstrument
+    from ._load.client.errors import LoadError
     from ._load.probe.api import Probe, decompose
+    from ._phases.breakdown import Breakdown
     from ._telemetry.tenants import TenantMiddleware, tenant
     from ._transports import AsyncTapTransport, TapTransport
 
 __all__ = [
     "AsyncTapTransport",
+    "Breakdown",
+    "LoadError",
     "Probe",
     "TapTransport",
     "TenantMiddleware",
@@ -24,7 +28,9 @@ __all__ = [
 # Imported on first use: the command line needs none of these, and an app needs no load tool.
 _HOMES = {
     "._instrument": ("flush", "instrument", "uninstrument"),
+    "._load.client.errors": ("LoadError",),
     "._load.probe.api": ("Probe", "decompose"),
+    "._phases.breakdown": ("Breakdown",),
     "._telemetry.tenants": ("TenantMiddleware", "tenant"),
     "._transports": ("AsyncTapTransport", "TapTransport"),
 }

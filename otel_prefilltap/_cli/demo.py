@@ -2,14 +2,14 @@
 
 import click
 
+from .load import api_key_option
+
 
 @click.command(epilog="Example: prefilltap demo --endpoint http://localhost:4318")
 @click.option("--endpoint", metavar="OTLP_URL", help="Also send the spans to Jaeger, Tempo or a Collector.")
 @click.option("--base-url", metavar="URL", help="Call this OpenAI-compatible server, not the simulated one.")
 @click.option("--model", metavar="NAME", help="The model to ask --base-url for.")
-@click.option(
-    "--api-key", metavar="KEY", envvar="PREFILLTAP_API_KEY", show_envvar=True, help="For --base-url."
-)
+@api_key_option
 @click.option(
     "--seconds",
     type=click.IntRange(1, 3600),

@@ -19,6 +19,13 @@ TOKENS, SAMPLES = click.IntRange(1, MAX_TOKENS), click.IntRange(1, 1_000_000)
 COUNT: dict[str, Any] = {"metavar": "N", "show_default": True}
 
 
+api_key_option = click.option(
+    "--api-key",
+    metavar="KEY",
+    help="By default PREFILLTAP_API_KEY, or OPENAI_API_KEY for OpenAI and the server of OPENAI_BASE_URL.",
+)
+
+
 def server_options(command: Command) -> Command:
     """Add `as_json` and the fields of `ServerOptions` that every command has."""
     options = (
@@ -31,7 +38,7 @@ def server_options(command: Command) -> Command:
             help="An OpenAI-compatible API, such as http://localhost:8000/v1.",
         ),
         click.option("--model", help="By default, the server is asked."),
-        click.option("--api-key", metavar="KEY", envvar="OPENAI_API_KEY", show_envvar=True, help="Its key."),
+        api_key_option,
         click.option("--timeout", type=Duration(), default="10m", show_default=True, help="For one call."),
         click.option("--endpoint", metavar="OTLP_URL", help="Export the measured calls as traces."),
         click.option("--json", "as_json", is_flag=True, help="Print JSON."),
@@ -57,6 +64,13 @@ def needs_no_server(context: click.Context, parameter: click.Parameter, value: o
     if value:
         context.default_map = {"base_url": "unused"}
     return value
+
+
+def tenant_limit(text: str) -> tuple[str, int]:
+    tenant, _, calls = text.rpartition("=")
+    if not (tenant and re.fullmatch(r"[1-9]\d{0,8}", calls.strip(), re.ASCII)):
+        raise ValueError(f"{text!r} is not a tenant and a number of calls at once, such as acme=2")
+    return tenant, int(calls)
 
 
 def milliseconds(text: str) -> float:

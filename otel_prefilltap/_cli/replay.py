@@ -14,6 +14,10 @@ _FACTOR: dict[str, Any] = {"type": load.factor, "default": "1", "metavar": "X"}
 _TIME_FORMATS = click.Choice(["s", "ms", "us", "ns", "min", "days", "day-first", "month-first"])
 
 
+def _limit(text: str) -> tuple[str, int]:
+    return load.tenant_limit(text) if "=" in text else ("", click.IntRange(min=1)(text))
+
+
 def _header_name(text: str) -> str:
     if not re.fullmatch(r"[\w-]+", text, re.ASCII):
         raise ValueError("it must be the name of a header, such as x-tenant-id")
@@ -38,7 +42,15 @@ def _header_name(text: str) -> str:
 )
 @click.option("--skip", type=Duration(), help="Start this far into the workload.")
 @click.option("--duration", type=Duration(), help="Take this much of the workload, before --speed.")
-@click.option("--limit", help="Take at most this many calls.", **_COUNT)
+@click.option(
+    "--limit",
+    "limits",
+    type=_limit,
+    multiple=True,
+    metavar="N|T=N",
+    help="Take at most N calls. T=N keeps tenant T to N calls at once, and the wait counts in its TTFT.",
+)
+@click.option("--without", multiple=True, metavar="T", help="Leave out this tenant's calls.")
 @click.option("--speed", help="Send this many times as fast.", **_FACTOR)
 @click.option("--max-gap", type=Duration(), help="Shorten longer pauses to this, after --speed.")
 @click.option("--uniform", is_flag=True, help="Send the same calls evenly spaced, over the same time.")
@@ -47,6 +59,7 @@ def _header_name(text: str) -> str:
 @click.option("--max-input-tokens", help="Cut longer prompts, after scaling.", **_COUNT)
 @click.option("--max-output-tokens", help="Cut longer replies, after scaling.", **_COUNT)
 @click.option("--tenant-column", metavar="NAME", help="The column to take as the tenant.")
+@click.option("--time-column", metavar="NAME", help="The column that says when each call arrives.")
 @click.option("--time-format", type=_TIME_FORMATS, help="How to read the times, if that is in doubt.")
 @load.decimal_option
 @click.option("--encoding", metavar="NAME", help="The table's, if it is not Unicode: cp1252, for example.")
@@ -61,13 +74,14 @@ def _header_name(text: str) -> str:
     callback=load.needs_no_server,
     help="Only say what would be sent.",
 )
-def command(**options: Any) -> None:
+def command(limits: tuple[tuple[str, int], ...], **options: Any) -> None:
     """Send a workload's calls at their recorded times, whether or not the server keeps up, and report.
 
     WORKLOAD is a CSV of time, input_tokens, output_tokens and an optional tenant; an Azure LLM inference
-    trace; a BurstGPT trace; or a trace file from prefilltap. Prompts are made up.
+    trace; a BurstGPT or Mooncake trace; or a trace file from prefilltap. Prompts are made up.
     """
     from .._load.replay.run import ReplayOptions, run_replay
 
+    by_tenant = dict(limits)
     with load.exit_statuses():
-        run_replay(ReplayOptions(**options))
+        run_replay(ReplayOptions(limit=by_tenant.pop("", None), tenant_limits=by_tenant, **options))

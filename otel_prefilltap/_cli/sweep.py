@@ -63,9 +63,7 @@ def _counts_option(
     "--output",
     "-o",
     type=OutputFile(".csv"),
-    default="sweep.csv",
-    show_default=True,
-    help="The rows go here.",
+    help="The rows go here. By default, the first free one of sweep.csv, sweep-2.csv, ...",
 )
 @click.option("--html", type=OutputFile(".html", ".htm"), help="Write plots that work offline.")
 @load.traces_option

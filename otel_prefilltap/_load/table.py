@@ -1,4 +1,4 @@
-"""Read a table as a person or a spreadsheet saved it: a workload, or sweep.csv.
+"""Read a table as a person or a spreadsheet saved it: a workload, or sweep.csv. JSON Lines is one too.
 
 DuckDB splits the rows and converts the cells. A cell such as `1.250` or `04/03/2025` can be read in two ways,
 so a column is read in each. Those that fit every cell must agree, or the file is refused, and the message
@@ -27,6 +27,7 @@ from .._traces.database import Database, temporary_folder
 Values = NDArray[np.float64]  # one a row: NaN for an empty cell, infinity for one that cannot be read
 
 _SEPARATORS = ",;\t|"
+_JSON = "{}"  # stands in for the separator of JSON Lines, being an empty row there as a separator is in CSV
 _MAX_TITLE_LINES = 50
 _MAX_LINE_CHARS = 2**20
 _SPARE_COLUMNS = 8  # to the right of the header, where spreadsheets leave empty cells
@@ -71,6 +72,7 @@ class Table:
         self._file, self._columns, self._decimal = file, columns, decimal
         head = list(islice(iter(lambda: file.readline(_MAX_LINE_CHARS), ""), _MAX_TITLE_LINES))
         self.header_line, self._separator, self.headings = _find_header(head, columns)
+        self.is_json = self._separator == _JSON
         self.positions = _match(self.headings, columns)
         self._unread = "".join(head[self.header_line :])
         self._copy, self._quotes, self._lines = Path(folder, "rows"), 0, self.header_line
@@ -100,6 +102,10 @@ class Table:
         values = self._database.arrays(f"SELECT {sql} AS value FROM cells")["value"]
         return np.asarray(values)
 
+    def texts(self, name: str) -> NDArray[Any]:
+        """A column that is not there is empty."""
+        return self.select(f"nfc_normalize(coalesce({name}, ''))" if name in self.positions else "''")
+
     def convert(self, name: str, sql: str) -> Values:
         """`sql` gives a number for the column's text, or NULL if it cannot."""
         return self.select(f"if({name} IS NULL, 'nan'::DOUBLE, coalesce({sql}, 'inf'::DOUBLE))")
@@ -107,7 +113,9 @@ class Table:
     def numbers(self, names: Sequence[str]) -> Sequence[Values]:
         """These columns, which share one decimal mark."""
         marks = {"point": (".", ","), "comma": (",", ".")}
-        if self._separator == "," and not self._decimal:  # such a file's points are never for thousands
+        if (
+            self._separator in (",", _JSON) and not self._decimal
+        ):  # such a file's points are never for thousands
             marks["comma"] = (",", "")
         readings = {
             mark: [self.convert(name, self._number(name, *marks[mark])) for name in names]
@@ -153,6 +161,11 @@ class Table:
         width, first = len(self.headings), next(iter(self.positions))
         raw = {f"c{position}": "VARCHAR" for position in range(width + _SPARE_COLUMNS)}
         cells = (f"nullif(trim(c{at}, ' \t\u00a0'), '') AS {name}" for name, at in self.positions.items())
+        reader = f"""read_csv($path, columns = {raw}, sep = '{self._separator}', quote = '"', escape = '"',
+            header = false, auto_detect = false, null_padding = true, parallel = false)"""
+        if self.is_json:
+            values = (f"json ->> $keys[{at + 1}] AS {name}" for at, name in enumerate(raw))
+            reader = f"(SELECT {', '.join(values)} FROM read_ndjson_objects($path))"
         try:
             self._database.rows(
                 f"""CREATE OR REPLACE TABLE cells AS SELECT * EXCLUDE (whole) FROM (
@@ -161,19 +174,16 @@ class Table:
                         len(whole) - len(replace(whole, chr(10), '')) AS breaks,
                         $header + sum(breaks + 1) OVER (ROWS UNBOUNDED PRECEDING) - breaks AS line,
                         NOT regexp_matches(coalesce({first}, ''), '^([A-Za-z]+ )?[0-9]')
-                            AND (regexp_matches(whole, $no_data) OR {first} = $heading) AS is_skipped
-                    FROM read_csv($path, columns = {raw}, sep = $separator, quote = '"', escape = '"',
-                        header = false, auto_detect = false, null_padding = true, parallel = false))""",
+                            AND (regexp_matches(whole, $no_data) OR {first} = $keys[{self.positions[first] + 1}]) AS is_skipped
+                    FROM {reader})""",
                 path=str(self._copy),
-                separator=self._separator,
+                keys=self.headings,
                 header=self.header_line,
-                heading=self.heading(first),
                 no_data=_NO_DATA,
             )
         except duckdb.InvalidInputException as error:
-            raise ValueError(
-                "A row has a stray quotation mark, or far more cells than the header."
-            ) from error
+            fault = "is not JSON" if self.is_json else "has a stray quotation mark, or far too many cells"
+            raise ValueError(f"One of its lines {fault}.") from error
         # DuckDB drops the rest of the file without a word.
         if (
             line := self._database.value("SELECT max(line + breaks) FROM cells") or self._lines
@@ -200,6 +210,14 @@ def _match(headings: Sequence[str], columns: Mapping[str, Column]) -> dict[str, 
     return positions
 
 
+def _split(line: str, separator: str) -> list[str]:
+    if line.lstrip().startswith("{"):
+        return re.findall(r'"([^"]*)"\s*:', line) if separator == _JSON else []
+    if separator == _JSON:
+        return []
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
 def _find_header(head: list[str], columns: Mapping[str, Column]) -> tuple[int, str, list[str]]:
     """The number, separator and cells of the first line that names the required columns.
 
@@ -208,13 +226,11 @@ def _find_header(head: list[str], columns: Mapping[str, Column]) -> tuple[int, s
     required = [name for name, column in columns.items() if column.required]
     lines = [(number, line) for number, line in enumerate(head, 1) if line.strip()]
     misses = []
-    for (number, line), separator in product(lines, _SEPARATORS):
-        cells = [
-            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        ]
+    for (number, line), separator in product(lines, [*_SEPARATORS, _JSON]):
+        cells = _split(line, separator)
         found = _match(cells, columns)
         if not (missing := [name for name in required if name not in found]):
-            return number, separator, cells
+            return 0 if separator == _JSON else number, separator, cells
         has_numbers = all(cell[:1].isdigit() for cell in cells[: len(required)])
         if number == lines[0][0] and has_numbers and 0 <= len(cells) - len(required) <= 1:
             return 0, separator, list(columns)[: len(cells)]

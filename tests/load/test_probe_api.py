@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_prefilltap import Probe, decompose
+from otel_prefilltap import Breakdown, LoadError, Probe, decompose
 from otel_prefilltap._demo.simulator import MODEL, simulated_server
-from tests.load.servers import chat_server, refusal, reply
+from otel_prefilltap._load.client.address import Address
+from tests.load.servers import chat_server, prefilltap, refusal, reply
 from tests.support.server import refusing_url
 
 PHASES = ["network", "queue", "prefill", "decode"]
@@ -34,7 +35,7 @@ def result():
 def test_a_call_is_cut_where_the_server_says(result):
     phases = decompose(result)
 
-    assert phases.source == "server"
+    assert isinstance(phases, Breakdown) and phases.source == "server"
     assert phases.durations["prefill"] == pytest.approx(0.1)
     assert phases.ttft >= 0.3
     assert sum(phases.share().values()) == pytest.approx(1)
@@ -73,7 +74,7 @@ def test_one_call_with_no_timing_claims_no_queue():
 
 
 def test_the_prompt_goes_as_it_is_with_the_key_from_the_environment(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-from-env")
+    monkeypatch.setenv("PREFILLTAP_API_KEY", "sk-from-env")
     with chat_server() as server:
         asyncio.run(Probe(server.url).run("m", "Grüß dich"))
 
@@ -87,6 +88,39 @@ def test_the_prompt_goes_as_it_is_with_the_key_from_the_environment(monkeypatch)
             "stream_options": {"include_usage": True},
         }
     ]
+
+
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [
+        ("https://api.openai.com/v1", "openai"),
+        ("https://eu.api.openai.com/v1", "openai"),
+        ("https://gateway.test:443/other/v1", "openai"),
+        ("http://api.openai.com/v1", "ours"),
+        ("https://notapi.openai.com.test/v1", "ours"),
+        ("http://gateway.test/v1", "ours"),
+        ("https://gateway.test:8443/v1", "ours"),
+    ],
+)
+def test_openais_key_is_for_openai_and_its_base_url_alone(monkeypatch, url, key):
+    monkeypatch.setenv("OPENAI_API_KEY", "openai")
+    monkeypatch.setenv("PREFILLTAP_API_KEY", "ours")
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.test/v1")
+
+    assert Address(url).headers["authorization"] == f"Bearer {key}"
+
+
+def test_openais_key_does_not_reach_another_server_and_a_401_says_why(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai")
+    with chat_server(lambda _: refusal(401, "No key")) as server:
+        with pytest.raises(LoadError, match="set PREFILLTAP_API_KEY"):
+            asyncio.run(Probe(server.url).run("m", "Hi"))
+        for command in (["probe"], ["sweep"], ["demo"]):
+            assert prefilltap(*command, "--base-url", server.url, "--model", "m").exit_code == 1
+
+    assert len(server.requests) == 4 and "sk-for-openai" not in repr(
+        [each.headers for each in server.requests]
+    )
 
 
 def test_a_probe_serves_one_event_loop_after_another():
@@ -112,7 +146,7 @@ def test_calls_at_once_do_not_disturb_each_other():
 def test_a_failure_raises_one_line_without_the_key():
     with (
         chat_server(lambda _: refusal(401, "Bad key sk-secret")) as server,
-        pytest.raises(Exception) as caught,
+        pytest.raises(LoadError) as caught,
     ):
         asyncio.run(Probe(server.url, "sk-secret").run("m", "Hi"))
 
@@ -121,7 +155,7 @@ def test_a_failure_raises_one_line_without_the_key():
 
 
 def test_a_refused_connection_is_named():
-    with refusing_url() as url, pytest.raises(Exception, match="connection refused"):
+    with refusing_url() as url, pytest.raises(LoadError, match="connection refused"):
         asyncio.run(Probe(url).run("m", "Hi"))
 
 

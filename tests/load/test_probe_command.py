@@ -251,7 +251,7 @@ def test_no_secret_is_printed_or_saved(tmp_path):
     numbers, traces = count(), tmp_path / "t.jsonl"
     leak = refusal(500, "Bearer sk-secret-key at ?token=secret-query")
     with chat_server(only_measured(lambda request: leak if next(numbers) else reply(request))) as server:
-        url, env = f"{server.url}/v1?token=secret-query", {"OPENAI_API_KEY": "sk-secret-key"}
+        url, env = f"{server.url}/v1?token=secret-query", {"PREFILLTAP_API_KEY": "sk-secret-key"}
         result = probe(
             url, "--samples", 2, "--prompt", "secret prompt", "--traces", traces, "--json", env=env
         )

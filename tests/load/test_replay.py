@@ -17,6 +17,7 @@ from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load.client.prompts import Prompts
 from otel_prefilltap._load.replay import open_loop
 from otel_prefilltap._traces.files import read_calls
+from tests.load.servers import chat_server, prompt_of, reply
 from tests.support.server import DONE, FINISH, Script, document, refusing_url, serve, token, usage
 from tests.support.traces import lines, spaced
 
@@ -128,6 +129,44 @@ def test_a_late_client_is_named_and_its_delay_is_counted(url, monkeypatch):
     assert json.loads(result.stdout)["client_lagged"] and "This client lagged" in result.stderr
     last = traced()[-1]
     assert last.ttft > last.pool_wait >= 0.25
+
+
+def test_a_tenant_waits_at_its_limit_and_the_wait_is_in_its_ttft():
+    write([(0, 50, 9, "globex")] * 3 + [(0, 50, 9, "acme"), (0, 50, 9, "initech"), (9, 50, 9, "acme")])
+    with chat_server(lambda request: reply(request, before=[0.3 * (request["max_tokens"] == 9)])) as server:
+        run(server.url, "--limit", "globex=1", "--without", "initech", "--limit", "5")
+
+    assert sorted(call.tenant for call in traced()) == ["acme", "globex", "globex", "globex"]
+    last = traced()[-1]
+    assert last.tenant == "globex" and last.ttft >= 0.9 and last.pool_wait >= 0.6
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        (["--without", "Acme"], "The workload has acme and globex"),
+        (["--limit", "nobody=2"], "No call is of the tenant 'nobody'"),
+        (["--limit", "acme=0"], "such as acme=2"),
+        (["--limit", "0"], "not in the range"),
+        (["--without", "acme", "--without", "globex"], "leaves no call"),
+    ],
+)
+def test_a_tenant_option_that_cannot_apply_is_refused(url, option, words):
+    assert words in run(url, *option, exit_code=2).stderr
+
+
+def test_mooncakes_calls_share_the_prefixes_that_it_names():
+    calls = [(0, 1300, [0, 1, 2]), (100, 1100, [0, 1, 3]), (200, 600, [0, 4]), (300, 600, [5, 6])]
+    keys = ("timestamp", "input_length", "hash_ids")
+    records = (json.dumps(dict(zip(keys, call, strict=True), output_length=9)) for call in calls)
+    Path("m.jsonl").write_text("\n".join(records))
+    with chat_server() as server:
+        result = json.loads(run(server.url, "--json", workload="m.jsonl").stdout)
+
+    prompts = sorted((prompt_of(each).split() for each in server.chats() if each["max_tokens"] == 9), key=len)
+    shared = sorted(list(map(str.__eq__, prompts[-1], other)).index(False) for other in prompts[:-1])
+    assert result["workload"]["seconds"] == 0.3
+    assert (list(map(len, prompts)), shared) == ([600, 600, 1100, 1300], [0, 512, 1024])
 
 
 def test_failures_under_load_are_results(scripted):

@@ -1,5 +1,6 @@
 import csv
 import json
+import math
 import signal
 import subprocess
 import sys
@@ -9,8 +10,14 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from otel_prefilltap._analysis.slo import Slo
 from otel_prefilltap._demo.simulator import simulated_server
+from otel_prefilltap._load.figures.row import Row, tightest_slos
+from otel_prefilltap._load.figures.tally import Tally
+from otel_prefilltap._load.sweep.cliff import breach
 from otel_prefilltap._traces.files import read_calls
 from tests.load.servers import chat_server, only_line, prefilltap, prompt_of, refusal, reply
 from tests.support.server import refusing_url
@@ -157,9 +164,35 @@ def test_a_length_that_is_too_long_ends_the_sweep_and_keeps_the_rows_before():
 def test_a_false_start_spares_the_earlier_file():
     Path("sweep.csv").write_text("earlier")
     with refusing_url() as url:
-        assert "connection refused" in only_line(prefilltap(*arguments(url)))
+        assert "connection refused" in only_line(prefilltap(*arguments(url), "-o", "sweep.csv"))
 
     assert Path("sweep.csv").read_text() == "earlier"
+
+
+def test_a_second_sweep_takes_another_name():
+    Path("sweep.csv").write_text("earlier")
+    with chat_server() as server:
+        result = prefilltap(*arguments(server.url))
+
+    assert Path("sweep.csv").read_text() == "earlier"
+    assert "Wrote sweep-2.csv" in result.stderr and Path("sweep-2.csv").exists()
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), min_size=1, max_size=12),
+    st.integers(0, 80),
+    st.integers(0, 3),
+    st.sampled_from([Slo(5.5, None), Slo(None, 5.5), Slo(5.5, 5.5), Slo(8.5, 2.5)]),
+)
+def test_a_row_meets_an_slo_exactly_when_a_report_would_say_so(slow, fast, errors, slo):
+    tally, calls = Tally(), slow + [(1, 1)] * fast
+    tally.judged.extend(seconds for call in calls for seconds in call)
+    tally.succeeded, tally.failures["refused"] = len(calls), errors
+    counts = {"input_length": 1, "concurrency": 1, "samples": tally.sent, "errors": errors}
+    row = Row(**counts, ttft_p95_ms=1, tpot_p95_ms=1, slos_met_ms=tightest_slos(tally))
+
+    ttft, tpot = zip(*calls, *[(math.inf, math.inf)] * errors, strict=True)
+    assert (breach(row, slo) is not None) == slo.attainment(ttft=ttft, tpot=tpot).misses()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")

@@ -55,7 +55,10 @@ def test_time_per_token_can_break_first(reopen):
     result = reopen("\n".join(lines), "--ttft-slo", "chat", "--tpot-slo", "50ms")
 
     [cliff] = json.loads(result.stdout)["cliffs"]
-    assert "At concurrency 4, time per token p95 is 80ms, and decode breaks first" in cliff["verdict"]
+    assert (
+        "4, over 5% of calls miss it: time per token p95 is 80ms, and decode breaks first"
+        in cliff["verdict"]
+    )
 
 
 def test_the_first_releases_file_opens_with_every_column(reopen):

@@ -66,6 +66,16 @@ SAVED = {
     "milliseconds": at_times(0, 1500, 62250, heading="time_ms"),
     "epoch seconds": at_times(1780000000, 1780000001.5, 1780000062.25),
     "epoch milliseconds": at_times(1780000000000, 1780000001500, 1780000062250),
+    "epoch milliseconds under ts": at_times(1780000000000, 1780000001500, 1780000062250, heading="ts"),
+    "a failed row at time 0": at_times(1780000000000, 1780000001500, 1780000062250) + "0;0;0;acme\n",
+    "an empty token cell": CLEAN + "70,,5,acme\n,5,,\n",
+    "teams": CLEAN.replace("tenant", "team_id"),
+    "a date beside the time": "date,"
+    + HEADER
+    + "2026-01-31,23:59:00,1200,20,acme\n2026-01-31,23:59:01.5,30,5,Zoë\n2026-02-01,00:00:02.25,400,1,\n",
+    "JSON Lines": "".join(
+        json.dumps(dict(zip(HEADER.strip().split(","), row, strict=True))) + "\n\n" for row in CALLS
+    ),
     "three decimals": at_times("10.000", "11.500", "72.250").replace(";", ","),
     "zones": at_times("2026-01-31T23:59:00Z", "2026-02-01T00:59:01.5+01:00", "2026-01-31T19:00:02.25-0500"),
     "day first": at_times("31.01.2026 23:59:00", "31.01.2026 23:59:01,5", "01.02.2026 00:00:02,25"),
@@ -98,7 +108,11 @@ REFUSED = {
     HEADER + "45246.76096,5,1\n45246.76101,5,1\n": "--time-format s or --time-format days",
     "time;input;output\n1.000;5;1\n2.500;5;1\n": "--decimal point or --decimal comma",
     "PK\x03\x04rest": "Save it as CSV",
-    '{"timestamp": 0}\n': "trace",
+    '{"timestamp": 0}\n': "no column for input_tokens and output_tokens",
+    '{"time": 0, "input": 1, "output": 1}\n{"time": 1, "inp': "not JSON",
+    HEADER + "1780000000,5,1\n0,5,1\n": 'line 3, "time" is "0", which is no time since 1970',
+    HEADER + "0,5,1\n\n,5,1\n": 'line 4, "time" is empty',
+    HEADER + "20260131140005,5,1\n20260131140105,5,1\n": "--time-format ms or",
 }
 
 
@@ -106,6 +120,47 @@ REFUSED = {
 def test_a_file_that_is_wrong_or_ambiguous_is_refused_with_the_cause(read, content):
     with pytest.raises(LoadError, match=REFUSED[content]):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "value"),
+    [
+        (
+            CLEAN.replace("time,", "start_time,").replace("tenant", "tenant,time_ms"),
+            "time_column",
+            "start_time",
+        ),
+        (at_times("10.000", "11.500", "72.250"), "decimal", "point"),
+        (
+            at_times("01/02/2026 23:59:00", "01/02/2026 23:59:01.5", "02/02/2026 00:00:02.25"),
+            "time_format",
+            "day-first",
+        ),
+        (at_times(*(45246.5 + call[0] / 86400 for call in CALLS)), "time_format", "days"),
+        (at_times(1780000000000, 1780000001500, 1780000062250, heading="time_s"), "time_format", "ms"),
+        (CLEAN.encode("cp1252"), "encoding", "cp1252"),
+    ],
+)
+def test_a_file_that_can_be_read_in_two_ways_names_the_option_that_settles_it(read, content, option, value):
+    with pytest.raises(LoadError, match="--" + option.replace("_", "-")):
+        read(content)
+
+    found = rows(read(content, {option: value}))
+    assert [(round(at, 4), *rest) for at, *rest in found] == CALLS
+
+
+def test_a_column_that_may_be_the_tenant_is_named(read):
+    assert "--tenant-column can name one: app." in read(CLEAN.replace("tenant", "app")).notes[0]
+
+
+@pytest.mark.skipif(not AZURE.is_dir(), reason="needs the Mooncake trace")
+def test_the_mooncake_trace_agrees_with_a_plain_reading():
+    path = AZURE / "mooncake-conversation.jsonl.gz"
+    written = [list(json.loads(line).values()) for line in gzip.decompress(path.read_bytes()).splitlines()]
+
+    found = read_workload(path, Window(), TableOptions()).arrivals
+
+    assert [[round(a.at * 1000), a.input_tokens, a.output_tokens, list(a.blocks)] for a in found] == written
 
 
 def test_burstgpt_leaves_out_failed_requests_and_can_take_any_column_as_the_tenant(read):
@@ -117,7 +172,7 @@ def test_burstgpt_leaves_out_failed_requests_and_can_take_any_column_as_the_tena
     found = read(content, {"tenant_column": "model"})
 
     assert rows(found) == [(0, 472, 18, "ChatGPT"), (113, 417, 276, "GPT-4"), (113, 9, 2, "ChatGPT")]
-    assert "whole seconds" in found.notes[0] and "Left out 1 of the 4 rows" in found.notes[1]
+    assert "whole seconds" in found.notes[0] and "Left out 1 of the 4 rows" in found.notes[-1]
     with pytest.raises(LoadError, match='no column "team"'):
         read(content, {"tenant_column": "team"})
 
@@ -207,6 +262,12 @@ def test_a_shape_changes_only_what_it_names(shape, times, inputs, outputs):
     shaped = Shape(**shape).reshape(Workload([Arrival(*row) for row in CALLS]))
 
     assert rows(shaped) == list(zip(times, inputs, outputs, ["acme", "Zoë", None], strict=True))
+
+
+def test_leaving_a_tenant_out_moves_no_other_call():
+    shaped = Shape(without=("acme",)).reshape(Workload([Arrival(*row) for row in CALLS]))
+
+    assert rows(shaped) == CALLS[1:]
 
 
 def test_uniform_spreads_a_tenants_burst_among_the_other_calls():

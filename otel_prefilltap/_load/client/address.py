@@ -1,6 +1,8 @@
 """Where a server is, and what proves to it who we are."""
 
+import os
 from base64 import b64encode
+from contextlib import suppress
 from functools import cached_property
 from ssl import SSLContext
 from urllib.request import getproxies, proxy_bypass
@@ -13,6 +15,7 @@ from ..._urls import http_url, without_secrets
 CONNECT_SECONDS = 10.0
 _TIMEOUT = httpx.Timeout(None, connect=CONNECT_SECONDS)  # the sender limits the call as a whole
 _CHAT = "/chat/completions"
+_OPENAI_HOST = "api.openai.com"  # and its regions, such as eu.api.openai.com
 
 
 class Address:
@@ -32,7 +35,7 @@ class Address:
         self.tls = url.scheme == "https"
         self.server = (url.host, url.port or (443 if self.tls else 80))
 
-        key = (api_key or "").strip()
+        key = (_key_from_environment(url) if api_key is None else api_key).strip()
         if not (key.isascii() and key.isprintable()):
             raise ValueError("The API key must be one line of plain ASCII.")
         login = b64encode(f"{url.username}:{url.password}".encode()).decode() if url.userinfo else ""
@@ -71,3 +74,12 @@ class Address:
 
     def client(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(headers=self.headers, verify=self.ssl_context, timeout=_TIMEOUT)
+
+
+def _key_from_environment(url: httpx.URL) -> str:
+    """OPENAI_API_KEY is set in many shells, so it goes only where the openai SDK would send it."""
+    is_its_server = url.scheme == "https" and f".{url.host}".endswith(f".{_OPENAI_HOST}")
+    with suppress(ValueError):
+        own = http_url(os.environ.get("OPENAI_BASE_URL", ""))
+        is_its_server |= (url.scheme, url.host, url.port) == (own.scheme, own.host, own.port)
+    return (is_its_server and os.environ.get("OPENAI_API_KEY")) or os.environ.get("PREFILLTAP_API_KEY", "")

@@ -32,7 +32,11 @@ _MAX_QUOTED = 200
 
 
 class LoadError(Exception):
-    """A call failed, or the server cannot be measured. The message is one line, and holds no key."""
+    """A call failed, or the server cannot be measured. The message is one line, and holds no key.
+
+    `kind` is the cause: "unreachable", "key", "model", "url", "too_long", "rejected" (a 400 or 422), "empty"
+    (no output), "failed" (anything else, such as a 429 or a timeout), or "option" for a command's own.
+    """
 
     def __init__(self, message: str, kind: Kind = "failed", *, server_message: str = "") -> None:
         super().__init__(message)
@@ -78,7 +82,11 @@ def explain(
 def explain_status(status: int, body: bytes, address: Address, model: str | None) -> LoadError:
     if status in (401, 403):  # not quoted: servers repeat parts of the key
         what = "refused the API key" if "authorization" in address.headers else "wants an API key"
-        return LoadError(f"{address} {what} ({status}). Set OPENAI_API_KEY, or pass the key.", "key")
+        return LoadError(
+            f"{address} {what} ({status}). Pass the key, or set PREFILLTAP_API_KEY. "
+            "OPENAI_API_KEY is sent only to OpenAI and to the server of OPENAI_BASE_URL.",
+            "key",
+        )
     if status < 400:
         return LoadError(f"{address} redirects elsewhere ({status}). Give the final URL.", "url")
     server_message = address.redact(_message(body))

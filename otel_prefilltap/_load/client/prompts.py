@@ -1,5 +1,6 @@
-"""Prompts of a given length in the server's own tokens, no two of which begin alike."""
+"""Prompts of a given length in the server's own tokens, which begin alike only if asked to."""
 
+from collections.abc import Sequence
 from itertools import count
 from random import Random
 
@@ -28,11 +29,12 @@ class Prompts:
         self.counted = False  # the server has told how it counts
         self.template_tokens = 0.0  # what its chat template adds to every prompt
         self._tokens_per_word = 1.0
-        self._random = Random()  # unseeded, so that a second run does not find the first in the cache
-        self._words = self._random.sample(_WORDS, len(_WORDS))
-        self._serials = count(self._random.getrandbits(32))
+        random = Random()  # unseeded, so that a second run does not find the first in the cache
+        self._words = random.sample(_WORDS, len(_WORDS))
+        self._first_serial = random.getrandbits(32)
+        self._serials = count(self._first_serial)
         # Whole shuffles, so that any long stretch has the vocabulary's mean cost.
-        shuffles = (self._random.sample(_WORDS, len(_WORDS)) for _ in range(_POOL_WORDS // len(_WORDS)))
+        shuffles = (random.sample(_WORDS, len(_WORDS)) for _ in range(_POOL_WORDS // len(_WORDS)))
         self._pool = "".join(f"{word} " for shuffle in shuffles for word in shuffle)
 
     @property
@@ -40,27 +42,35 @@ class Prompts:
         """Asking for fewer tokens gives this many."""
         return round(self.template_tokens + self._tokens_per_word)
 
-    def make(self, tokens: int) -> str:
-        return self.of_words(max(1, round((tokens - self.template_tokens) / self._tokens_per_word)))
+    def make(self, tokens: int, blocks: Sequence[int] = (), block_tokens: float = 0) -> str:
+        """It begins with the text of these `blocks`, which is the same each time for the same id."""
+        words = max(1, round((tokens - self.template_tokens) / self._tokens_per_word))
+        block_words = max(1, round(block_tokens / self._tokens_per_word))
+        # Serial numbers count up for new prompts, and down for blocks.
+        shared = "".join(self._text(self._first_serial - 1 - block, block_words) for block in blocks)
+        return self.of_words(words, shared)
 
-    def of_words(self, words: int) -> str:
-        serial, base = next(self._serials), len(_WORDS)
+    def of_words(self, words: int, beginning: str = "") -> str:
+        tail = _REQUEST if words >= _SERIAL_WORDS + _REQUEST_WORDS else ""
+        text = beginning + self._text(next(self._serials), max(0, words - len(beginning) // _WIDTH))
+        return (text[: words * _WIDTH - len(tail)] + tail).rstrip()
+
+    def _text(self, serial: int, words: int) -> str:
+        base, size = len(_WORDS), words * _WIDTH
         # The digit that changes fastest comes first.
         head = "".join(f"{self._words[serial // base**place % base]} " for place in range(_SERIAL_WORDS))
-        tail = _REQUEST if words >= _SERIAL_WORDS + _REQUEST_WORDS else ""
-        size = words * _WIDTH - len(tail)
-        start = self._random.randrange(0, _POOL_WORDS, base) * _WIDTH
+        start = serial * base % _POOL_WORDS * _WIDTH
         filler = self._pool[start : start + size]
         if len(filler) < size:
             filler += self._pool * (size // len(self._pool) + 1)
-        return ((head + filler)[:size] + tail).rstrip()
+        return (head + filler)[:size]
 
     def calibrate(self, short: int | None, long: int | None) -> None:
         """Take the server's counts of two prompts of `SIZING_WORDS` words."""
         if not (short and long):
             return
-        least, most = _TOKENS_PER_WORD
-        if least <= (rate := (long - short) / (SIZING_WORDS[1] - SIZING_WORDS[0])) <= most:
+        lowest, highest = _TOKENS_PER_WORD
+        if lowest <= (rate := (long - short) / (SIZING_WORDS[1] - SIZING_WORDS[0])) <= highest:
             self._tokens_per_word = rate
             self.template_tokens = short - SIZING_WORDS[0] * self._tokens_per_word
             self.counted = True

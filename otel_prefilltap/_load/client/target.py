@@ -37,16 +37,9 @@ class Target:
     warm_up_calls: int = 0  # all that were not measured
     calibration_calls: int = 0
 
-    async def send(
-        self, input_tokens: int, output_tokens: int, *, tenant: str | None = None, due_at: float | None = None
-    ) -> Sent:
-        """A measured call with a fresh prompt. See `Sender.send`."""
-        prompt = self.prompts.make(input_tokens)
-        return await self.sender.send(self.model, prompt, output_tokens, tenant=tenant, due_at=due_at)
-
-    async def send_whole(self, input_tokens: int, output_tokens: int) -> Sent:
-        """As `send`, but the call has failed if the server did not read all of its prompt."""
-        call, error = await self.send(input_tokens, output_tokens)
+    async def send(self, input_tokens: int, output_tokens: int) -> Sent:
+        """A measured call with a fresh prompt. It has failed if the server did not read all of that."""
+        call, error = await self.sender.send(self.model, self.prompts.make(input_tokens), output_tokens)
         return Sent(call, error or self.cut_short(call, input_tokens))
 
     async def warm_up(self, input_tokens: int, output_tokens: int = WARM_UP_OUTPUT_TOKENS) -> Breakdown:

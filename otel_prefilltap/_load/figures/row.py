@@ -8,12 +8,15 @@ from datetime import datetime, timedelta, timezone
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from ... import _names as names
+from ..._analysis.slo import USUAL_SHARE
 from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, VERSION
 from ..client.target import Target
 from .tally import CACHED_TOKENS, CHUNK_INTERVAL, INPUT_TOKENS, OUTPUT_TOKENS, TOTAL, TPOT, TTFT, WAIT, Tally
 
+_MAX_SLOS = 21  # exact for a row of up to 419 calls; beyond that, two targets at once are judged strictly
 SPLITS = {  # each source of the line between queue and prefill, in words
     names.FROM_SERVER: "reported by the server",
     names.FROM_FIRST_BYTE: "taken from when the headers came",
@@ -73,6 +76,7 @@ class Row(msgspec.Struct, kw_only=True):
 
     chunk_interval_p50_ms: float | None = None
     chunk_interval_p95_ms: float | None = None
+    slos_met_ms: str | None = None  # see `tightest_slos`
 
     @property
     def chunks_stand_in(self) -> bool:
@@ -127,7 +131,26 @@ def make_row(target: Target, tally: Tally, input_length: int, output_length: int
         load="closed loop",
         started_at=f"{datetime.now(timezone.utc) - timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%SZ}",
         prefilltap_version=VERSION,
+        slos_met_ms=tightest_slos(tally),
     )
+
+
+def tightest_slos(tally: Tally) -> str | None:
+    """Pairs of targets, as `TTFT/TPOT`, that the calls just meet, by which any SLO can be judged later.
+
+    A few calls may miss an SLO, and failures count first. The rest of that allowance can go to the slowest
+    first tokens, or to the slowest decodes, or some to each: there is a pair for each way.
+    """
+    allowance = int(tally.sent * (1 - USUAL_SHARE) + 1e-9) - tally.errors
+    if allowance < 0:
+        return None
+    calls = np.nan_to_num(tally.judged).reshape(-1, 2) * 1000
+    calls = calls[np.argsort(-calls[:, 0])]
+    pairs = []
+    for slow_starts in np.unique(np.linspace(0, allowance, _MAX_SLOS).round().astype(int)):
+        ttft, tpots = calls[slow_starts, 0], np.sort(calls[slow_starts:, 1])
+        pairs.append(f"{ttft:.2f}/{tpots[slow_starts - allowance - 1]:.2f}")
+    return " ".join(pairs)
 
 
 def _rounded(value: float) -> float:

@@ -29,6 +29,7 @@ class Tally:
     def __init__(self) -> None:
         self.succeeded = 0
         self.values = defaultdict(lambda: array("d"))  # type: defaultdict[str, array[float]]
+        self.judged = array("d")  # each successful call's TTFT and time per token in turn, or NaN
         self.sources: Counter[str] = Counter()
         self.failures: Counter[str] = Counter()  # by message
         self.permanent_error: LoadError | None = None
@@ -57,15 +58,18 @@ class Tally:
         lagged = is_busy or (self.percentile(LAG, 95) or 0.0) > _NOTICEABLE_LAG_SECONDS
         return self.percentile(LAG, 100) if lagged else None
 
-    def add(self, sent: Sent) -> None:
+    def add(self, sent: Sent, held_seconds: float = 0.0) -> None:
+        """`held_seconds` of its pool wait were on purpose, and are no lag."""
         call, error = sent
-        self.values[LAG].append(call.timeline.pool_wait + (call.client_lag or 0.0))
+        self.values[LAG].append(max(call.timeline.pool_wait - held_seconds, 0.0) + (call.client_lag or 0.0))
         if error:
             self.failures[str(error)] += 1
             self.permanent_error = error if error.is_permanent else self.permanent_error
             return
         self.succeeded += 1
         self.sources[call.source] += 1
+        per_token = call.tpot if call.reply.output_tokens else call.chunk_interval
+        self.judged.extend(np.nan if each is None else each for each in (call.ttft, per_token))
         phases = {UNSPLIT if phase == SERVER else phase: seconds for phase, seconds in call.measured.items()}
         figures = {
             POOL_WAIT: 0.0,

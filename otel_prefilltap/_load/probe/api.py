@@ -1,7 +1,6 @@
 """Time one call from Python. It needs nothing from the `cli` extra."""
 
 import math
-import os
 
 import anyio
 
@@ -17,7 +16,7 @@ class Probe:
 
     Args:
         base_url: Such as `http://localhost:8000/v1`. A URL with no path gets `/v1`.
-        api_key: By default, `OPENAI_API_KEY`.
+        api_key: By default `PREFILLTAP_API_KEY`, or `OPENAI_API_KEY` for OpenAI and `OPENAI_BASE_URL`.
         timeout: The most seconds that a call may take.
 
     Where the server reports no timing, a Probe learns from its own calls to tell queue from prefill.
@@ -26,12 +25,12 @@ class Probe:
     def __init__(
         self, base_url: str, api_key: str | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
-        address = Address(base_url, os.environ.get("OPENAI_API_KEY") if api_key is None else api_key)
+        address = Address(base_url, api_key)
         self._sender = Sender(address, HttpxConnection, timeout=timeout)
         self._sender.allow_short_replies()
 
     async def run(self, model: str, prompt: str, max_tokens: int = 256) -> Breakdown:
-        """Make one call, on a new connection. If it fails, raise an exception that says why in one line."""
+        """Make one call, on a new connection. If it fails, raise a `LoadError` that says why in one line."""
         if not (isinstance(model, str) and isinstance(prompt, str)):
             raise TypeError("model and prompt must be strings")
         if type(max_tokens) is not int or max_tokens < 1:

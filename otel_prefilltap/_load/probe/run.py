@@ -26,7 +26,7 @@ def run_probe(options: ProbeOptions) -> None:
     prompt, lengths = options.prompt, (options.input_length, options.output_length)
 
     async def probe(target: Target) -> None:
-        tally, sender, send = Tally(), target.sender, partial(target.send_whole, *lengths)
+        tally, sender, send = Tally(), target.sender, partial(target.send, *lengths)
         await target.calibrate(len(prompt) // _BYTES_PER_TOKEN if prompt else options.input_length)
         if prompt:
             sender.allow_short_replies()

@@ -2,6 +2,8 @@
 
 import asyncio
 from array import array
+from collections.abc import Mapping
+from contextlib import nullcontext
 from time import perf_counter as clock
 from typing import Any
 
@@ -13,7 +15,7 @@ from ..client.errors import LoadError
 from ..client.target import Target
 from ..figures.tally import OUTPUT_TOKENS, Tally, cancel_all
 from ..figures.warnings import SHORT_REPLY_SHARE, lag_warning
-from ..workload.arrivals import Arrival
+from ..workload.arrivals import Arrival, Workload
 
 MAX_OPEN_CALLS = 20_000
 # One call for each turn of the event loop would never catch up; all at once would keep replies waiting.
@@ -23,9 +25,10 @@ _MAX_FAILURE_MESSAGES = 5
 
 
 class OpenLoop:
-    def __init__(self, target: Target, arrivals: list[Arrival]) -> None:
+    def __init__(self, target: Target, workload: Workload, tenant_limits: Mapping[str, int]) -> None:
         self.tally = Tally()
-        self._target, self._arrivals = target, arrivals
+        self._target, self._arrivals, self._block_tokens = target, workload.arrivals, workload.block_tokens
+        self._limits = {tenant: asyncio.Semaphore(calls) for tenant, calls in tenant_limits.items()}
         self._open: set[asyncio.Task[None]] = set()
         self._delays = array("d")  # of each call sent, from when it was due
         self._max_open = self._errors_in_a_row = self._asked_tokens = 0
@@ -85,11 +88,15 @@ class OpenLoop:
         await asyncio.gather(*self._open)
 
     async def _send(self, arrival: Arrival, due_at: float, bar: ProgressBar) -> None:
-        self._delays.append(max(clock() - due_at, 0))
-        call, error = sent = await self._target.send(
-            arrival.input_tokens, arrival.output_tokens, tenant=arrival.tenant, due_at=due_at
-        )
-        self.tally.add(sent)
+        target, ready_at = self._target, clock()
+        self._delays.append(max(ready_at - due_at, 0))
+        async with self._limits.get(arrival.tenant or "", nullcontext()):
+            held_seconds = clock() - ready_at
+            prompt = target.prompts.make(arrival.input_tokens, arrival.blocks, self._block_tokens)
+            call, error = sent = await target.sender.send(
+                target.model, prompt, arrival.output_tokens, tenant=arrival.tenant, due_at=due_at
+            )
+        self.tally.add(sent, held_seconds)
         if not error and call.reply.output_tokens:
             self._asked_tokens += arrival.output_tokens
         self._errors_in_a_row = self._errors_in_a_row + 1 if error and error.is_permanent else 0

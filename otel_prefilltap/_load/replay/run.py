@@ -1,6 +1,5 @@
 """Read a workload, send it, and report on the traces that it leaves."""
 
-import os
 import shlex
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,15 +11,15 @@ from ..._analysis.options import Options
 from ..._analysis.result import Report
 from ..._show.status import inform, progress, warn
 from ..._show.terminal import Screen, print_report
-from ..._text import counted, duration
+from ..._text import counted, duration, listed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
-from ..._traces.trace_paths import DEMO_SERVICE, default_paths, holds_only
+from ..._traces.trace_paths import DEMO_SERVICE, holds_only
 from ..client.errors import LoadError
 from ..client.target import WARM_UP_OUTPUT_TOKENS, Target
 from ..figures.warnings import served_by
-from ..session import SERVICE, ServerOptions, run_load, show
-from ..workload.arrivals import Arrival, Shape, Window
+from ..session import SERVICE, ServerOptions, free_path, run_load, show
+from ..workload.arrivals import Arrival, Shape, Window, Workload
 from ..workload.reader import read_workload
 from ..workload.rows import TableOptions
 from ..workload.summary import summarise
@@ -30,6 +29,7 @@ from .open_loop import OpenLoop
 @dataclass(frozen=True, kw_only=True)
 class ReplayOptions(ServerOptions, TableOptions, Window, Shape):
     path: Path
+    tenant_limits: dict[str, int]  # calls at once
     ttft_slo: float | None
     tpot_slo: float | None
     dry_run: bool
@@ -38,7 +38,9 @@ class ReplayOptions(ServerOptions, TableOptions, Window, Shape):
 
 def run_replay(options: ReplayOptions) -> None:
     with progress("Reading the workload"):
-        workload = options.reshape(read_workload(options.path, options, options))
+        workload = read_workload(options.path, options, options)
+    _check_tenants(workload, options)
+    workload = options.reshape(workload)
     summary, description = summarise(workload)
     for note in workload.notes:
         warn(note)
@@ -57,7 +59,7 @@ def run_replay(options: ReplayOptions) -> None:
         await target.calibrate(max(arrival.input_tokens for arrival in workload.arrivals))
         output.write_bytes(b"")  # Only now, so that a false start spares the earlier run.
         with progress("Replaying", len(workload.arrivals)) as bar:
-            await (loop := OpenLoop(target, workload.arrivals)).run(bar)
+            await (loop := OpenLoop(target, workload, options.tenant_limits)).run(bar)
         loop.tally.require_success()
         if loop.tally.permanent_error:
             raise loop.tally.permanent_error
@@ -77,9 +79,18 @@ def run_replay(options: ReplayOptions) -> None:
             output.unlink(missing_ok=True)
 
 
+def _check_tenants(workload: Workload, options: ReplayOptions) -> None:
+    tenants = {arrival.tenant for arrival in workload.arrivals}
+    if unknown := [name for name in (*options.without, *options.tenant_limits) if name not in tenants]:
+        known = listed(sorted(filter(None, tenants)), 10) or "none"
+        raise LoadError(f"No call is of the tenant {unknown[0]!r}. The workload has {known}.", "option")
+    if tenants <= set(options.without):
+        raise LoadError("--without leaves no call.", "option")
+
+
 def _choose_output(output: Path | None, workload_path: Path) -> Path:
     if output is None:
-        return next(path for path in default_paths() if not os.path.lexists(path))
+        return free_path(Path("traces.jsonl"))
     if not output.exists():
         return output
     if not output.is_file():

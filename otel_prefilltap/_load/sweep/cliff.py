@@ -1,5 +1,6 @@
 """The highest concurrency that meets the SLO at each input length, and what breaks beyond it."""
 
+import re
 from itertools import groupby
 
 import msgspec
@@ -15,12 +16,18 @@ ERRORS, UNMEASURED = "errors", "unmeasured"
 def breach(row: Row, slo: Slo) -> str | None:
     """What keeps a row from meeting the SLO: TTFT, TPOT, ERRORS or UNMEASURED."""
     figures = {name: row.seconds(name, 95) for name in slo.targets}
-    for name, figure in figures.items():
-        if figure is not None and figure > slo.targets[name]:
-            return name
-    if Attainment.of(row.samples - row.errors, row.samples).misses():
-        return ERRORS
-    return UNMEASURED if None in figures.values() else None
+    too_many_errors = Attainment.of(row.samples - row.errors, row.samples).misses()
+    # Release 0.1.0 wrote only percentiles, which pass a few rows that a report would fail.
+    pairs = _tightest_slos(row) or [{name: figure or 0.0 for name, figure in figures.items()}]
+    missed = [[name for name, target in slo.targets.items() if pair[name] > target] for pair in pairs]
+    if all(missed):
+        return min(missed, key=len)[0]
+    return ERRORS if too_many_errors else UNMEASURED if None in figures.values() else None
+
+
+def _tightest_slos(row: Row) -> list[dict[str, float]]:
+    pairs = re.findall(r"(\d+\.\d+)/(\d+\.\d+)", row.slos_met_ms or "")
+    return [{TTFT: float(ttft) / 1000, TPOT: float(tpot) / 1000} for ttft, tpot in pairs]
 
 
 class Cliff(msgspec.Struct):

@@ -152,7 +152,8 @@ def verdict(cliff: Cliff) -> str:
         else:
             by_chunks = cliff.breach == TPOT and bad.chunks_stand_in
             measure = "time per chunk" if by_chunks else _SLO_NAMES[cliff.breach]
-            missed = f"{at}, {measure} p95 is {duration(bad.seconds(cliff.breach, 95))}"
+            p95 = duration(bad.seconds(cliff.breach, 95))
+            missed = f"{at}, over 5% of calls miss it: {measure} p95 is {p95}"
             words.append(f"{missed}{_broken(good, bad, phase) if phase else ''}.")
     return " ".join(words)
 

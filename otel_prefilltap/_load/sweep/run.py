@@ -1,5 +1,6 @@
 """Measure a sweep's rows, or read them back, and show what they say."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from ..client.errors import LoadError, file_errors
 from ..client.target import Target
 from ..figures.row import Row, make_row
 from ..figures.tally import Tally
-from ..session import ServerOptions, run_load, show
+from ..session import ServerOptions, free_path, run_load, show
 from .file import read_rows, write_row
 from .findings import Findings
 from .plots import sweep_page
@@ -27,7 +28,7 @@ class SweepOptions(ServerOptions):
     warm_up: int  # calls before each input length
     ttft_slo: float | None
     tpot_slo: float | None
-    output: Path
+    output: Path | None
     html: Path | None
     saved: Path | None
     decimal: str | None
@@ -43,19 +44,25 @@ def run_sweep(options: SweepOptions) -> None:
         _show(read_rows(options.saved, options.decimal), options, complete=True)
         return
     rows: list[Row] = []
+    output = options.output or free_path(Path("sweep.csv"))
+
+    def keep(row: Row) -> None:
+        rows.append(row)
+        write_row(output, row, is_first=len(rows) == 1)
+
     try:
-        run_load(options, partial(_measure, options, rows))
+        run_load(options, partial(_measure, options, keep))
     finally:
         if succeeded := any(row.samples > row.errors for row in rows):
             _show(
                 rows, options, complete=len(rows) == len(options.input_lengths) * len(options.concurrencies)
             )
-            inform(f"Wrote {options.output}")
+            inform(f"Wrote {output}")
     if not succeeded:
         raise LoadError(f"No call succeeded. {rows[0].error}")
 
 
-async def _measure(options: SweepOptions, rows: list[Row], target: Target) -> None:
+async def _measure(options: SweepOptions, keep: Callable[[Row], None], target: Target) -> None:
     await target.calibrate(options.input_lengths[-1])
     if options.samples and options.samples < options.concurrencies[-1]:
         warn("Where the concurrency is above --samples, one call is sent for each stream.")
@@ -63,23 +70,22 @@ async def _measure(options: SweepOptions, rows: list[Row], target: Target) -> No
     with progress("Sweeping", calls) as bar:
         for length in options.input_lengths:
             try:
-                await _measure_length(options, rows, target, length, bar)
+                await _measure_length(options, keep, target, length, bar)
             except LoadError as error:
                 raise LoadError(f"At {length:,} input tokens: {error}") from None
 
 
 async def _measure_length(
-    options: SweepOptions, rows: list[Row], target: Target, length: int, bar: ProgressBar
+    options: SweepOptions, keep: Callable[[Row], None], target: Target, length: int, bar: ProgressBar
 ) -> None:
     for _ in range(options.warm_up):
         await target.warm_up(length, options.output_length)
-    send = partial(target.send_whole, length, options.output_length)
+    send = partial(target.send, length, options.output_length)
     for concurrency in options.concurrencies:
         tally, advance = Tally(), partial(bar.advance, f"{length:,} tokens, {concurrency:,} at once")
         await target.sender.open_connections(concurrency)
         await tally.run_closed_loop(send, advance, concurrency, options.samples_at(concurrency))
-        rows.append(make_row(target, tally, length, options.output_length, concurrency))
-        write_row(options.output, rows[-1], is_first=len(rows) == 1)
+        keep(make_row(target, tally, length, options.output_length, concurrency))
         if tally.permanent_error and not tally.succeeded:
             raise tally.permanent_error
 

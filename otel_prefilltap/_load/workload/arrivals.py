@@ -18,12 +18,14 @@ class Arrival(msgspec.Struct, gc=False):
     input_tokens: int
     output_tokens: int
     tenant: str | None = None
+    blocks: tuple[int, ...] = ()  # ids of its prompt's pieces: the same id stands for the same text
 
 
 @dataclass
 class Workload:
     arrivals: list[Arrival]  # in order of time
     notes: list[str] = field(default_factory=list)  # what was left out, assumed or changed
+    block_tokens: float = 512  # in each piece, as Mooncake counts them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,7 @@ class Window:
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
+    without: tuple[str, ...] = ()  # tenants
     speed: float = 1.0
     max_gap: float | None = None
     uniform: bool = False
@@ -71,7 +74,8 @@ class Shape:
 
     def reshape(self, workload: Workload) -> Workload:
         notes = list(workload.notes)
-        arrivals = _interleaved(workload.arrivals) if self.uniform else workload.arrivals
+        kept = [arrival for arrival in workload.arrivals if arrival.tenant not in self.without]
+        arrivals = _interleaved(kept) if self.uniform else kept
 
         def resized(noun: str, given: list[int], scale: float, maximum: int | None) -> list[int]:
             counts = np.maximum(np.rint(np.array(given) * scale), 1).astype(np.int64)
@@ -85,7 +89,7 @@ class Shape:
         inputs = resized("prompts", inputs, self.input_scale, self.max_input_tokens)
         outputs = [arrival.output_tokens for arrival in arrivals]
         outputs = resized("replies", outputs, self.output_scale, self.max_output_tokens)
-        times = np.array([arrival.at for arrival in workload.arrivals]) / self.speed
+        times = np.array([arrival.at for arrival in kept]) / self.speed
         if self.max_gap:
             excess = np.maximum(np.diff(times, prepend=0) - self.max_gap, 0)
             times -= np.cumsum(excess)
@@ -93,8 +97,13 @@ class Shape:
                 notes.append(f"Shortened {counted(pauses, 'pause')} to {duration(self.max_gap)}.")
         if self.uniform:
             times = np.linspace(0, times[-1], len(times))
-        tenants = (arrival.tenant for arrival in arrivals)
-        return Workload(list(map(Arrival, times.tolist(), inputs, outputs, tenants)), notes)
+        reshaped = [
+            Arrival(at, input_tokens, output_tokens, each.tenant, each.blocks)
+            for each, at, input_tokens, output_tokens in zip(
+                arrivals, times.tolist(), inputs, outputs, strict=True
+            )
+        ]
+        return Workload(reshaped, notes, workload.block_tokens * self.input_scale)
 
 
 def _interleaved(arrivals: list[Arrival]) -> list[Arrival]:

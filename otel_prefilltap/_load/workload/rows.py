@@ -1,6 +1,7 @@
-"""A workload in a table: the Azure LLM inference traces, BurstGPT, or one's own."""
+"""A workload in a table: the Azure LLM inference traces, BurstGPT, Mooncake, or one's own."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import TextIO
 
@@ -45,6 +46,19 @@ _TIME = (
     "a number, or a time with hours, minutes and seconds. A spreadsheet saves only what it shows: "
     "give the column the format yyyy-mm-dd hh:mm:ss.000"
 )
+_TIMES = dict.fromkeys(_spellings(_TIME_NAMES, f"- utc {' '.join(_UNIT_SPELLINGS.values())}"))
+_MOONCAKE = {"timestamp", "input_length", "output_length"}  # in JSON Lines, where `hash_ids` may be left out
+_TENANTS = "tenant customer team org organization organisation account workspace project"
+_COLUMNS = {
+    "time": Column([*_TIMES, *_UNITS, "date"], True, _TIME),
+    "input_tokens": _tokens("input prompt context request prefill in", "tokensin input isl"),
+    "output_tokens": _tokens(
+        "output completion generated response decode out", "tokensout output osl maxtokens"
+    ),
+    "tenant": Column(_spellings(_TENANTS, "- id name")),
+    "date": Column(["date"]),
+    "hash_ids": Column(["hashids"]),  # Mooncake's ids of each prompt's blocks
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,25 +66,29 @@ class TableOptions:
     """What the user says of a table, where the file does not settle it."""
 
     tenant_column: str | None = None
+    time_column: str | None = None
     time_format: str | None = None
     decimal: str | None = None
     encoding: str | None = None
 
 
 def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
-    tenant = options.tenant_column
-    columns = {
-        "time": Column([*_spellings(_TIME_NAMES, "- utc"), *_UNITS, "date"], True, _TIME),
-        "input_tokens": _tokens("input prompt context request prefill in", "tokensin input isl"),
-        "output_tokens": _tokens(
-            "output completion generated response decode out", "tokensout output osl maxtokens"
-        ),
-        "tenant": Column([plain(tenant)] if tenant else _spellings("tenant customer", "- id name")),
-        "date": Column(["date"]),
+    chosen_columns = {"time": options.time_column, "tenant": options.tenant_column}
+    columns = _COLUMNS | {
+        name: replace(_COLUMNS[name], spellings=[plain(heading)])
+        for name, heading in chosen_columns.items()
+        if heading
     }
     with open_table(file, columns, options.decimal) as table:
-        if tenant and "tenant" not in table.positions:
-            raise ValueError(f'It has no column "{tenant}", only {listed(table.headings, 10)}.')
+        if options.tenant_column and "tenant" not in table.positions:
+            raise ValueError(
+                f'It has no column "{options.tenant_column}", only {listed(table.headings, 10)}.'
+            )
+        if (
+            not options.time_column
+            and len(rivals := [each for each in table.headings if plain(each) in _TIMES]) > 1
+        ):
+            raise ValueError(f"The arrival time may be in {' or in '.join(rivals)}. Give --time-column.")
         for chars in np.diff([0, *_PASSES]):
             ended = table.read(chars)
             times, inputs, outputs = _figures(table, options)
@@ -83,20 +101,21 @@ def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
             )
         positions, seconds = window.select(times[served])
         chosen = served[positions]
-        tenant_text = "nfc_normalize(coalesce(tenant, ''))" if "tenant" in table.positions else "''"
-        tenants = table.select(tenant_text)
-        table.refuse_any(
-            table.select(f"contains({tenant_text}, '\ufffd')"),
-            "tenant",
-            "is not UTF-8. Give the file's --encoding, such as cp1252",
-        )
+        tenants, blocks = (table.texts(name)[chosen] for name in ("tenant", "hash_ids"))
+        if "tenant" in table.positions:
+            why = "is not UTF-8. Give the file's --encoding, such as cp1252"
+            table.refuse_any(table.select("contains(coalesce(tenant, ''), '\ufffd')"), "tenant", why)
 
     sizes = inputs[chosen].astype(int).tolist(), outputs[chosen].astype(int).tolist()
-    arrivals = list(map(Arrival, seconds, *sizes, (name or None for name in tenants[chosen])))
+    block_ids = (tuple(map(int, re.findall(r"\d+", text))) if text else () for text in blocks)
+    arrivals = list(map(Arrival, seconds, *sizes, (name or None for name in tenants), block_ids))
     notes = [] if ended else [f"Read only the first {len(times):,} rows, which are in order of time."]
     if len(set(seconds)) < len(seconds) and seconds[-1] and not np.any(np.mod(seconds, 1)):
         notes.append("The times are whole seconds, so the calls of each second are sent at once.")
-    if not table.header_line:
+    unused = [each for at, each in enumerate(table.headings) if each and at not in table.positions.values()]
+    if unused and "tenant" not in table.positions:
+        notes.append(f"The calls have no tenant. --tenant-column can name one: {listed(unused, 10)}.")
+    if not (table.header_line or table.is_json):
         notes.append(f"The file has no header, so its columns are taken as {listed(table.headings)}.")
     if failed := len(times) - len(served):
         notes.append(
@@ -116,7 +135,8 @@ def _figures(table: Table, options: TableOptions) -> tuple[Values, Values, Value
     table.refuse_any(served & table.select("time IS NULL"), "time")
     if is_clock:
         return from_clocks(table, served, options.time_format), inputs, outputs
-    unit = _UNITS.get(plain(table.heading("time")))
+    is_mooncake = "hash_ids" in table.positions or (table.is_json and _MOONCAKE <= set(table.headings))
+    unit = _UNITS.get(plain(table.heading("time")), "ms" if is_mooncake else None)
     return (
         from_numbers(table, np.where(served, numbers[0], np.nan), unit, options.time_format),
         inputs,

@@ -18,6 +18,8 @@ _CLOCKS = ["%H:%M:%S.%f%z", "%H:%M:%S%z", "%I:%M:%S.%f%p%z", "%I:%M:%S%p%z", "%M
 def from_numbers(table: Table, numbers: Values, unit: str | None, chosen: str | None) -> Values:
     """`unit` is what the heading says, and `chosen` what --time-format does."""
     units = [chosen] if chosen in SECONDS_PER_UNIT else _possible_units(numbers[~np.isnan(numbers)], unit)
+    if np.nanmax(numbers) > _EPOCH_SECONDS[0] and not (chosen or unit):
+        table.refuse_any(numbers <= 0, "time", "is no time since 1970, as the others are")
     gaps = numbers - np.nanmin(numbers)
     return table.settle(["time"], {way: [gaps * SECONDS_PER_UNIT[way]] for way in units}, "--time-format")[0]
 

@@ -2,12 +2,10 @@
 
 import gc
 import json
-import os
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -76,12 +74,6 @@ def run_load(server: ServerOptions, load: Callable[[Target], Awaitable[None]]) -
             if not process.flush([telemetry], _FLUSH_SECONDS):
                 warn(f"Some traces did not reach {telemetry.describe()}.")
             telemetry.retire()
-
-
-def free_path(name: Path) -> Path:
-    """`name`, or else the first of name-2, name-3 and so on that does not exist."""
-    paths = (name.with_stem(f"{name.stem}-{number}") if number > 1 else name for number in count(1))
-    return next(path for path in paths if not os.path.lexists(path))
 
 
 def show(result: dict[str, Any], print_text: Callable[[], object], *, as_json: bool) -> None:

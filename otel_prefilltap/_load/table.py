@@ -6,9 +6,7 @@ names the option that settles it.
 """
 
 import csv
-import gzip
 import io
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,7 +20,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._text import listed, shorten
+from .._traces.calls import SourceError
+from .._traces.compression import DAMAGE, unpack
 from .._traces.database import Database, temporary_folder
+from .client.errors import LoadError
 
 Values = NDArray[np.float64]  # one a row: NaN for an empty cell, infinity for one that cannot be read
 
@@ -49,14 +50,23 @@ def plain(heading: str) -> str:
 
 
 @contextmanager
+def file_errors(opening: str) -> Iterator[None]:
+    """Turn what reading or writing a file raises into a `LoadError` that begins so."""
+    try:
+        yield
+    except (OSError, ValueError, LookupError, csv.Error, SourceError, *DAMAGE) as error:
+        raise LoadError(f"{opening} {getattr(error, 'strerror', None) or error}") from error
+
+
+@contextmanager
 def open_text(path: Path, encoding: str | None = None) -> Iterator[tuple[str, TextIO]]:
     """How the file begins, less white space, and the file. Bytes of another encoding become U+FFFD."""
     with open(path, "rb") as raw:
-        file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+        file, found_encoding = unpack(raw, "It")
         head = file.peek(256)[:256]
         if head.startswith(_NOT_TEXT):
             raise ValueError("It is a spreadsheet, a zip archive or a Parquet file. Save it as CSV.")
-        encoding = encoding or json.detect_encoding(head)
+        encoding = encoding or found_encoding
         yield "".join(head.decode(encoding, "ignore").split()), io.TextIOWrapper(file, encoding, "replace")
 
 
@@ -174,10 +184,11 @@ class Table:
                         len(whole) - len(replace(whole, chr(10), '')) AS breaks,
                         $header + sum(breaks + 1) OVER (ROWS UNBOUNDED PRECEDING) - breaks AS line,
                         NOT regexp_matches(coalesce({first}, ''), '^([A-Za-z]+ )?[0-9]')
-                            AND (regexp_matches(whole, $no_data) OR {first} = $keys[{self.positions[first] + 1}]) AS is_skipped
+                            AND (regexp_matches(whole, $no_data) OR {first} = $keys[$first]) AS is_skipped
                     FROM {reader})""",
                 path=str(self._copy),
                 keys=self.headings,
+                first=self.positions[first] + 1,
                 header=self.header_line,
                 no_data=_NO_DATA,
             )
@@ -185,9 +196,8 @@ class Table:
             fault = "is not JSON" if self.is_json else "has a stray quotation mark, or far too many cells"
             raise ValueError(f"One of its lines {fault}.") from error
         # DuckDB drops the rest of the file without a word.
-        if (
-            line := self._database.value("SELECT max(line + breaks) FROM cells") or self._lines
-        ) < self._lines:
+        line = self._database.value("SELECT max(line + breaks) FROM cells")
+        if line and line < self._lines:
             raise ValueError(f"A quotation mark on line {line} is not closed.")
         self._database.rows("DELETE FROM cells WHERE is_skipped")
         if line := self._database.value("SELECT min(line) FROM cells WHERE too_wide"):

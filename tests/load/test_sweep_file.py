@@ -56,8 +56,7 @@ def test_time_per_token_can_break_first(reopen):
 
     [cliff] = json.loads(result.stdout)["cliffs"]
     assert (
-        "4, over 5% of calls miss it: time per token p95 is 80ms, and decode breaks first"
-        in cliff["verdict"]
+        "4, over 5% of calls miss it: time per token p95 is 80ms, and decode breaks first" in cliff["verdict"]
     )
 
 

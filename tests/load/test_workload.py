@@ -297,9 +297,7 @@ def test_sizes_missing_from_traces_are_estimated_and_said_to_be(read):
         lines(
             [
                 sized("acme", 0, 100, 40, attributes={names.REQUEST_BYTES: 500}),
-                sized(
-                    "acme", 1, None, None, attributes={names.REQUEST_BYTES: 1500, names.CHUNK_INTERVAL: 0.02}
-                ),
+                sized("acme", 1, None, None, attributes={names.REQUEST_BYTES: 1500, names.CHUNKS: 11}),
                 sized("acme", 2, None, None, server=1, outcome="error", attributes={names.ERROR_TYPE: "429"}),
                 sized("acme", 3, None, None, server=1, outcome="error", attributes={names.ERROR_TYPE: "400"}),
             ]
@@ -319,7 +317,7 @@ def test_traces_that_are_sampled_cached_or_damaged_say_so(read):
 
     notes = " ".join(read(lines(calls[::4]) + '{"resourceSpans":[{"reso').notes)
 
-    assert "--speed 3.7" in notes and "--input-scale 0.25" in notes and "1 damaged line" in notes
+    assert "--speed 4 " in notes and "--input-scale 0.25" in notes and "1 damaged line" in notes
 
 
 def test_a_dry_run_needs_no_server_and_writes_nothing(tmp_path, monkeypatch):

@@ -1,19 +1,17 @@
 """Say in one line why a call failed, and what to do about it."""
 
-import csv
 import errno
 import re
 import socket
 import ssl
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Literal
 
 import httpx
 
 from ..._names import OK
 from ..._phases.breakdown import Breakdown
+from ..._wire.reader import EMPTY_REPLY
 from ..._wire.values import dig, loads
 from .address import CONNECT_SECONDS, Address
 
@@ -49,15 +47,6 @@ class LoadError(Exception):
         return self.kind not in ("empty", "failed")
 
 
-@contextmanager
-def file_errors(opening: str) -> Iterator[None]:
-    """Turn what reading or writing a file raises into a `LoadError` that begins so."""
-    try:
-        yield
-    except (OSError, EOFError, zlib.error, ValueError, LookupError, csv.Error) as error:
-        raise LoadError(f"{opening} {getattr(error, 'strerror', None) or error}") from error
-
-
 def explain(
     call: Breakdown, address: Address, error_body: bytes, exception: BaseException | None
 ) -> LoadError | None:
@@ -65,10 +54,10 @@ def explain(
     status, reply = call.timeline.status or 0, call.reply
     if status >= 300:
         return explain_status(status, error_body, address, call.request.model)
-    if call.outcome == OK:
-        # A reply may come whole, or be spent on unseen reasoning. A lone token is only its end.
-        if call.chunks or (reply.output_tokens or 0) > 1:
-            return None
+    # A reply may come whole, or be spent on unseen reasoning. A lone token is only its end.
+    if call.outcome == OK and (call.chunks or (reply.output_tokens or 0) > 1):
+        return None
+    if call.outcome == OK or reply.error == EMPTY_REPLY:
         return LoadError(f"{address} streamed no output. It may not support stream=true.", "empty")
     if reply.error:
         return LoadError(f"{address} reported an error inside its reply ({address.redact(reply.error)}).")

@@ -1,5 +1,6 @@
 """Read a workload, send it, and report on the traces that it leaves."""
 
+import os
 import shlex
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,11 +15,11 @@ from ..._show.terminal import Screen, print_report
 from ..._text import counted, duration, listed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
-from ..._traces.trace_paths import DEMO_SERVICE, holds_only
+from ..._traces.trace_paths import DEMO_SERVICE, default_paths, holds_only
 from ..client.errors import LoadError
 from ..client.target import WARM_UP_OUTPUT_TOKENS, Target
 from ..figures.warnings import served_by
-from ..session import SERVICE, ServerOptions, free_path, run_load, show
+from ..session import SERVICE, ServerOptions, run_load, show
 from ..workload.arrivals import Arrival, Shape, Window, Workload
 from ..workload.reader import read_workload
 from ..workload.rows import TableOptions
@@ -90,7 +91,7 @@ def _check_tenants(workload: Workload, options: ReplayOptions) -> None:
 
 def _choose_output(output: Path | None, workload_path: Path) -> Path:
     if output is None:
-        return free_path(Path("traces.jsonl"))
+        return next(path for path in default_paths() if not os.path.lexists(path))
     if not output.exists():
         return output
     if not output.is_file():

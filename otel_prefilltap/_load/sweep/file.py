@@ -7,9 +7,8 @@ from typing import Any, get_args
 import msgspec
 
 from ..._text import write_csv
-from ..client.errors import file_errors
 from ..figures.row import Row
-from ..table import Column, Table, open_table, open_text, plain
+from ..table import Column, Table, file_errors, open_table, open_text, plain
 
 _MAX_CHARS = 16 * 2**20
 _FIELDS = msgspec.structs.fields(Row)

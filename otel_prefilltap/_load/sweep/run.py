@@ -1,5 +1,6 @@
 """Measure a sweep's rows, or read them back, and show what they say."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,11 +8,13 @@ from pathlib import Path
 
 from ..._analysis.slo import Slo
 from ..._show.status import ProgressBar, inform, progress, warn
-from ..client.errors import LoadError, file_errors
+from ..._traces.trace_paths import default_paths
+from ..client.errors import LoadError
 from ..client.target import Target
 from ..figures.row import Row, make_row
 from ..figures.tally import Tally
-from ..session import ServerOptions, free_path, run_load, show
+from ..session import ServerOptions, run_load, show
+from ..table import file_errors
 from .file import read_rows, write_row
 from .findings import Findings
 from .plots import sweep_page
@@ -44,7 +47,9 @@ def run_sweep(options: SweepOptions) -> None:
         _show(read_rows(options.saved, options.decimal), options, complete=True)
         return
     rows: list[Row] = []
-    output = options.output or free_path(Path("sweep.csv"))
+    output = options.output or next(
+        path for path in default_paths(Path("sweep.csv")) if not os.path.lexists(path)
+    )
 
     def keep(row: Row) -> None:
         rows.append(row)

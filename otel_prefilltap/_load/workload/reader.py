@@ -3,8 +3,7 @@
 import re
 from pathlib import Path
 
-from ..client.errors import file_errors
-from ..table import open_text
+from ..table import file_errors, open_text
 from .arrivals import Window, Workload
 from .rows import TableOptions, read_table
 from .traces import read_traces

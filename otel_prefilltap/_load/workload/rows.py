@@ -135,7 +135,7 @@ def _figures(table: Table, options: TableOptions) -> tuple[Values, Values, Value
     table.refuse_any(served & table.select("time IS NULL"), "time")
     if is_clock:
         return from_clocks(table, served, options.time_format), inputs, outputs
-    is_mooncake = "hash_ids" in table.positions or (table.is_json and _MOONCAKE <= set(table.headings))
+    is_mooncake = "hash_ids" in table.positions or (table.is_json and set(table.headings) >= _MOONCAKE)
     unit = _UNITS.get(plain(table.heading("time")), "ms" if is_mooncake else None)
     return (
         from_numbers(table, np.where(served, numbers[0], np.nan), unit, options.time_format),

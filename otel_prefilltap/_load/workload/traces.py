@@ -1,15 +1,13 @@
 """The shape of the traffic in one of our trace files. Traces hold no text, so neither does a replay."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
-from statistics import median, median_low
 
-import numpy as np
-
+from ..._analysis.options import Options
+from ..._analysis.statistics import seen_shares
+from ..._analysis.store import Store, temporary_store
 from ..._names import CANCELLED, OK
 from ..._text import counted, percent
-from ..._traces.calls import Reading, SourceError, TracedCall
+from ..._traces.calls import Reading
 from ..._traces.files import Files
 from .arrivals import Arrival, Window, Workload
 
@@ -17,115 +15,71 @@ _BYTES_PER_TOKEN = 4.0  # of English, for a file in which no call has a count
 _OUTPUT_TOKENS = 128  # for a file in which no reply has a length or a limit
 _NOTABLE_CACHE_SHARE, _NOTABLE_SEEN_SHARE = 0.05, 0.9
 
+# Sizes are a call's own counts, or else what the file's other calls suggest. A call refused as invalid was
+# never work for the engine, but one that timed out or was throttled was real demand. A reply that failed
+# would have been longer than what came.
+_SIZED = f"""
+    CREATE TABLE sized AS
+    WITH seen AS (
+        SELECT *,
+            error_type LIKE '4__' AND coalesce(error_type NOT IN ('408', '429', '499'), false) AS invalid,
+            coalesce(operation IN ('embeddings', 'rerank'), false) AS not_chat,
+            if(outcome IN ('{OK}', '{CANCELLED}'),
+                coalesce(nullif(output_tokens, 0), if(buffered, NULL, nullif(chunks, 0))), NULL) AS made,
+            median(request_bytes / nullif(input_tokens, 0)) OVER () AS bytes_per_token
+        FROM calls JOIN tenants USING (tenant_id))
+    SELECT *, coalesce(
+            nullif(input_tokens, 0),
+            round(request_bytes / coalesce(bytes_per_token, {_BYTES_PER_TOKEN})),
+            quantile_disc(nullif(input_tokens, 0), 0.5) OVER own) AS prompt,
+        coalesce(made, least(max_tokens, coalesce(quantile_disc(made, 0.5) OVER own,
+            quantile_disc(made, 0.5) OVER (), max_tokens, {_OUTPUT_TOKENS}))) AS reply,
+        NOT (invalid OR not_chat) AND prompt IS NOT NULL AS kept
+    FROM seen WINDOW own AS (PARTITION BY tenant_id)"""
+
+_NOTES = {
+    "invalid": "Left out {} that the server refused as invalid (4xx).",
+    "not_chat AND NOT invalid": "Left out {} for embeddings or reranking.",
+    "NOT (kept OR invalid OR not_chat)": "Left out {} with neither a token count nor a request size.",
+    "kept AND prompt IS DISTINCT FROM input_tokens": "Estimated the prompt length of {} with no token count.",
+    "kept AND coalesce(made != output_tokens, true)": "Estimated the reply length of {} with no full count.",
+}
+
 
 def read_traces(path: Path, window: Window) -> Workload:
     reading = Reading()
-    try:
-        records = Files([path]).read(reading, lambda _: None)
-        distinct = {(call.trace_id, call.span_id): call for call in records if isinstance(call, TracedCall)}
-    except SourceError as error:
-        raise ValueError(error) from error
-    every = sorted(distinct.values(), key=lambda call: call.start_us)
-    calls = [call for call in every if not _was_invalid(call)]
-    sizes = _Sizes(calls)
-    sized = [(call, tokens) for call in calls if (tokens := sizes.input_tokens(call))]
-    if not sized:
-        raise ValueError(
-            f"Its {counted(len(every), 'call')} were all refused as invalid, or have no size."
-            if every
-            else "It holds no call that prefilltap traced."
+    with temporary_store() as store:
+        store.fill(Files([path]).read(reading, lambda _: None), Options())
+        store.db.execute(_SIZED)
+        calls = store.arrays(
+            """SELECT (start_us - min(start_us) OVER ()) / 1e6 AS seconds,
+                greatest(prompt, 1)::BIGINT AS prompt, reply::BIGINT AS reply, coalesce(tenant, '') AS tenant
+            FROM sized WHERE kept ORDER BY start_us, span_id"""
         )
-    positions, times = window.select(np.array([call.start_us - calls[0].start_us for call, _ in sized]) / 1e6)
-    arrivals = [
-        Arrival(at, tokens, sizes.output_tokens(call), call.tenant)
-        for at, (call, tokens) in zip(times, map(sized.__getitem__, positions), strict=True)
-    ]
-    notes = reading.cut_off + _notes(every, calls, len(calls) - len(sized))
+        notes = reading.cut_off + _notes(store)
+    if not len(calls["seconds"]):
+        raise ValueError(" ".join(["It holds no chat call that prefilltap traced.", *notes]))
+    positions, times = window.select(calls["seconds"])
+    prompts, replies, tenants = (calls[name][positions].tolist() for name in ("prompt", "reply", "tenant"))
     if reading.skipped_lines or reading.skipped_spans:
         lines, spans = counted(reading.skipped_lines, "damaged line"), counted(reading.skipped_spans, "span")
         notes.append(f"Left out the calls of {lines}, and {spans} with impossible values.")
-    return Workload(arrivals, notes)
+    return Workload(list(map(Arrival, times, prompts, replies, (name or None for name in tenants))), notes)
 
 
-def _was_invalid(call: TracedCall) -> bool:
-    """Such a call was never work for the engine. One that timed out or was throttled was real demand."""
-    status = call.error_type or ""
-    return len(status) == 3 and status.startswith("4") and status not in ("408", "429", "499")
-
-
-def _seen_output_tokens(call: TracedCall) -> int | None:
-    """How long the reply was. One that failed would have been longer than what came."""
-    if call.outcome not in (OK, CANCELLED):
-        return None
-    if call.output_tokens:
-        return call.output_tokens
-    if call.chunk_interval and not call.buffered:
-        return round(call.decode / call.chunk_interval) + 1
-    return None
-
-
-class _Sizes:
-    """A call's own counts, or else what the file's other calls suggest."""
-
-    def __init__(self, calls: Sequence[TracedCall]) -> None:
-        ratios, inputs, outputs = [], defaultdict(list), defaultdict(list)
-        for call in calls:
-            if call.input_tokens:
-                inputs[call.tenant].append(call.input_tokens)
-                if call.request_bytes:
-                    ratios.append(call.request_bytes / call.input_tokens)
-            if tokens := _seen_output_tokens(call):
-                outputs[call.tenant].append(tokens)
-        self._bytes_per_token = median(ratios or [_BYTES_PER_TOKEN])
-        self._inputs = {tenant: median_low(counts) for tenant, counts in inputs.items()}
-        self._outputs = {tenant: median_low(counts) for tenant, counts in outputs.items()}
-        self._any_output = median_low(self._outputs.values()) if outputs else None
-
-    def input_tokens(self, call: TracedCall) -> int | None:
-        if call.input_tokens:
-            return call.input_tokens
-        if call.request_bytes:
-            return max(round(call.request_bytes / self._bytes_per_token), 1)
-        return self._inputs.get(call.tenant)
-
-    def output_tokens(self, call: TracedCall) -> int:
-        if tokens := _seen_output_tokens(call):
-            return tokens
-        usual = self._outputs.get(call.tenant) or self._any_output or call.max_tokens or _OUTPUT_TOKENS
-        return min(usual, call.max_tokens or usual)
-
-
-def _seen_share(calls: Sequence[TracedCall]) -> float:
-    """Each process numbers all its calls, sampled or not."""
-    numbers = defaultdict(list)
-    for call in calls:
-        if call.sequence_id and call.sequence_number:
-            numbers[call.sequence_id].append(call.sequence_number)
-    made = sum(max(seen) - min(seen) + 1 for seen in numbers.values())
-    return sum(map(len, numbers.values())) / made if made else 1.0
-
-
-def _notes(every: Sequence[TracedCall], calls: Sequence[TracedCall], sizeless: int) -> list[str]:
+def _notes(store: Store) -> list[str]:
     counts = {
-        "Left out {} that the server refused as invalid (4xx).": len(every) - len(calls),
-        "Left out {} with neither a token count nor a request size.": sizeless,
-        "Estimated the prompt length of {} with no token count.": (
-            sum(not call.input_tokens for call in calls) - sizeless
-        ),
-        "Estimated the reply length of {} that failed or had no token count.": sum(
-            not call.output_tokens or not _seen_output_tokens(call) for call in calls
-        ),
+        note: store.value(f"SELECT count(*) FROM sized WHERE {which}") for which, note in _NOTES.items()
     }
-    notes = [sentence.format(counted(count, "call")) for sentence, count in counts.items() if count]
-    if (seen := _seen_share(every)) < _NOTABLE_SEEN_SHARE:
+    notes = [note.format(counted(count, "call")) for note, count in counts.items() if count]
+    if (seen := seen_shares(store)[0] or 1.0) < _NOTABLE_SEEN_SHARE:
         notes.append(
             f"The traces hold about {percent(seen)} of the calls made, as after sampling. "
             f"--speed {1 / seen:.2g} gives about the full rate."
         )
-    if (targets := len({(call.address, call.port, call.model) for call in calls})) > 1:
+    if (targets := store.value("SELECT count(DISTINCT (server_id, model)) FROM sized WHERE kept")) > 1:
         notes.append(f"The calls went to {targets:,} different servers or models, and now all go to one.")
-    cached = sum(call.cached_tokens or 0 for call in calls)
-    share = cached / (sum(call.input_tokens or 0 for call in calls) or float("inf"))
+    share = store.value("SELECT sum(cached_tokens) / nullif(sum(input_tokens), 0) FROM sized WHERE kept") or 0
     if share >= _NOTABLE_CACHE_SHARE:
         notes.append(
             f"{percent(share)} of the recorded prompt tokens came from the prefix cache. Replayed prompts do "

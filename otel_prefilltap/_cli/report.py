@@ -1,16 +1,21 @@
 """`prefilltap report`"""
 
-import json
 import re
-from pathlib import Path
-from typing import Any
+from contextlib import ExitStack, suppress
+from dataclasses import fields, replace
+from datetime import datetime, timedelta, timezone
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from .options import OutputFile, slo_options
+from .options import OutputFile, slo_settings, traced_slo_options
 from .source import BadSource, select_source, source_options
 
-_DIMENSIONS = ("tenant", "model", "server", "service", "prompt-length")
+if TYPE_CHECKING:
+    from .._analysis.options import Options
+
+_DIMENSIONS = ("tenant", "model", "server", "replica", "service", "prompt-length", "hour", "day")
+_CSV = OutputFile(".csv", allow_dash=True)
 
 
 def _dimensions(
@@ -34,10 +39,10 @@ def _share(context: click.Context, parameter: click.Parameter, text: str | None)
 
 @click.command(
     epilog="\b\nExamples:\n  prefilltap report traces.jsonl --ttft-slo chat --html report.html\n"
-    "  prefilltap report --jaeger http://localhost:16686 --since 15m --by tenant,model\n"
-    "  prefilltap report after.jsonl --compare before.jsonl --ttft-slo 500ms --fail-under 95%"
+    "  prefilltap report --jaeger http://localhost:16686 --ttft-slo 500ms --ttft-slo batch=10s --follow\n"
+    "  prefilltap report after.jsonl --compare before.jsonl --fail-on-regression"
 )
-@source_options
+@click.option("--tenant", metavar="NAME", help="Only this tenant's figures. The others can still be blamed.")
 @click.option(
     "--by",
     multiple=True,
@@ -46,88 +51,85 @@ def _share(context: click.Context, parameter: click.Parameter, text: str | None)
     metavar="KEY[,KEY]",
     help=f"Group by {', '.join(_DIMENSIONS)}, or several. The default is tenant.",
 )
-@slo_options
+@traced_slo_options
+@click.option("--details", is_flag=True, help="Print every finding and table, not one screen.")
+@click.option("--follow", is_flag=True, help="Keep the screen up to date, over --since (5m).")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--csv", "csv_path", type=_CSV, help="Write a row per group; - prints it.")
+@click.option("--calls", "calls_path", type=_CSV, help="Write a row per call as CSV; - prints it.")
+@click.option(
+    "--html", "html_path", type=OutputFile(".html", ".htm"), help="Write a page to explore offline."
+)
+@click.option("--compare", metavar="BASELINE", help="Earlier trace files, or a report saved with --json.")
+@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if a group is worse by more than chance.")
 @click.option(
     "--fail-under",
     metavar="SHARE",
     callback=_share,
     help="Exit 1 if a group meets the SLO less often, as in 95%.",
 )
-@click.option("--compare", metavar="BASELINE", help="Earlier trace files, or a report saved with --json.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option(
-    "--csv", "csv_path", type=OutputFile(".csv", allow_dash=True), help="Write a row per group; - prints it."
-)
-@click.option(
-    "--html", "html_path", type=OutputFile(".html", ".htm"), help="Write a page that works offline."
-)
+@source_options
 def command(
     *,
+    tenant: str | None,
     by: tuple[str, ...],
-    ttft_slo: float | None,
-    tpot_slo: float | None,
-    fail_under: float | None,
+    follow: bool,
     compare: str | None,
-    as_json: bool,
-    csv_path: Path | None,
-    html_path: Path | None,
-    **where: Any,
+    fail_on_regression: bool,
+    fail_under: float | None,
+    **given: Any,
 ) -> None:
     """Say which tenant is slow, in which phase, because of whom, and what to change.
 
-    A FILE is OTLP JSON Lines or a download from Jaeger's UI, plain or gzipped. It may be a glob, or - for
+    A FILE is OTLP JSON Lines or a download from Jaeger's UI, plain or compressed. It may be a glob, or - for
     standard input.
     """
-    if fail_under and not (ttft_slo or tpot_slo):
-        raise click.UsageError("--fail-under needs --ttft-slo or --tpot-slo.")
-    prints_csv = csv_path == Path("-")
-    if as_json and prints_csv:
-        raise click.UsageError("Only one of --json and --csv can go to standard output.")
-
-    from .._analysis.analysis import analyse
+    from .._analysis.analysis import analysed
     from .._analysis.compare import Comparison, load_baseline
     from .._analysis.options import Options
-    from .._show.status import output_file, progress, warn
-    from .._show.tables import csv_rows
-    from .._show.terminal import print_report
-    from .._text import inert, write_csv
+    from .._show.outputs import Outputs
+    from .._show.status import progress
+    from .._text import inert
     from .._traces.calls import SourceError
 
-    source, service, since, until = select_source(**where)
-    options = Options(
-        by=by,
-        ttft_slo=ttft_slo,
-        tpot_slo=tpot_slo,
-        slo_share=fail_under or Options.slo_share,
-        service=service,
-        since=since,
-        until=until,
-        charts=html_path is not None,
-    )
+    outputs = Outputs(**{field.name: given.pop(field.name) for field in fields(Outputs)})
+    options = Options(by=by, tenant=tenant, slo_share=fail_under or Options.slo_share, **slo_settings(given))
+    if fail_under and not options.slo_targets:
+        raise click.UsageError("--fail-under needs --ttft-slo, --tpot-slo or --total-slo.")
+    if fail_on_regression and not compare:
+        raise click.UsageError("--fail-on-regression needs --compare.")
+    if outputs.printed_formats > 1:
+        raise click.UsageError("Only one of --json, --csv and --calls can go to standard output.")
+    if follow and (outputs != Outputs() or compare or fail_under or given["until"]):
+        raise click.UsageError("--follow only shows the screen: it takes no output, check or --until.")
+
     try:
-        with progress("Reading traces") as bar:
-            baseline = load_baseline(compare, options, bar.read) if compare else None
-            report = analyse(source, options, bar.read)
+        if follow:
+            _follow(options, given)
+            return
+        source, service, since, until = select_source(**given)
+        options = replace(options, service=service, since=since, until=until, charts=bool(outputs.html_path))
+        with ExitStack() as stack:
+            with progress("Reading traces") as bar:
+                baseline = load_baseline(compare, options, bar.read) if compare else None
+                analysis = stack.enter_context(analysed(source, options, bar.read))
+            comparison = Comparison(baseline, analysis.report) if baseline else None
+            outputs.write(analysis, comparison)
     except SourceError as error:
         raise BadSource(inert(str(error))) from error
-    comparison = Comparison(baseline, report) if baseline else None
+    failures = [
+        analysis.report.slo_failure() if fail_under else None,
+        comparison.regression() if comparison and fail_on_regression else None,
+    ]
+    if any(failures):
+        raise click.ClickException(" ".join(filter(None, failures)))
 
-    if html_path:
-        from .._show.html.report import render_html
 
-        with output_file(html_path) as file:
-            file.write(render_html(report, comparison))
-    if csv_path:
-        with output_file(csv_path) as file:
-            write_csv(file, csv_rows(report))
-    if as_json:
-        click.echo(
-            json.dumps(report.to_dict() | ({"compare": comparison.to_dict()} if comparison else {}), indent=2)
-        )
-    elif prints_csv:
-        for warning in report.warnings:
-            warn(warning)
-    else:
-        print_report(report, comparison=comparison)
-    if fail_under and (failure := report.slo_failure()):
-        raise click.ClickException(failure)
+def _follow(options: "Options", where: dict[str, Any]) -> None:
+    from .._analysis.follow import WINDOW_SECONDS, follow
+    from .._show.terminal import print_updates
+
+    where["since"] = where["since"] or datetime.now(timezone.utc) - timedelta(seconds=WINDOW_SECONDS)
+    selection = select_source(**where)
+    with suppress(KeyboardInterrupt):  # the way to stop it
+        print_updates(follow(selection, replace(options, service=selection.service)))

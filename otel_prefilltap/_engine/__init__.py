@@ -1,7 +1,6 @@
 """A model of a batching inference engine: what a step costs, how calls are scheduled, and a fit of both."""
 
-from .arrays import Array
-from .cost import StepCost
+from .cost import Array, StepCost
 from .fit import MIN_CALLS, EngineFit, fit_engine, judge, resized
 from .observed import CARRIED, EngineCalls, sample_stretches
 from .run import Arrivals, RunTimes, run

@@ -5,11 +5,12 @@ some prompt tokens are computed for free; each further one costs the same. Atten
 of a prompt token and a token before it, and for each token of context that a decoding call reads.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .arrays import Array
+Array = NDArray[Any]
 
 
 class StepCost(NamedTuple):

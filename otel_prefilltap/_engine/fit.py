@@ -15,8 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
-from .cost import StepCost
+from .cost import Array, StepCost
 from .estimate import MIN_FLOOR, MIN_PER_TOKEN, decoding_load, estimate_cost, first_token_times
 from .observed import EngineCalls
 from .regression import robust_fit

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Array
+from .cost import Array
 from .run import Arrivals
 
 CARRIED = -1  # the `row` of a call that a stretch takes over from before its start

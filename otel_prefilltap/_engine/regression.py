@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arrays import Array
+from .cost import Array
 
 _REWEIGHTINGS = 6
 _SWEEPS = 25

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Array
-from .cost import StepCost
+from .cost import Array, StepCost
 from .scheduler import Job, Scheduler, SchedulerSettings
 
 

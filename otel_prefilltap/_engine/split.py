@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arrays import Array
+from .cost import Array
 from .fit import EngineFit
 from .observed import CARRIED, EngineCalls, stretch
 from .run import run

@@ -1,43 +1,60 @@
 """A comparison with a baseline as tables, made from the same figures that `--json` prints."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._analysis.result import SHARES, name_of
-from .._text import MISSING, duration, percent
-from .tables import Table
+from .._analysis.compare import Comparison
+from .._analysis.groups import SHARES
+from .._analysis.result import Report
+from .._text import MISSING, duration, percent, shorten
+from .tables import Table, full_name, name_heading, slo_share
 
 _Change = Mapping[str, Any]  # one of the `groups` of `Comparison.to_dict()`
 
-_FIRST_TOKEN = {"ttft_p50": "TTFT p50", "ttft_p95": "TTFT p95", "unanswered": "failed", "slo": "SLO met"}
-_LATER = {"tpot_p50": "token p50", "tpot_p95": "token p95", "total_p95": "total p95"}
+_MAIN = {"slo": "SLO met", "unanswered": "failed", "ttft_p95": "TTFT p95", "total_p95": "total p95"}
+_OTHER = {"ttft_p50": "TTFT p50", "tpot_p50": "token p50", "tpot_p95": "token p95"}
+_SPELLINGS = {"slo": slo_share, "unanswered": percent}
+# In capitals, so that a regression stands out where there is no colour.
+_VERDICTS = {"worse": "WORSE", "mixed": "MIXED", "same": "no change", "too_few": "too few"}
 
 
-def comparison_tables(changes: Sequence[_Change], by: Sequence[str]) -> list[Table]:
+def comparison_tables(comparison: Comparison, report: Report, max_groups: int) -> list[Table]:
+    """The first has the main figures. Regressions are the first rows of each."""
+    compared = comparison.to_dict()
+    changes = compared["groups"][:max_groups]
+
     def table(title: str, headings: Mapping[str, str], cell: Callable[[_Change, str], str]) -> Table:
-        known = [key for key in headings if any(_has(change, key) for change in changes)]
+        keys = [key for key in headings if any(_is_of_interest(change, key) for change in changes)]
         rows = [
-            [" / ".join(name_of(change[key], key) for key in by), *(cell(change, key) for key in known)]
+            [
+                full_name({dimension: change[dimension] for dimension in report.options.by}),
+                _VERDICTS.get(change["verdict"], change["verdict"]),
+                *(cell(change, key) for key in keys),
+            ]
             for change in changes
         ]
-        return Table(title, [" / ".join(by).replace("_", " "), *map(headings.__getitem__, known)], rows)
+        return Table(title, [name_heading(report), "verdict", *(headings[key] for key in keys)], rows)
 
     return [
-        table("Baseline → now", _FIRST_TOKEN, _before_and_after),
-        table("Baseline → now: time per token, and total time", _LATER, _before_and_after),
+        table(f"Baseline ({shorten(compared['baseline'], 60)}) → now", _MAIN, _before_and_after),
+        table("Baseline → now: median TTFT, and time per token", _OTHER, _before_and_after),
         table("Change in the mean time of each phase, per call", {key: key for key in SHARES}, _difference),
     ]
 
 
-def _has(change: _Change, key: str) -> bool:
-    return key in change["before"] or key in change["after"]
+def _is_of_interest(change: _Change, key: str) -> bool:
+    values = [change[side].get(key) for side in ("before", "after")]
+    return any(values) or (key == "slo" and 0 in values)
 
 
 def _before_and_after(change: _Change, key: str) -> str:
-    spell = percent if key in ("unanswered", "slo") else duration
-    return f"{spell(change['before'].get(key))}→{spell(change['after'].get(key))}"
+    spell = _SPELLINGS.get(key, duration)
+    text = f"{spell(change['before'].get(key))}→{spell(change['after'].get(key))}"
+    return f"{text} ({_difference(change, key)})" if spell is duration and key in change["change"] else text
 
 
 def _difference(change: _Change, key: str) -> str:
-    seconds = change["change"].get(key)
-    return MISSING if seconds is None else "+" * (seconds > 0) + duration(round(seconds, 4) or 0)
+    if key not in change["change"]:
+        return MISSING
+    seconds = round(change["change"][key], 4) or 0  # and so never -0
+    return "+" * (seconds > 0) + duration(seconds)

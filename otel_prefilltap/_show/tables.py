@@ -1,23 +1,29 @@
-"""The report's tables as rows of text, for the terminal and the HTML page, and as numbers for CSV."""
+"""The report's tables as rows of text, for the terminal and the page."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
-
-import msgspec
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
 from .. import _names as names
-from .._analysis.result import SHARES, UNREAD, WAIT_PHASES, Finding, Group, Report, Spread, name_of
-from .._text import MISSING, counted, duration, percent, shorten
+from .._analysis.groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread, name_of
+from .._analysis.result import Report
+from .._text import MISSING, duration, inert, percent, shorten
 
+_Columns = Mapping[str, Callable[[Group], str]]  # by heading
+
+MAX_NAME_LENGTH = 256  # the library records no longer name, but a file may hold anything
 _PHASE_HEADINGS = {names.POOL_WAIT: "pool", names.NETWORK: "net"}
 _ALWAYS_SHOWN = (names.NETWORK, names.QUEUE, names.PREFILL, names.DECODE)
-_BLAME_ROWS_PER_VICTIM = 3
-_MEANINGS = {
-    "gave up": "timed out or cancelled before the first token, so in no TTFT percentile but an SLO miss",
-    names.UNSPLIT: "time at the server that nothing divides into queue, prefill and decode",
-    UNREAD: "time that the app spent not reading its streams",
+_SOURCE_HEADINGS = {
+    names.FROM_SERVER: "reported",
+    names.FROM_FIRST_BYTE: "first\nbyte",
+    names.ESTIMATED: "estimated",
+    names.UNKNOWN: "unknown",
 }
+_BLAME_ROWS_PER_VICTIM = 3
+_MIN_BLAME_SECONDS = 0.001  # less would be shown as 0ms
 
 
 class Table(NamedTuple):
@@ -27,110 +33,139 @@ class Table(NamedTuple):
     name_columns: int = 1  # the first columns hold names, the rest figures
 
 
-def summary(report: Report) -> str:
-    seconds = (report.end - report.start).total_seconds()
-    long = f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-    return (
-        f"{counted(report.requests, 'call')} over {duration(seconds) if seconds < 600 else long} "
-        f"from {report.start:%Y-%m-%d %H:%M:%S} UTC, in {shorten(report.source, 200)}"
+def full_name(key: Mapping[str, str | None]) -> str:
+    """A group's name for a table, which has its own ways to make it fit."""
+    return " / ".join(
+        shorten(inert(value), MAX_NAME_LENGTH) if value else name_of(value, dimension)
+        for dimension, value in key.items()
     )
 
 
-def advised_once(findings: Iterable[Finding]) -> Iterator[Finding]:
-    """The findings, less the changes that an earlier one has spelled out."""
-    advised: set[str] = set()
-    for finding in findings:
-        fresh = [change for change in finding.changes if change not in advised]
-        advised.update(fresh)
-        if len(fresh) < len(finding.changes):
-            fresh.append("Also as above." if fresh else "As above.")
-        yield msgspec.structs.replace(finding, changes=fresh)
+def name_heading(report: Report) -> str:
+    return " / ".join(report.options.by).replace("_", " ")
 
 
-def group_tables(report: Report, groups: Sequence[Group]) -> list[Table]:
-    def table(title: str, columns: Mapping[str, Callable[[Group], str]]) -> Table:
-        header = [" / ".join(report.options.by).replace("_", " "), *columns]
-        return Table(
-            title, header, [[group.name, *(cell(group) for cell in columns.values())] for group in groups]
-        )
+def slo_share(share: float | None) -> str:
+    """Rounded down, so that a share under its target never reads as the target."""
+    if share is None:
+        return MISSING
+    return "100%" if share == 1 else f"{math.floor(round(share * 1000, 6)) / 10:.1f}%"
 
-    counts: dict[str, Callable[[Group], str]] = {
-        "calls": lambda group: f"{group.requests:,}",
-        "errors": lambda group: f"{group.errors:,}",
-        "cancelled": lambda group: f"{group.cancelled:,}",
-        "gave up": lambda group: f"{group.gave_up:,}",
+
+def overview_table(report: Report, groups: Sequence[Group]) -> Table:
+    """The few figures that matter most, as the app saw them. Columns that would be empty are left out."""
+    overall = report.overall
+    columns = {
+        "calls": _count("app.calls"),
+        "failed": _count("app.errors"),
+        "gave up": overall.gave_up and _count("gave_up"),
+        "running": overall.running and _count("running"),
+        "SLO": overall.slo and _slo(report, "all"),
+        "TTFT\np50": overall.ttft.n and _time("app.ttft.p50"),
+        "TTFT\np95": overall.ttft.n and _time("app.ttft.p95"),
+        "token\np95": overall.tpot.n and _time("tpot.p95"),
+        "total\np95": _time("app.total.p95"),
+        "bound by": _bound_by,
     }
-    slos = {f"{target.upper()}\nSLO met": _slo(target) for target in report.overall.slo if target != "all"}
-    others: dict[str, Callable[[Group], str]] = {
+    return _table(report, groups, "", {heading: cell for heading, cell in columns.items() if callable(cell)})
+
+
+def detail_tables(report: Report, groups: Sequence[Group]) -> list[Table]:
+    overall = report.overall
+    counts = {
+        "calls": _count("requests"),
+        "errors": _count("errors"),
+        "cancelled": _count("cancelled"),
+        "gave up": _count("gave_up"),
+    }
+    phases = {
+        phase: _PHASE_HEADINGS.get(phase, phase)
+        for phase in SHARES
+        if phase in _ALWAYS_SHOWN or overall.seconds[phase]
+    }
+    shares = {heading: _share("share", phase) for phase, heading in phases.items()}
+    tails = {
+        f"tail\n{phases[phase]}": _share("tail_share", phase) for phase in WAIT_PHASES if phase in phases
+    }
+    others = {
         "output\ntokens/s": lambda group: _number(group.output_tokens_per_second),
         "cache\nhits": lambda group: percent(group.cache_hit_rate),
-        "stalls": lambda group: f"{group.stalls:,}",
-        "stalled": lambda group: duration(group.stall_seconds),
+        "stalls": _count("stalls"),
+        "stalled": _time("stall_seconds"),
+        **{heading: _share("split", source) for source, heading in _SOURCE_HEADINGS.items()},
     }
-    sources = {
-        "reported": "server",
-        "first\nbyte": "first_byte",
-        "estimated": "estimated",
-        "unknown": "unknown",
+    in_app = {"retried": _count("retried"), "client\nlag": _time("client_lag_seconds")}
+    slos = {f"SLO:\n{target}": _slo(report, target) for target in overall.slo if target != "all"}
+    tables = {
+        "Each attempt, and its time to first token": counts | _spread("ttft", "TTFT"),
+        "Time per token, and total time of completed calls": _spread("tpot", "token")
+        | _spread("total", "total"),
+        "Share of all time, and of the TTFT of the slowest 5% (tail)": shares | tails,
+        "Throughput, stalls, and how the line between queue and prefill was found": others,
     }
-    shown = [phase for phase in SHARES if phase in _ALWAYS_SHOWN or report.overall.seconds[phase]]
-    shares = {_PHASE_HEADINGS.get(phase, phase): _share("share", phase) for phase in shown}
-    tails = {
-        f"tail\n{_PHASE_HEADINGS.get(phase, phase)}": _share("tail_share", phase)
-        for phase in shown
-        if phase in WAIT_PHASES
-    }
-    return [
-        table("Calls, and time to first token", counts | _spread("ttft", "TTFT") | slos),
-        table(
-            "Time per token, and total time of completed calls",
-            _spread("tpot", "token") | _spread("total", "total"),
-        ),
-        table("Share of all time, and of the TTFT of the slowest 5% (tail)", shares | tails),
-        table(
-            "Throughput, stalls, and how the line between queue and prefill was found",
-            others | {heading: _share("split", source) for heading, source in sources.items()},
-        ),
-    ]
+    if overall.retried or overall.client_lag_seconds:
+        tables["As the app saw it, with retries and its own lag"] = in_app | _spread("app.ttft", "TTFT")
+    if len(slos) > 1:
+        tables["Each target of the SLO"] = slos
+    return [_table(report, groups, title, columns) for title, columns in tables.items()]
 
 
 def legend(report: Report) -> list[str]:
     """What the less obvious columns mean, for those that hold anything."""
-    seconds = report.overall.seconds
-    amounts = {
-        "gave up": report.overall.gave_up,
-        names.UNSPLIT: seconds[names.UNSPLIT],
-        UNREAD: seconds[UNREAD],
+    overall = report.overall
+    meanings = {
+        "gave up: timed out or cancelled before the first token, so in no TTFT percentile but an SLO miss.": (
+            overall.gave_up
+        ),
+        "unsplit: time at the server that nothing divides into queue, prefill and decode.": (
+            overall.seconds[names.UNSPLIT]
+        ),
+        "unread: time that the app spent not reading its streams.": overall.seconds[UNREAD],
     }
-    return [f"{column}: {meaning}." for column, meaning in _MEANINGS.items() if amounts[column]]
+    return [meaning for meaning, amount in meanings.items() if amount]
+
+
+def _table(report: Report, groups: Sequence[Group], title: str, columns: _Columns) -> Table:
+    rows = [[full_name(group.key), *(cell(group) for cell in columns.values())] for group in groups]
+    return Table(title, [name_heading(report), *columns], rows)
+
+
+def _bound_by(group: Group) -> str:
+    return MISSING if group.bound_by in ("within_slo", "too_few") else group.bound_by.replace("_", " ")
 
 
 def _number(value: float | None) -> str:
     return MISSING if value is None else f"{value:,.{1 if value < 100 else 0}f}"
 
 
-def _slo(target: str) -> Callable[[Group], str]:
-    return lambda group: percent(group.slo[target].share)
+def _count(field: str) -> Callable[[Group], str]:
+    value = attrgetter(field)
+    return lambda group: f"{value(group):,}"
+
+
+def _time(field: str) -> Callable[[Group], str]:
+    value, is_per_token = attrgetter(field), field.startswith("tpot")
+    return lambda group: "~" * bool(is_per_token and group.tpot_from_chunks) + duration(value(group))
 
 
 def _share(field: str, key: str) -> Callable[[Group], str]:
     return lambda group: percent((getattr(group, field) or {}).get(key))
 
 
+def _slo(report: Report, target: str) -> Callable[[Group], str]:
+    marks = {True: " missed", False: "    met", None: ""}
+    wanted = report.options.slo_share
+    return lambda group: slo_share(group.slo[target].share) + marks[group.misses(target, wanted)]
+
+
 def _spread(field: str, heading: str) -> dict[str, Callable[[Group], str]]:
-    def cell(statistic: str) -> Callable[[Group], str]:
-        def text(group: Group) -> str:
-            spread: Spread = getattr(group, field)
-            mark = "~" if field == "tpot" and group.tpot_from_chunks else ""
-            return f"{spread.n:,}" if statistic == "n" else mark + duration(getattr(spread, statistic))
-
-        return text
-
-    return {f"{heading}\n{statistic}": cell(statistic) for statistic in Spread.__struct_fields__}
+    return {
+        f"{heading}\n{statistic}": (_count if statistic == "n" else _time)(f"{field}.{statistic}")
+        for statistic in Spread.__struct_fields__
+    }
 
 
 def waits_by_victim(report: Report) -> dict[str | None, float]:
-    """All the seconds that blame accounts for, largest first."""
     totals: dict[str | None, float] = defaultdict(float)
     for entries in (report.blame, report.blame_other_causes, report.unexplained):
         for entry in entries:
@@ -148,34 +183,21 @@ def blame_table(report: Report, max_victims: int) -> Table:
     for victim, total in list(totals.items())[:max_victims]:
         named = pairs[victim][:_BLAME_ROWS_PER_VICTIM]
         causes = [
-            ("(its own calls)" if pair.cause == victim else name_of(pair.cause), pair.seconds, pair)
+            (
+                "(its own calls)" if pair.cause == victim else full_name({"tenant": pair.cause}),
+                pair.seconds,
+                pair,
+            )
             for pair in named
         ]
         rest = total - sum(pair.seconds for pair in named) - unexplained.get(victim, 0)
         remainders = [("(other tenants)", rest, None), ("(unexplained)", unexplained.get(victim, 0), None)]
-        for cause, seconds, entry in (*causes, *remainders):
-            if seconds >= 0.001:
-                parts = [duration(entry.queued), duration(entry.stalled)] if entry else ["", ""]
-                rows.append([name_of(victim), cause, duration(seconds), percent(seconds / total), *parts])
-    title = "Blame: whose calls occupied the server while a tenant was queued or stalled"
+        for cause, seconds, pair in (*causes, *remainders):
+            if seconds >= _MIN_BLAME_SECONDS:
+                parts = [duration(pair.queued), duration(pair.stalled)] if pair else ["", ""]
+                name = full_name({"tenant": victim})
+                rows.append([name, cause, duration(seconds), percent(seconds / total), *parts])
+    title = "Whose calls were in the way while a tenant was queued or stalled"
     if len(totals) > max_victims:
         title += f" (top {max_victims} of {len(totals):,})"
-    return Table(title, ["victim", "cause", "time", "share", "queued", "stalled"], rows, name_columns=2)
-
-
-def csv_rows(report: Report) -> list[dict[str, Any]]:
-    """A row for each group, with the keys of the JSON joined by underscores."""
-    rows = [_flat(group | {"likely": {}}) for group in report.to_dict()["groups"]]
-    columns = {column: None for row in rows for column in row if column not in ("tail_share", "waited")}
-    whole = {"complete": report.complete, "seen_share": report.seen_share}
-    return [{column: row.get(column) for column in columns} | whole for row in rows]
-
-
-def _flat(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        if isinstance(value, dict):
-            flat |= _flat(value, f"{prefix}{key}_")
-        else:
-            flat[prefix + key] = " ".join(value) if isinstance(value, list) else value
-    return flat
+    return Table(title, ["tenant", "behind", "time", "share", "queued", "stalled"], rows, name_columns=2)

@@ -1,107 +1,87 @@
-"""The report in a terminal: the verdict, then the tables."""
+"""The report in a terminal: on one screen, in full, or kept up to date."""
 
-import io
-import sys
+from collections.abc import Iterable
+from datetime import datetime, timezone
 
-from rich import box
-from rich.cells import cell_len
-from rich.console import Console
-from rich.table import Table as RichTable
+from rich.console import Console, Group
+from rich.live import Live
 from rich.text import Text
 
 from .._analysis.compare import Comparison
+from .._analysis.ranking import worst_first
 from .._analysis.result import Report
-from .._text import inert, shorten
 from .comparison import comparison_tables
-from .tables import Table, advised_once, blame_table, group_tables, legend, summary
+from .overview import MAX_LINES, headline_style, overview
+from .screen import Screen
+from .sentences import counting_notes, group_noun, slo_statement, summary
+from .tables import blame_table, detail_tables, legend, overview_table
 
-WIDTH = 100
-_MAX_GROUPS, _MAX_VICTIMS, _MAX_FINDINGS = 15, 5, 8
-_MIN_NAME_WIDTH = 10
-_HARMLESS_KINDS = ("within_slo", "too_few", "no_cause")
+__all__ = ["Screen", "print_details", "print_report", "print_updates"]
 
-
-class Screen:
-    """Text and tables in at most WIDTH columns. Nothing in them is read as markup or as a control code."""
-
-    def __init__(self, console: Console | None = None) -> None:
-        if console is None and isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot take every name.
-        self.console = console or Console(width=None if sys.stdout.isatty() else WIDTH)
-        self._width = min(self.console.width, WIDTH)
-
-    def say(self, text: str = "", style: str = "", label: str = "") -> None:
-        """Wrapped lines hang under the first."""
-        lines = Text(inert(text)).wrap(self.console, self._width - len(label))
-        for number, line in enumerate(lines):
-            margin = label if number == 0 else " " * len(label)
-            self.console.print(Text.assemble((margin, "dim"), (line.plain.rstrip(), style)))
-
-    def show(self, table: Table) -> None:
-        if table.rows:
-            self.say()
-            self.say(table.title, "bold")
-            self.console.print(_fitted(table, self._width), crop=False, width=WIDTH)
+_MAX_GROUPS, _MAX_VICTIMS = 50, 15  # past these, a terminal is the wrong place to look
 
 
 def print_report(
     report: Report, console: Console | None = None, comparison: Comparison | None = None
 ) -> None:
     screen = Screen(console)
+    screen.write(overview(screen, report, comparison))
+
+
+def print_details(report: Report, comparison: Comparison | None = None) -> None:
+    screen = Screen()
     for warning in report.warnings:
         screen.say(warning, "yellow", "! ")
     for line in comparison.verdict if comparison else ():
         screen.say(line, "bold")
     if report.warnings or comparison:
         screen.say()
-    _print_findings(report, screen)
-
-    screen.say(summary(report), "dim")
-    if len(report.groups) > _MAX_GROUPS:
-        shown = f"the {_MAX_GROUPS} of {len(report.groups):,} groups that waited longest"
-        screen.say(f"Shown: {shown}; --csv has all.", "dim")
-    changes = comparison.to_dict()["groups"] if comparison else []
-    for table in (
-        *comparison_tables(changes[:_MAX_GROUPS], report.options.by),
-        *group_tables(report, report.worst_groups(_MAX_GROUPS)),
-        blame_table(report, _MAX_VICTIMS),
-    ):
-        screen.show(table)
-    if notes := legend(report) + report.notes:
-        screen.say()
-        for note in notes:
-            screen.say(note, "dim")
-
-
-def _print_findings(report: Report, screen: Screen) -> None:
-    for finding in advised_once(report.findings[:_MAX_FINDINGS]):
-        is_harmless = finding.kind in _HARMLESS_KINDS
-        colour = "red" if finding.kind == "noisy_tenant" else "yellow"
-        screen.say(finding.headline, "bold" if is_harmless else f"bold {colour}")
+    for finding in report.findings:
+        screen.say(finding.headline, headline_style(finding))
         screen.say(finding.evidence, label="  ")
         for change in finding.changes:
             screen.say(change, "cyan", "  Change: ")
-        if finding.trace_ids and not is_harmless:
+        if finding.trace_ids:
             screen.say(" ".join(finding.trace_ids), "dim", "  Traces: ")
         screen.say()
-    if len(report.findings) > _MAX_FINDINGS:
-        screen.say(f"{len(report.findings) - _MAX_FINDINGS} more findings are in --json and --html.", "dim")
+
+    screen.say(summary(report), "dim")
+    screen.say(slo_statement(report))
+    groups = [report.groups[position] for position in worst_first(report)[:_MAX_GROUPS]]
+    if len(groups) < len(report.groups):
+        shown = f"the worst {len(groups)} of {len(report.groups):,} {group_noun(report)}s"
+        screen.say(f"Shown: {shown}. --csv and --html have all.", "dim")
+    for table in (
+        *(comparison_tables(comparison, report, _MAX_GROUPS) if comparison else ()),
+        overview_table(report, groups)._replace(title="Worst first"),
+        *detail_tables(report, groups),
+        blame_table(report, _MAX_VICTIMS),
+    ):
+        screen.show(table)
+    screen.say()
+    for note in counting_notes(report) + legend(report) + report.notes:
+        screen.say(note, "dim")
 
 
-def _fitted(table: Table, width: int) -> RichTable:
-    """Names give way, so that no figure is ever cut."""
-    columns = list(zip(table.header, *table.rows, strict=True))
-    widths = [max(cell_len(line) for cell in column for line in cell.split("\n")) for column in columns]
-    figures_width = sum(widths[table.name_columns :])
-    gap = 2 if figures_width + 2 * len(columns) + 2 * _MIN_NAME_WIDTH <= width else 1
-    room = max((width - figures_width - gap * (len(columns) - 1)) // table.name_columns, _MIN_NAME_WIDTH)
-    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, gap - 1, 0, 0))
-    for position, heading in enumerate(table.header):
-        if position < table.name_columns:
-            drawn.add_column(Text(heading), no_wrap=True, max_width=room)
-        else:
-            drawn.add_column(Text(heading), no_wrap=True, justify="right")
-    for row in table.rows:
-        names = [shorten(name, room) for name in row[: table.name_columns]]
-        drawn.add_row(*map(Text, (*names, *row[table.name_columns :])))
-    return drawn
+def print_updates(updates: Iterable[Report | Exception]) -> None:
+    """Each replaces the last in a terminal. In a log, each follows the last, unless it says the same."""
+    screen = Screen()
+
+    def body(update: Report | Exception) -> list[Text]:
+        if isinstance(update, Exception):
+            return screen.wrap(f"{update} Trying again.", "yellow", "! ")
+        height = screen.console.height - 1 if screen.console.is_terminal else MAX_LINES
+        return overview(screen, update, max_lines=min(height, MAX_LINES) - 1)
+
+    def heading() -> Text:
+        return Text(f"As of {datetime.now(timezone.utc):%H:%M:%S} UTC. Ctrl-C stops.", "reverse")
+
+    if screen.console.is_terminal:
+        with Live(console=screen.console, auto_refresh=False) as live:
+            for update in updates:
+                live.update(Group(heading(), *body(update)), refresh=True)
+        return
+    printed = None
+    for lines in map(body, updates):
+        if lines != printed:
+            screen.write([heading(), *(printed := lines), Text()])

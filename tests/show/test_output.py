@@ -7,22 +7,13 @@ from html.parser import HTMLParser
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rich.cells import cell_len
 
 from otel_prefilltap import _names as names
 from otel_prefilltap._cli.options import parse_duration
 from otel_prefilltap._show import status
 from otel_prefilltap._text import duration, inert, percent
-from tests.support.traces import bursts, call, mixed, spaced
-
-HOSTILE = [
-    "</script><img src=x onerror=alert(1)>",
-    "<a href='//x'>y</a> %{x} &amp;",
-    "=cmd|' /C calc'!A0",
-    "'; DROP TABLE calls; -- {x} $1 ?",
-    "\x1b[2J[bold red]x[/] :fire:\n\u202e",
-    "名前" * 60,
-]
+from tests.show.samples import HOSTILE
+from tests.support.traces import call, spaced
 
 
 class Page(HTMLParser):
@@ -41,35 +32,6 @@ class Page(HTMLParser):
             self.charts.append(json.loads(data))
         elif self._open[0] != "script":
             self.text += data
-
-
-@pytest.fixture
-def hostile(write):
-    calls = bursts(small=HOSTILE[1:], heavy=HOSTILE[0])
-    for spans in calls:
-        spans[0]["attributes"] |= {names.REQUEST_MODEL: HOSTILE[4], names.SERVER_ADDRESS: HOSTILE[4]}
-    return write(calls)
-
-
-def test_the_terminal_view_leads_with_the_verdict_and_has_every_table(run, write):
-    output = run(write(mixed()), "--ttft-slo", "chat").output
-
-    assert "caused by globex" in output.splitlines()[0]
-    assert re.search(r"^initech +61 +1 +0 +1 +60ms +2\.76s +2\.76s +60 +59%$", output, re.MULTILINE)
-    assert re.search(r"^initech +globex +34\.\ds", output, re.MULTILINE)
-
-
-def test_the_terminal_view_fits_and_keeps_names_inert(run, hostile, write):
-    widest = [
-        call(HOSTILE[5], pool_wait=900, decode=90_000, attributes={names.SLOW_READER: True}),
-        call(server=1),
-    ]
-    everything = ("--ttft-slo", "1s", "--tpot-slo", "1s", "--by", "tenant,model", "--compare", hostile)
-    output = run(hostile, write(widest, "wide.jsonl"), *everything).output
-
-    assert max(map(cell_len, output.splitlines())) <= 100
-    assert all(line.isprintable() for line in output.split("\n"))
-    assert "\\x1b[2J[bold red]x[/] :fire:" in output
 
 
 def test_a_long_read_logs_its_progress_where_there_is_no_terminal(run, write, monkeypatch):
@@ -91,6 +53,21 @@ def test_csv_has_a_row_for_each_group_and_no_formulas(run, hostile):
     assert {"ttft_p95", "share_queue", "tail_share_queue", "diagnosis"} <= rows[0].keys()
     assert f"'{HOSTILE[2]}" in [row["tenant"] for row in rows]
     assert not [cell for row in rows for cell in row.values() if cell.startswith(("=", "+", "-", "@"))]
+
+
+def test_calls_has_a_row_for_each_call_in_order_and_an_empty_cell_for_what_is_not_known(run, write, tmp_path):
+    calls = [call("=x", 2, queue=0.5), call(at=1, source="unknown"), call(None, 3, server=4)]
+    run(write(calls), "--calls", tmp_path / "calls.csv")
+    rows = list(csv.DictReader((tmp_path / "calls.csv").read_text().splitlines()))
+    columns = ("tenant", "ttft", "network", "queue", "prefill", "decode", "unsplit", "replica")
+
+    assert [[row[column] for column in columns] for row in rows] == [
+        ["acme", "0.06", "0.01", "", "", "0.2", "0.05", ""],
+        ["'=x", "0.56", "0.01", "0.5", "0.05", "0.2", "", ""],
+        ["", "", "0.01", "", "", "", "4.0", ""],
+    ]
+    assert {"span_id": calls[1][0]["span_id"], "start": "1780000001.0"}.items() <= rows[0].items()
+    assert {"trace_id", "model", "server", "outcome", "source"} <= rows[0].keys()
 
 
 def test_html_is_self_contained_and_keeps_names_as_text(run, hostile, tmp_path):
@@ -147,6 +124,9 @@ def test_an_output_never_replaces_a_file_of_another_kind(run, write):
         (("--ttft-slo", "chat", "--fail-under", "101"), "not a share"),
         (("--tempo", "ftp://x"), "HTTP URL"),
         (("--json", "--csv", "-"), "Only one"),
+        (("--calls", "-", "--csv", "-"), "Only one"),
+        (("--fail-on-regression",), "needs --compare"),
+        (("--follow", "--json"), "only shows the screen"),
         (("--html", "no/such/folder.html"), "does not exist"),
     ],
 )

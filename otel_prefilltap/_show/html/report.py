@@ -9,7 +9,8 @@ from ..._analysis.compare import Comparison
 from ..._analysis.result import SHARES, UNREAD, Charts, Finding, Report, name_of
 from ..._text import duration, shorten
 from ..comparison import comparison_tables
-from ..tables import advised_once, blame_table, group_tables, legend, summary, waits_by_victim
+from ..sentences import summary
+from ..tables import blame_table, detail_tables, legend, waits_by_victim
 from .page import PHASE_COLOURS, chart, chart_text, figures, page, section, table, tag
 
 _MAX_BARS, _MAX_ROWS, _MAX_FINDINGS = 20, 500, 30
@@ -29,15 +30,14 @@ def _sections(report: Report, charts: Charts, comparison: Comparison | None) -> 
     yield tag("p", summary(report), "quiet")
     yield from (tag("p", warning, "box warning") for warning in report.warnings)
     yield from (tag("p", line, "box") for line in (comparison.verdict if comparison else ()))
-    yield from map(_finding, advised_once(report.findings[:_MAX_FINDINGS]))
-    changes = comparison.to_dict()["groups"] if comparison else []
-    yield from map(figures, comparison_tables(changes[:_MAX_ROWS], report.options.by))
+    yield from map(_finding, report.findings[:_MAX_FINDINGS])
+    yield from map(figures, comparison_tables(comparison, report, _MAX_ROWS) if comparison else ())
     yield _phase_bars(report)
     yield _blame_matrix(report)
     yield _waterfall(report, charts)
     yield _timeline(report, charts)
     yield _scatter(report, charts)
-    yield from map(figures, group_tables(report, report.worst_groups(_MAX_ROWS)))
+    yield from map(figures, detail_tables(report, report.worst_groups(_MAX_ROWS)))
     yield figures(blame_table(report, _MAX_BARS))
     notes = legend(report) + report.notes + _cut(len(report.groups), _MAX_ROWS, "The tables show")
     yield from (tag("p", note, "quiet") for note in notes)

@@ -1,0 +1,55 @@
+"""The forms in which a report can be asked for."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from .._analysis.analysis import Analysis
+from .._analysis.compare import Comparison
+from .spreadsheet import write_calls, write_groups
+from .status import output_file, warn
+from .terminal import print_details, print_report
+
+_STANDARD_OUTPUT = Path("-")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    details: bool = False
+    as_json: bool = False
+    csv_path: Path | None = None
+    calls_path: Path | None = None
+    html_path: Path | None = None
+
+    @property
+    def printed_formats(self) -> int:
+        """How many would take standard output in place of the screen."""
+        return self.as_json + [self.csv_path, self.calls_path].count(_STANDARD_OUTPUT)
+
+    def write(self, analysis: Analysis, comparison: Comparison | None) -> None:
+        report = analysis.report
+        if self.html_path:
+            from .html.report import render_html  # jinja2 is slow to import
+
+            page = render_html(report, comparison)
+            with output_file(self.html_path) as file:
+                file.write(page)
+        if self.csv_path:
+            with output_file(self.csv_path) as file:
+                write_groups(file, report)
+        if self.calls_path:
+            with output_file(self.calls_path) as file:
+                write_calls(file, analysis)
+
+        if self.as_json:
+            compared = {"compare": comparison.to_dict()} if comparison else {}
+            click.echo(json.dumps(report.to_dict() | compared, indent=2))
+        elif self.printed_formats:
+            for warning in report.warnings:
+                warn(warning)
+        elif self.details:
+            print_details(report, comparison)
+        else:
+            print_report(report, comparison=comparison)

@@ -1,0 +1,68 @@
+"""What the terminal and the page both say about a report, beside its findings."""
+
+from .._analysis.groups import name_of
+from .._analysis.result import Report
+from .._analysis.slo import Slo
+from .._text import counted, duration, listed, percent, shorten
+
+_TARGETS = {"ttft": "first token within {}", "tpot": "{} a token", "total": "whole call within {}"}
+_MAX_SOURCE_LENGTH = 200  # a glob may have expanded to thousands of files
+
+
+def summary(report: Report) -> str:
+    seconds = (report.end - report.start).total_seconds()
+    long = f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    whose = f" of {name_of(report.options.tenant)}" if report.options.tenant else ""
+    return (
+        f"{counted(report.requests, 'call')}{whose} over {duration(seconds) if seconds < 600 else long} "
+        f"from {report.start:%Y-%m-%d %H:%M:%S} UTC, in {shorten(report.source, _MAX_SOURCE_LENGTH)}"
+    )
+
+
+def group_noun(report: Report) -> str:
+    [first, *rest] = report.options.by
+    return "group" if rest else first.replace("_", " ")
+
+
+def slo_statement(report: Report) -> str:
+    """Its value, and how many groups miss it."""
+    options = report.options
+    if not options.slo_targets:
+        return "No SLO was given. Add one, such as --ttft-slo 500ms, to hear only of what misses it."
+    common = _targets(options.slo_for(None))
+    own = [f"{name_of(tenant)}: {_targets(options.slo_for(tenant))}" for tenant in options.tenant_slos]
+    targets = f"{common} ({listed(own)})" if common and own else common or listed(own)
+    verdicts = [group.misses("all", options.slo_share) for group in report.groups]
+    judged = counted(len(verdicts) - verdicts.count(None), group_noun(report))
+    if not report.overall.slo["all"].judged:
+        result = "No call can be judged by it."
+    elif any(verdicts):
+        result = f"Missed for {verdicts.count(True):,} of {judged}."
+    else:
+        result = f"Met for {judged}."
+    return f"SLO: {targets}, for {options.slo_share * 100:g}% of calls. {result}"
+
+
+def _targets(slo: Slo) -> str:
+    return ", ".join(_TARGETS[name].format(_exact(seconds)) for name, seconds in slo.targets.items())
+
+
+def _exact(seconds: float) -> str:
+    return f"{seconds * 1000:g}ms" if seconds < 1 else f"{seconds:g}s"
+
+
+def counting_notes(report: Report) -> list[str]:
+    """Both views of the calls that were retried, and the calls that have not ended."""
+    overall, app, notes = report.overall, report.overall.app, []
+    if app and overall.retried:
+        notes.append(
+            f"With retries, the app saw {counted(app.calls, 'call')}: {percent(app.errors / app.calls)} "
+            f"failed, TTFT p95 {duration(app.ttft.p95)}. The SLO judges these. The server saw "
+            f"{counted(overall.requests, 'attempt')}: {percent(overall.errors / overall.requests)} failed, "
+            f"TTFT p95 {duration(overall.ttft.p95)}."
+        )
+    if overall.running:
+        busiest = sorted(report.groups, key=lambda group: -group.running)
+        whose = listed(f"{group.running:,} of {group.name}" for group in busiest if group.running)
+        notes.append(f"Still running when last seen: {whose}. They count with their time so far.")
+    return notes

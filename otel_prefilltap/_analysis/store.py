@@ -81,7 +81,7 @@ _CALLS = f"""
         pool_wait, network, queue, prefill, unsplit, named.decode - app_seconds AS decode,
         app_seconds AS unread, client_lag, lag_before_send, lag_before_first_token, total,
         reported_queue, reported_prefill, least(model_load, queue) AS model_load,
-        stall_count, stall_seconds, streamed, buffered, slow_reader,
+        stall_count, stall_seconds, longest_gap, streamed, buffered, slow_reader,
 
         outcome = '{names.RUNNING}' AS running,
         outcome NOT IN ('{names.OK}', '{names.CANCELLED}', '{names.RUNNING}') AS failed,

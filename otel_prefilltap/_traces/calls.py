@@ -55,6 +55,7 @@ class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
     tpot: Seconds | None = None
     chunk_interval: Seconds | None = None
     chunks: Count | None = None
+    longest_gap: Seconds | None = None
     client_lag: Seconds = 0.0
     lag_before_send: Seconds = 0.0
     lag_before_first_token: Seconds = 0.0
@@ -111,6 +112,7 @@ FIELD_OF_ATTRIBUTE = {
     names.TPOT: "tpot",
     names.CHUNK_INTERVAL: "chunk_interval",
     names.CHUNKS: "chunks",
+    names.LONGEST_GAP: "longest_gap",
     names.CLIENT_LAG: "client_lag",
     names.LAG_BEFORE_SEND: "lag_before_send",
     names.LAG_BEFORE_FIRST_TOKEN: "lag_before_first_token",

@@ -1,8 +1,7 @@
-"""`prefilltap doctor`: its options and its output. The checks are in libraries.py and delivery.py."""
+"""`prefilltap doctor`: its options and its output."""
 
 import json
 import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -11,8 +10,7 @@ import click
 from .options import Duration
 
 if TYPE_CHECKING:
-    from .._doctor.delivery import Delivery
-    from .._doctor.libraries import Library
+    from .._doctor.checks import Checkup
 
 
 @click.command(epilog="Example: prefilltap doctor --endpoint http://localhost:4318")
@@ -27,44 +25,35 @@ def command(endpoint: str | None, file: str | None, timeout: float, as_json: boo
     are not, says where spans would go, and sends one test trace there as the service prefilltap-doctor. It
     calls no LLM. It exits with 1 if spans would not arrive.
     """
-    from .._doctor.delivery import send_test_trace
-    from .._doctor.libraries import find_libraries
+    from .._doctor.checks import run_checks
 
-    with redirect_stdout(sys.stderr):  # for OTEL_TRACES_EXPORTER=console
-        delivery = send_test_trace(endpoint, file, timeout)
-    libraries = find_libraries()
-    if delivery.destination:
-        delivery.problems += [
-            f"{library.name} {library.version} cannot be hooked, so calls through it are not traced."
-            for library in libraries
-            if library.status == "not hooked"
-        ]
+    result = run_checks(endpoint, file, timeout)
     if as_json:
-        click.echo(json.dumps({"libraries": list(map(asdict, libraries)), **asdict(delivery)}, indent=2))
+        click.echo(json.dumps(asdict(result), indent=2))
     else:
-        _print(libraries, delivery)
-    sys.exit(1 if delivery.problems else 0)
+        _print(result)
+    sys.exit(1 if result.problems else 0)
 
 
-def _print(libraries: "list[Library]", delivery: "Delivery") -> None:
+def _print(result: "Checkup") -> None:
     from rich.console import Console
     from rich.text import Text
 
     # Lines are left whole, so that a URL or a command can be copied.
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.print("Libraries", style="bold")
-    names = [f"{library.name} {library.version}" for library in libraries]
+    names = [f"{library.name} {library.version}" for library in result.libraries]
     width = max(map(len, names), default=0)
-    for name, library in zip(names, libraries, strict=True):
+    for name, library in zip(names, result.libraries, strict=True):
         colour = "green" if library.status in ("hooked", "traced") else "yellow"
         note = library.note and f": {library.note}"
         console.print(Text.assemble(f"  {name:{width}}  ", (library.status, colour), note))
 
     facts = {
-        "go to": delivery.destination,
-        "service": delivery.service and f"{delivery.service}, unless your app's code names one",
-        "sampler": delivery.sampler,
-        "test trace": delivery.trace_id,
+        "go to": result.destination,
+        "service": result.service and f"{result.service}, unless your app's code names one",
+        "sampler": result.sampler,
+        "test trace": result.trace_id,
     }
     if any(facts.values()):
         console.print("\nSpans", style="bold")
@@ -72,11 +61,11 @@ def _print(libraries: "list[Library]", delivery: "Delivery") -> None:
         if fact:
             console.print(f"  {label:12}{fact}")
     console.print()
-    for note in delivery.notes:
+    for note in result.notes:
         console.print(Text.assemble(("Note: ", "yellow"), note))
-    for problem in delivery.problems:
+    for problem in result.problems:
         console.print(Text.assemble(("Problem: ", "bold red"), problem))
-    if not delivery.problems:
+    if not result.problems:
         console.print("The test trace was delivered: look for the service prefilltap-doctor.", style="green")
         console.print(
             "If your app's spans are still missing, check that it:\n"

@@ -1,8 +1,10 @@
-"""Send one made-up call through the real hook and the real exporters, and say what became of it."""
+"""Send one made-up call through the real hook and exporters, and say whether it arrived, or why not."""
 
 import logging
 import os
 import re
+import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 
 import httpx
@@ -12,11 +14,12 @@ from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision
 
-from .. import flush, instrument, tenant
 from .._guard import log
+from .._instrument import flush, instrument
 from .._tap.clients import hook
 from .._telemetry.exclusions import excluded_urls
-from .libraries import installed
+from .._telemetry.tenants import tenant
+from .libraries import Library, find_libraries, installed
 
 _NAME = "prefilltap-doctor"  # the service, tenant and model, so that no report mistakes it for real traffic
 _PROTOCOLS = ("OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
@@ -42,7 +45,8 @@ _CAUSES = {
 
 
 @dataclass
-class Delivery:
+class Checkup:
+    libraries: list[Library] = field(default_factory=list)
     destination: str | None = None
     service: str | None = None  # the app's, if only the variables name it
     sampler: str | None = None
@@ -52,8 +56,20 @@ class Delivery:
     problems: list[str] = field(default_factory=list)
 
 
-def send_test_trace(endpoint: str | None, file: str | None, timeout: float) -> Delivery:
-    result = _read_variables(is_directed=endpoint is not None or file is not None)
+def run_checks(endpoint: str | None, file: str | None, timeout: float) -> Checkup:
+    with redirect_stdout(sys.stderr):  # for OTEL_TRACES_EXPORTER=console
+        result = _send_test_trace(endpoint, file, timeout)
+    result.libraries = find_libraries()
+    for library in result.libraries:
+        if result.destination and library.status == "not hooked":
+            result.problems.append(
+                f"{library.name} {library.version} cannot be hooked, so its calls are not traced."
+            )
+    return result
+
+
+def _send_test_trace(endpoint: str | None, file: str | None, timeout: float) -> Checkup:
+    result = _read_variables(has_destination=endpoint is not None or file is not None)
     # opentelemetry-instrument sets a global provider, which would not tell us whether it delivered. Our own
     # exporter reads the same variables, with the defaults that it has put there.
     trace.get_tracer_provider = trace.ProxyTracerProvider
@@ -96,10 +112,10 @@ def send_test_trace(endpoint: str | None, file: str | None, timeout: float) -> D
     return result
 
 
-def _read_variables(*, is_directed: bool) -> Delivery:
+def _read_variables(*, has_destination: bool) -> Checkup:
     resource = Resource.create()
     sampler = TracerProvider(resource=resource, shutdown_on_exit=False).sampler
-    result = Delivery(service=str(resource.attributes[SERVICE_NAME]))
+    result = Checkup(service=str(resource.attributes[SERVICE_NAME]))
     if name := os.environ.get("OTEL_TRACES_SAMPLER"):
         result.sampler = f"{name} {os.environ.get('OTEL_TRACES_SAMPLER_ARG', '')}".strip()
     # A ratio keeps the lowest ids, so this one is dropped only if all are.
@@ -109,7 +125,7 @@ def _read_variables(*, is_directed: bool) -> Delivery:
         result.notes.append(
             "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS keeps opentelemetry-instrument from loading us."
         )
-    if installed("opentelemetry-distro") and not is_directed and not any(map(os.environ.get, _PROTOCOLS)):
+    if installed("opentelemetry-distro") and not has_destination and not any(map(os.environ.get, _PROTOCOLS)):
         result.notes.append(
             "This was sent as instrument() sends it. opentelemetry-instrument uses gRPC unless "
             "OTEL_EXPORTER_OTLP_PROTOCOL is set. To test that: opentelemetry-instrument prefilltap doctor"

@@ -1,6 +1,7 @@
 """Bedrock's replies, each with 11 input tokens (4 cached) and 9 output tokens."""
 
 import base64
+import json
 import struct
 import zlib
 
@@ -29,7 +30,7 @@ def frame(kind, payload, message_type="event"):
         bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
         for name, value in fields.items()
     )
-    rest = headers + document(payload)
+    rest = headers + json.dumps(payload).encode()
     prelude = struct.pack(">II", 16 + len(rest), len(headers))
     message = prelude + struct.pack(">I", zlib.crc32(prelude)) + rest
     return message + struct.pack(">I", zlib.crc32(message))

@@ -234,5 +234,6 @@ APIS = {
 
 def unstreamed(api):
     """The path and request that ask an API for one document."""
-    path = api.path.replace("streamGenerate", "generate").replace("_stream", "")
+    path = api.path.replace("streamGenerate", "generate").removesuffix("-with-response-stream")
+    path = path.removesuffix("_stream").removesuffix("-stream")
     return path, api.request | {"stream": False}

@@ -50,7 +50,8 @@ def test_sends_a_whole_tree_where_the_variables_say():
 
     libraries = {library["name"]: library for library in result["libraries"]}
     assert libraries["openai"]["version"] == version("openai")
-    expected = {"httpx": "hooked", "httpx2": "hooked", "openai": "traced", "aiohttp": "not traced"}
+    expected = dict.fromkeys(("httpx", "httpx2", "aiohttp", "urllib3"), "hooked")
+    expected |= dict.fromkeys(("openai", "requests", "boto3", "google-genai"), "traced")
     assert {name: libraries[name]["status"] for name in expected} == expected
 
 

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TARGETS = ("request", "reply", "call")
+TARGETS = ("request", "reply", "frames", "call")
 
 
 def write_dictionary(path):

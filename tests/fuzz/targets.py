@@ -1,5 +1,6 @@
 """What must hold for any bytes. Each target takes one input from the fuzzer, and has seeds to start from."""
 
+import base64
 import json
 import math
 import random
@@ -14,11 +15,16 @@ from otel_prefilltap import TapTransport, _guard
 from otel_prefilltap._phases.estimator.prefix_memory import PrefixMemory
 from otel_prefilltap._wire import ReplyReader, dialects_for, read_request
 from otel_prefilltap._wire.fields import BODY, FIELDS, HEADER, SERVER_TIMING
+from otel_prefilltap._wire.values import loads
+from tests.wire.bedrock import BEDROCK, frame
 from tests.wire.harness import document, facts, sse
 from tests.wire.streams import APIS, DONE, chunk, unstreamed
+from tests.wire.test_embeddings import CASES
 
 # An input's first byte chooses one of these.
-ASKS = [ask for api in APIS.values() for ask in ((api.path, api.request), unstreamed(api))]
+STREAMING = [*APIS.values(), *BEDROCK.values()]
+ASKS = [ask for api in STREAMING for ask in ((api.path, api.request), unstreamed(api))]
+ASKS += [(path, ask) for _, path, ask, _, _ in CASES.values()]
 LONGEST_TEXT = 300
 _prefixes = PrefixMemory()
 
@@ -62,6 +68,15 @@ def request(data):
         ):
             _check_exportable(value or 0)
         assert 0 <= _prefixes.remember(0, prompt) <= sum(map(len, prompt)) <= len(body)
+
+
+def frames(data):
+    """A frame's type, a newline and its payload: the fuzzer alone seldom keeps lengths and base64 valid."""
+    kind, _, payload = data.partition(b"\n")
+    event = {"bytes": base64.b64encode(payload).decode()} if kind == b"chunk" else loads(payload)
+    body = frame(kind[:50].decode("ascii", "ignore"), event) * 2
+    for api in (BEDROCK["converse"], BEDROCK["claude"]):
+        reply(bytes([ASKS.index((api.path, api.request))]) + body)
 
 
 def reply(data):
@@ -111,9 +126,11 @@ def _nested(path, value):
 
 
 def _replies(words):
-    for index, api in enumerate(APIS.values()):
+    for index, api in enumerate(STREAMING):
         yield 2 * index, b"".join(api.reads(words=words, thoughts=words * bool(api.thought)))
         yield 2 * index + 1, document(api.whole)
+    for index, (*_, whole, _) in enumerate(CASES.values(), 2 * len(STREAMING)):
+        yield index, document(whole)
     for field in FIELDS:
         if field.place == BODY:
             yield 0, sse(chunk({"content": "Hi"}, "stop", **_nested(field.name, 0.001))) + DONE
@@ -124,7 +141,8 @@ def _calls():
     lines += [
         f'server-timing:{field.name};desc="x";dur=0.01' for field in FIELDS if field.place == SERVER_TIMING
     ]
-    for index, (ask, body) in enumerate([*_replies(2), *list(_replies(70))[: len(ASKS) : 2]]):
+    lines += ["x-upstream-addr:a:1, b:2", "x-litellm-model-api-base:http://u:p@a/v1?k=v"]
+    for index, (ask, body) in enumerate([*_replies(2), *list(_replies(70))[: 2 * len(STREAMING) : 2]]):
         yield bytes([ask]) + lines[index % len(lines)].encode() + b"\0" + body
 
 
@@ -133,7 +151,14 @@ def _requests():
     return [f"{path}\n{json.dumps(body | settings)}".encode() for path, body in ASKS]
 
 
+def _frames():
+    invoked = [b"chunk\n" + document(event) for api in BEDROCK.values() for event in api.events(words=1)]
+    events = BEDROCK["converse"].events(words=1, thoughts=1)
+    return invoked + [kind.encode() + b"\n" + document(event[kind]) for event in events for kind in event]
+
+
 SEEDS = {
+    frames: _frames,
     request: _requests,
     reply: lambda: [bytes([ask]) + body for ask, body in _replies(5)],
     call: lambda: list(_calls()),

@@ -10,7 +10,7 @@ A call is the dict described in tests/recordings/README.md. No function here cha
 """
 
 from .evidence import faster, without_timings, without_usage
-from .files import RECORDINGS, first_token_at, load, names
+from .files import RECORDINGS, filler, first_token_at, load, names
 from .fleet import Truth, split_error, trace
 from .loopback import CALL_HEADER, replay_server, send_all
 
@@ -19,6 +19,7 @@ __all__ = [
     "RECORDINGS",
     "Truth",
     "faster",
+    "filler",
     "first_token_at",
     "load",
     "names",

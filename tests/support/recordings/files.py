@@ -10,6 +10,7 @@ from pathlib import Path
 RECORDINGS = Path(__file__).resolve().parents[2] / "recordings"
 _OUTPUT = re.compile(r'"content": ?"[^"]')
 _GAP_UNIT_S = 1e-4
+_LETTERS = bytes(ord("a") + byte % 26 for byte in range(256))
 
 
 def names(*, shapes=False):
@@ -31,11 +32,15 @@ def first_token_at(call):
     return next(at for at, text in call["chunks"] if _OUTPUT.search(text))
 
 
+def filler(seed, length):
+    """Random letters, the same for the same seed."""
+    return random.Random(seed).randbytes(length).translate(_LETTERS).decode()
+
+
 def _expand(call):
     """Give a compact call filler prompts of the recorded lengths, and a stream of one word a token."""
     messages = [
-        {"role": role, "content": random.Random(checksum).randbytes(length // 2 + 1).hex()[:length]}
-        for role, checksum, length in call.pop("messages")
+        {"role": role, "content": filler(checksum, length)} for role, checksum, length in call.pop("messages")
     ]
     times = [round(total * _GAP_UNIT_S, 4) for total in accumulate(call.pop("gaps"))]
     truth, reply_id = call["truth"], call.pop("reply_id")

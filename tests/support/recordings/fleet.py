@@ -19,6 +19,7 @@ from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 
 from otel_prefilltap import TapTransport, _names
 from otel_prefilltap._telemetry.export.file import FileExporter
+from tests.support.virtual import report_step
 
 from .evidence import without_timings, without_usage
 from .files import first_token_at, load
@@ -168,7 +169,7 @@ def _play(client, call, truth, clock):
             (sent, "send_request_body.complete"),
             (sent + call["headers_at"], "receive_response_headers.complete"),
         ):
-            request.extensions["trace"](f"http11.{step}", {})
+            report_step(request, f"http11.{step}")
         return httpx.Response(call["status"], headers=call["headers"], content=body())
 
     headers = {"x-tenant-id": call["tenant"], "content-type": "application/json"}

@@ -1,10 +1,12 @@
 """A model of a batching inference engine: what a step costs, how calls are scheduled, and a fit of both."""
 
-from .cost import Array, StepCost
-from .fit import MIN_CALLS, EngineFit, fit_engine, judge, resized
-from .observed import CARRIED, EngineCalls, sample_stretches
+from .arrays import Array
+from .cost import StepCost
+from .fit import MIN_CALLS, EngineFit, fit_engine, judge
+from .observed import CARRIED, EngineCalls, joined, sample_stretches, stretch
 from .run import Arrivals, RunTimes, run
 from .scheduler import Job, Scheduler, SchedulerSettings
+from .search import resized
 from .split import split_waits
 
 __all__ = [
@@ -20,9 +22,11 @@ __all__ = [
     "SchedulerSettings",
     "StepCost",
     "fit_engine",
+    "joined",
     "judge",
     "resized",
     "run",
     "sample_stretches",
     "split_waits",
+    "stretch",
 ]

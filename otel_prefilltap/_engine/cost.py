@@ -5,12 +5,11 @@ some prompt tokens are computed for free; each further one costs the same. Atten
 of a prompt token and a token before it, and for each token of context that a decoding call reads.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from .arrays import Array
 
 
 class StepCost(NamedTuple):
@@ -25,18 +24,25 @@ class StepCost(NamedTuple):
     # Outside the steps: parsing and tokenizing a request, and passing its tokens back.
     delay: float = 0.0
     delay_per_token: float = 0.0
+    per_prefill: float = 0.0  # for a step with any prompt in it, which cannot take the fast path for decoding
 
     def step(self, prompt_tokens: float, pairs: float, decodes: int, context: float) -> float:
         seconds = self.floor + self.per_pair * pairs + self.per_decode * decodes + self.per_context * context
-        if prompt_tokens > self.free_tokens:
-            seconds += self.per_token * (prompt_tokens - self.free_tokens)
+        if prompt_tokens:
+            seconds += self.per_prefill
+            if prompt_tokens > self.free_tokens:
+                seconds += self.per_token * (prompt_tokens - self.free_tokens)
+        return seconds
+
+    def work(self, prompt_tokens: Array, pairs: Array) -> Array:
+        """What prompts add to a step. The same as in `step`, for many steps at once."""
+        paid_tokens = np.maximum(prompt_tokens - self.free_tokens, 0)
+        seconds: Array = self.per_prefill + self.per_token * paid_tokens + self.per_pair * pairs
         return seconds
 
     def prompt_work(self, prompt: Array, cached: Array) -> Array:
         """What each prompt adds to the steps that compute it. With `floor`, its prefill on an idle engine."""
-        paid_tokens = np.maximum(prompt - cached - self.free_tokens, 0)
-        seconds: Array = self.per_token * paid_tokens + self.per_pair * attention_pairs(prompt, cached)
-        return seconds
+        return self.work(prompt - cached, attention_pairs(prompt, cached))
 
 
 def attention_pairs(prompt: Array, cached: Array) -> Array:

@@ -7,31 +7,32 @@ a step. Both are linear in the costs, so one regression gives them.
 
 import numpy as np
 
-from .cost import Array, StepCost, attention_pairs
+from .arrays import Array, sum_until
+from .cost import StepCost, attention_pairs
 from .observed import EngineCalls
 from .regression import robust_fit
 
 SAME_STEP_SECONDS = 0.004  # tokens of one step reach their clients within this of each other
 MIN_FLOOR = 1e-4
 MIN_PER_TOKEN = 1e-8
+_LEAST_SHARE = 0.1  # of calls, taken to have had the engine most nearly to themselves
+_CONTEXT_SHARE = 8e-6  # a token's KV cache over the weights, in bytes, for a typical 8B model
+
+
+def decode_paces(calls: EngineCalls) -> Array:
+    steps, decode = calls.arrivals.output - 1, calls.total - calls.ttft
+    decoded = (steps > 0) & (decode > 0)
+    paces: Array = decode[decoded] / steps[decoded]
+    return paces
 
 
 def first_token_times(calls: EngineCalls) -> Array:
     """As observed, or else as if the reply had been decoded at the usual pace."""
-    decodes = np.maximum(calls.arrivals.output - 1, 0)
-    paces = (calls.total - calls.ttft)[decodes > 0] / decodes[decodes > 0]
-    pace = np.nanmedian(paces) if np.isfinite(paces).any() else 0.0
-    guessed = np.nan_to_num(calls.total - pace * decodes).clip(0)
+    paces = decode_paces(calls)
+    decode = (np.median(paces) if len(paces) else 0.0) * np.maximum(calls.arrivals.output - 1, 0)
+    guessed = np.nan_to_num(calls.total - decode).clip(0)
     at: Array = calls.arrivals.at + np.where(np.isnan(calls.ttft), guessed, calls.ttft)
     return at
-
-
-def sum_until(times: Array, values: Array, until: Array) -> Array:
-    """For each of `until`, the sum of the values whose time is no later."""
-    order = np.argsort(times, kind="stable")
-    sums = np.concatenate([np.zeros((1, *values.shape[1:])), np.cumsum(values[order], axis=0)])
-    found: Array = sums[np.searchsorted(times[order], until, "right")]
-    return found
 
 
 def decoding_load(calls: EngineCalls, first_at: Array, at: Array) -> tuple[Array, Array]:
@@ -45,13 +46,37 @@ def decoding_load(calls: EngineCalls, first_at: Array, at: Array) -> tuple[Array
     return count, tokens + growth * (at - origin)
 
 
+def _least_hindered(calls: EngineCalls, first_at: Array) -> Array:
+    """The calls whose wait overlapped the fewest other waits."""
+    at, timed = calls.arrivals.at, calls.ttft > 0
+    waiting = np.searchsorted(at, first_at) - np.searchsorted(np.sort(first_at), at)
+    least: Array = timed & (waiting <= np.quantile(waiting[timed], _LEAST_SHARE))
+    return least
+
+
+def estimate_alone(calls: EngineCalls) -> StepCost:
+    """The cost by the quickest calls, with no assumption about which calls shared an engine."""
+    arrivals, timed = calls.arrivals, calls.ttft > 0
+    new_tokens, pairs = arrivals.prompt - arrivals.cached, attention_pairs(arrivals.prompt, arrivals.cached)
+    features = np.column_stack([np.ones(len(pairs)), new_tokens, pairs])[timed] / calls.ttft[timed, None]
+    for _ in range(3):  # each round drops the calls that waited longest for their size
+        delay, per_token, per_pair = found = robust_fit(
+            features, np.ones(len(features)), np.zeros(3), np.full(3, np.inf)
+        )
+        features = features[features @ found >= np.quantile(features @ found, 1 / 3)]
+    paces = decode_paces(calls)
+    floor = max(np.quantile(paces, _LEAST_SHARE) if len(paces) else 0, MIN_FLOOR)
+    per_token = max(per_token, MIN_PER_TOKEN)
+    per_context = floor * _CONTEXT_SHARE
+    return StepCost(floor, per_token, per_pair, 0.0, per_context, floor / per_token / 2, delay)
+
+
 def estimate_cost(calls: EngineCalls, size_group: Array) -> tuple[StepCost, Array]:
     """The cost, and for each size group the factor by which its prompts are larger than was assumed."""
     arrivals, first_at, ended_at = calls.arrivals, first_token_times(calls), calls.ended_at
     steps, decode = arrivals.output - 1, calls.total - calls.ttft
     decoded = (steps > 0) & (decode > 0)
-    waiting = np.searchsorted(arrivals.at, first_at) - np.searchsorted(np.sort(first_at), arrivals.at)
-    unhindered = (calls.ttft > 0) & (waiting <= np.quantile(waiting, 0.1))
+    unhindered = _least_hindered(calls, first_at)
     moments = first_at + np.linspace(0.1, 0.9, 3)[:, None] * (ended_at - first_at)
     batch, context = (each.reshape(3, -1).mean(0) for each in decoding_load(calls, first_at, moments.ravel()))
     groups = size_group[:, None] == np.arange(-1, size_group.max() + 1)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cost import Array
+from .arrays import Array
 from .run import Arrivals
 
 CARRIED = -1  # the `row` of a call that a stretch takes over from before its start
@@ -18,9 +18,10 @@ class EngineCalls(NamedTuple):
     arrivals: Arrivals
     ttft: Array
     total: Array
+    longest_gap: Array  # between two tokens
 
     def where(self, keep: Array | slice) -> "EngineCalls":
-        return EngineCalls(self.row[keep], self.arrivals.where(keep), self.ttft[keep], self.total[keep])
+        return EngineCalls(self.row[keep], self.arrivals.where(keep), *(times[keep] for times in self[2:]))
 
     @property
     def ended_at(self) -> Array:
@@ -43,9 +44,11 @@ def stretch(calls: EngineCalls, start: int, stop: int, ended_at: Array) -> Engin
     arrivals.cached[old] = np.where(decoded > 0, arrivals.prompt[old], arrivals.cached[old])
     arrivals.patience[old] -= age
     arrivals.at[old] = begins_at
-    part.row[old], part.ttft[old], part.total[old] = CARRIED, np.nan, np.nan
+    part.row[old] = CARRIED
+    part.ttft[old] = part.total[old] = part.longest_gap[old] = np.nan
     if stop < len(calls.row):  # later arrivals, which are left out, slowed the replies that outlasted them
-        part.total[arrivals.at + part.total > calls.arrivals.at[stop]] = np.nan
+        outlasted = arrivals.at + part.total > calls.arrivals.at[stop]
+        part.total[outlasted] = part.longest_gap[outlasted] = np.nan
     return part
 
 
@@ -69,15 +72,19 @@ def sample_stretches(calls: EngineCalls, max_calls: int) -> EngineCalls:
             parts.append(stretch(calls, start, stop, ended_at))
     if not parts:  # a backlog that only grows can be followed from its start alone
         return stretch(calls, 0, max_calls, ended_at)
-    return _join(parts)
+    return _in_turn(parts)
 
 
-def _join(parts: list[EngineCalls]) -> EngineCalls:
+def _in_turn(parts: list[EngineCalls]) -> EngineCalls:
     """One after another, each moved later if need be, so that it begins after the one before has ended."""
     free_at = -np.inf
     for part in parts:
         part.arrivals.at[:] += max(0.0, free_at - part.arrivals.at[0])
         free_at = 2 * part.ended_at.max() - part.arrivals.at[0]
-    rows, arrivals, ttfts, totals = zip(*parts, strict=True)
-    joined = Arrivals(*map(np.concatenate, zip(*arrivals, strict=True)))
-    return EngineCalls(np.concatenate(rows), joined, np.concatenate(ttfts), np.concatenate(totals))
+    return joined(parts)
+
+
+def joined(parts: list[EngineCalls]) -> EngineCalls:
+    rows, arrivals, *times = zip(*parts, strict=True)
+    columns = Arrivals(*map(np.concatenate, zip(*arrivals, strict=True)))
+    return EngineCalls(np.concatenate(rows), columns, *map(np.concatenate, times))

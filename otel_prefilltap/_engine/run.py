@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cost import Array, StepCost
+from .arrays import Array
+from .cost import StepCost
 from .scheduler import Job, Scheduler, SchedulerSettings
 
 
@@ -17,7 +18,6 @@ class Arrivals(NamedTuple):
     cached: Array
     output: Array  # tokens; 0 for embeddings
     tenant: Array  # integers
-    priority: Array  # integers; lower goes first
     patience: Array  # seconds after `at` when the client hangs up, or infinity
 
     def where(self, keep: Array | slice) -> "Arrivals":
@@ -30,12 +30,13 @@ class RunTimes(NamedTuple):
     started: Array  # the start of the first step that computed any of its prompt
     first_token: Array
     ended: Array
+    longest_gap: Array  # between two of its tokens
 
 
 def run(calls: Arrivals, cost: StepCost, settings: SchedulerSettings) -> RunTimes:
     order = np.argsort(calls.at, kind="stable")
     calls = calls.where(order)
-    fields = (calls.prompt, calls.output.astype(int), calls.cached, calls.tenant, calls.priority)
+    fields = (calls.prompt, calls.output.astype(int), calls.cached, calls.tenant)
     jobs = list(map(Job, *(field.tolist() for field in fields)))
     arrivals, patience = calls.at.tolist(), calls.patience.tolist()
     scheduler = Scheduler(cost, settings)
@@ -43,11 +44,21 @@ def run(calls: Arrivals, cost: StepCost, settings: SchedulerSettings) -> RunTime
         scheduler.submit(job, at)
         if seconds < inf:
             scheduler.cancel(job, at + seconds)
-    now = -inf
+    now, step_ends, step_starts = -inf, [], []
     while scheduler.busy:
         now = scheduler.step(now, jump=True)
-    times = np.empty((3, len(jobs)))
-    times[0, order] = [job.started_at for job in jobs] - calls.at
-    times[1, order] = [job.first_token_at for job in jobs] - calls.at
-    times[2, order] = [job.ended_at for job in jobs] - calls.at
+        step_ends.append(now)
+        step_starts.append(scheduler.last_step_at)
+    moments = np.array(
+        [
+            [job.started_at for job in jobs],
+            [job.first_token_at for job in jobs],
+            [job.ended_at for job in jobs],
+        ]
+    )
+    decoding = np.searchsorted(step_ends, moments[1:], "right")
+    seconds = np.append(np.subtract(step_ends, step_starts), 0)
+    times = np.empty((4, len(jobs)))
+    times[:3, order] = moments - calls.at
+    times[3, order] = np.maximum.reduceat(seconds, decoding.T.ravel())[::2] * (decoding[1] > decoding[0])
     return RunTimes(*times)

@@ -33,6 +33,7 @@ class SchedulerSettings:
     chunk_cap: int | None = None  # --long-prefill-token-threshold, which spares a call that is alone
     kv_tokens: int | None = None
     fair: bool = False  # admit by tokens served to each tenant, and not by priority and arrival
+    low_priority: frozenset[int] = frozenset()  # tenants that are admitted only when no other is waiting
     tenant_limits: Mapping[int, int] = field(default_factory=dict)  # calls at once; the rest wait outside
 
 
@@ -47,13 +48,13 @@ class Scheduler:
         self._held: defaultdict[int, deque[Job]] = defaultdict(deque)
         self._within_limit: set[Job] = set()
         self._tenant_calls: Counter[int] = Counter()
-        self._waiting = FairOrder() if settings.fair else PriorityOrder()
+        self._waiting = FairOrder() if settings.fair else PriorityOrder(settings.low_priority)
         self._waiting_count = 0
         self._prefilling: list[Job] = []
         self._decoding: list[tuple[int, int, Job]] = []  # by the step that gives each its last token
         self._context = 0.0  # of the decoding calls
         self._steps = 0
-        self._last_step_at = -inf
+        self.last_step_at = -inf  # when the last step began
         self._ended: list[Job] = []  # in the last step
 
     @property
@@ -84,7 +85,7 @@ class Scheduler:
             if arriving and not self._waiting_count:
                 now = known_at = max(now, arriving[0][0])
         elif self._settings.ahead:
-            known_at = self._last_step_at
+            known_at = self.last_step_at
         while leaving and leaving[0][0] <= known_at:
             left_at, _, job = heappop(leaving)
             self._drop(job, left_at)
@@ -94,7 +95,7 @@ class Scheduler:
         decodes, steps = len(decoding), 1
         tokens, pairs = self._fill(now) if self._prefilling or self._waiting_count else (0.0, 0.0)
         if not (tokens or decodes):
-            self._ended = []
+            self._ended, self.last_step_at = [], now
             return now
         seconds = self._cost.step(tokens, pairs, decodes, self._context)
         if jump and not tokens and not (self._waiting_count and self._ended):
@@ -106,7 +107,7 @@ class Scheduler:
                 steps = min(steps, max(0, ceil((news_at - now) / seconds)) + self._settings.ahead) or 1
             seconds += self._cost.per_context * decodes * (steps - 1) / 2  # the mean, as contexts grow
         now += steps * seconds
-        self._last_step_at = now - seconds
+        self.last_step_at = now - seconds
         self._steps += steps
         self._context += decodes * steps
         self._ended = []

@@ -1,22 +1,109 @@
-"""Divide each observed wait into queue and prefill by a fitted run."""
+"""Find each call's prefill: from the start of the first step that computed its prompt to its first token.
+
+A run of the scheduler drifts from the real one, and a call that it puts one step off is wrong by a whole
+step. So the steps are rebuilt around the observed first tokens, each of which marks the end of a step. The
+calls whose first tokens came together form a group. Prompts are computed in order, so all but the group's
+earliest call, its leader, began in its last step. If the leader was already waiting when the previous group's
+last step was planned, it took what was left of that step's budget, which made that step a full one. The
+fitted costs divide the time between two groups into steps, and give the length of a step that follows a quiet
+time.
+
+A cap on chunks lets prompts overtake each other. There the run is used, scaled to each observed wait.
+"""
 
 import numpy as np
 
-from .cost import Array
+from .arrays import Array
+from .cost import attention_pairs
+from .estimate import SAME_STEP_SECONDS, decoding_load, first_token_times
 from .fit import EngineFit
 from .observed import CARRIED, EngineCalls, stretch
 from .run import run
 
-_STRETCH_CALLS = 20_000  # run at a time, which bounds memory
+_STRETCH_CALLS = 20_000  # split at a time, which bounds memory
+_TOLERANCE = 0.15  # the share by which a real step may differ from its fitted cost
+_NO_BUDGET = 1e9
 
 
 def split_waits(calls: EngineCalls, fit: EngineFit) -> Array:
-    """Each call's prefill, or NaN where it has no first token or the run does not match its wait."""
+    """Each call's prefill, or NaN where it has no first token."""
     count, ended_at = len(calls.row), calls.ended_at
     prefill = np.full(count, np.nan)
     for start in range(0, count, _STRETCH_CALLS):
         stop = min(start + _STRETCH_CALLS, count)
         part = stretch(calls, start, stop, ended_at)
-        times = run(part.arrivals, fit.cost, fit.settings)
-        prefill[start:stop] = np.minimum(times.first_token - times.started, part.ttft)[part.row != CARRIED]
+        found = _from_run(part, fit) if fit.settings.chunk_cap else _from_first_tokens(part, fit)
+        prefill[start:stop] = np.minimum(found, part.ttft)[part.row != CARRIED]
     return prefill
+
+
+def _from_run(calls: EngineCalls, fit: EngineFit) -> Array:
+    times = run(calls.arrivals, fit.cost, fit.settings)
+    prefill: Array = (1 - times.started / times.first_token) * calls.ttft
+    return prefill
+
+
+def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
+    cost, settings, arrivals = fit.cost, fit.settings, calls.arrivals
+    first_at = first_token_times(calls)
+    order = np.argsort(first_at, kind="stable")
+    order = order[np.isfinite(np.fmax(calls.ttft, calls.total))[order]]
+    group = np.cumsum(np.diff(first_at[order], prepend=-np.inf) > SAME_STEP_SECONDS) - 1
+    order = order[np.lexsort((arrivals.at[order], group))]
+    starts = np.flatnonzero(np.diff(group, prepend=-1))
+    prefill = np.full(len(first_at), np.nan)
+    if not len(starts):
+        return prefill
+
+    # From here on, each array has a value for each group.
+    leader, end = order[starts], np.minimum.reduceat(first_at[order], starts)
+    tokens = np.add.reduceat((arrivals.prompt - arrivals.cached).clip(1)[order], starts)
+    pairs = np.add.reduceat(attention_pairs(arrivals.prompt, arrivals.cached)[order], starts)
+    batch, context = decoding_load(calls, first_at, end - SAME_STEP_SECONDS)
+    decode_step = cost.floor + cost.per_decode * batch + cost.per_context * context
+    budget = ((settings.token_budget or _NO_BUDGET) - batch).clip(1)
+
+    def step(size: Array) -> Array:
+        seconds: Array = decode_step + cost.work(size, pairs * size / tokens)
+        return seconds
+
+    full, full_steps = step(budget), np.ceil(tokens / budget) - 1
+    remainder = step(tokens - full_steps * budget)
+    alone = full_steps * full + remainder
+    reached_at = (arrivals.at + cost.delay + cost.delay_per_token * arrivals.prompt)[leader]
+    gap = np.diff(end, prepend=-np.inf)
+    available = np.minimum(gap, end - reached_at)
+    was_waiting = reached_at < end - gap
+
+    # Did the leader get a share of the previous group's last step? Either it was there in time, and nothing
+    # kept it out, or its group finished too soon to have done without.
+    step_before = np.where(was_waiting, _previous(np.minimum(gap, full)), decode_step)
+    planned_at = end - full - settings.ahead * np.where(full_steps > 0, full, step_before)
+    could_be_kept_out = settings.slots or settings.kv_tokens
+    in_time = (reached_at < _previous(planned_at)) & (
+        gap < (alone if could_be_kept_out else alone + 2 * full)
+    )
+    too_soon = was_waiting & (gap < (1 - _TOLERANCE) * alone - decode_step)
+    began_earlier = (in_time | too_soon) & (_previous(available / full) > 1 - _TOLERANCE)
+    ends_full = np.append(began_earlier[1:], False)
+
+    # The time of the group's own steps is the whole gap, if they followed the previous group's directly.
+    expected = np.where(ends_full, (full_steps + 1) * full, alone)
+    planned_next = reached_at < end - gap - settings.ahead * _previous(np.minimum(alone, full))
+    followed = began_earlier | (planned_next & (gap < (1 + _TOLERANCE) * expected + decode_step))
+    own_steps = np.where(followed, gap, available.clip(expected / 2, expected))
+    last_step = np.select(
+        [ends_full, began_earlier],
+        [
+            own_steps / np.round(own_steps / full).clip(1),
+            own_steps - full * np.floor(own_steps / full - _TOLERANCE).clip(0, full_steps),
+        ],
+        own_steps * remainder / alone,
+    )
+    prefill[order] = last_step[group]
+    prefill[leader] = own_steps + began_earlier * _previous(last_step)
+    return prefill
+
+
+def _previous(values: Array) -> Array:
+    return np.append(0, values[:-1])

@@ -13,39 +13,42 @@ class Job:
     """One call in the engine. With no `output`, as for embeddings, it ends when its prompt is computed."""
 
     __slots__ = (
-        *("computed", "ended_at", "first_step", "first_token_at", "output"),
-        *("priority", "prompt", "started_at", "tenant"),
+        "computed",
+        "ended_at",
+        "first_step",
+        "first_token_at",
+        "output",
+        "prompt",
+        "started_at",
+        "tenant",
     )
 
-    def __init__(
-        self, prompt: float, output: int, cached: float = 0, tenant: int = 0, priority: int = 0
-    ) -> None:
+    def __init__(self, prompt: float, output: int, cached: float = 0, tenant: int = 0) -> None:
         self.prompt = prompt  # includes the cached tokens
         self.output = output
         self.computed = cached
         self.tenant = tenant
-        self.priority = priority  # lower goes first
         self.first_step = 0
         self.started_at = self.first_token_at = nan
         self.ended_at = inf
 
 
 class PriorityOrder:
-    """By priority, then first come, first served."""
+    """First come, first served, except that tenants of low priority go last."""
 
-    def __init__(self) -> None:
-        self._heap: list[tuple[int, int, Job]] = []
-        self._added = 0
+    def __init__(self, low_priority: frozenset[int]) -> None:
+        self._low_priority = low_priority
+        self._normal: deque[Job] = deque()
+        self._low: deque[Job] = deque()
 
     def add(self, job: Job) -> None:
-        self._added += 1
-        heappush(self._heap, (job.priority, self._added, job))
+        (self._low if job.tenant in self._low_priority else self._normal).append(job)
 
     def peek(self) -> Job:
-        return self._heap[0][2]
+        return (self._normal or self._low)[0]
 
     def pop(self) -> None:
-        heappop(self._heap)
+        (self._normal or self._low).popleft()
 
 
 class FairOrder:

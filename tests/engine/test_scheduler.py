@@ -11,7 +11,7 @@ COST = StepCost(floor=0.01, per_token=0.001)
 
 
 def arrivals(*calls):
-    defaults = {"at": 0.0, "prompt": 100, "cached": 0, "output": 1, "tenant": 0, "priority": 0}
+    defaults = {"at": 0.0, "prompt": 100, "cached": 0, "output": 1, "tenant": 0}
     defaults["patience"] = inf
     return Arrivals(
         **{key: np.array([call.get(key, value) for call in calls]) for key, value in defaults.items()}
@@ -25,7 +25,7 @@ def times(*calls, **settings):
 def test_a_call_alone_pays_for_its_new_tokens_and_a_floor_for_each_step():
     result = times({"prompt": 300, "cached": 200, "output": 11})
 
-    assert np.ravel(result) == approx([0, 0.11, 0.21])
+    assert np.ravel(result) == approx([0, 0.11, 0.21, 0.01])
 
 
 def test_a_prompt_over_the_budget_is_chunked_and_the_next_shares_its_last_step():
@@ -53,9 +53,9 @@ def test_the_chunk_cap_lets_a_short_prompt_past_but_spares_a_call_alone():
 
 
 def test_priority_and_fairness_reorder_the_waiting_calls():
-    calls = [{"priority": 1}] * 3 + [{"tenant": 1}]
+    calls = [{}] * 3 + [{"tenant": 1}]
 
-    assert np.argsort(times(*calls, slots=1).started).tolist() == [3, 0, 1, 2]
+    assert np.argsort(times(*calls, slots=1, low_priority={0}).started).tolist() == [3, 0, 1, 2]
     assert np.argsort(times(*calls, slots=1, fair=True).started).tolist() == [0, 3, 1, 2]
 
 

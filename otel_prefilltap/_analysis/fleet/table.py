@@ -53,6 +53,8 @@ _CALLS = f"""
         if((ttft IS NOT NULL AND NOT buffered) OR (source = '{names.FROM_SERVER}' AND decode > 0),
             waited::FLOAT, 'nan'::FLOAT) AS ttft,
         if(is_whole AND NOT slow_reader, stayed::FLOAT, 'nan'::FLOAT) AS total,
+        coalesce(if(is_whole AND NOT buffered AND NOT slow_reader, longest_gap, NULL), 'nan')::FLOAT
+            AS longest_gap,
         prefill::FLOAT AS prefill,
         coalesce(list_position($sources, source), 0)::TINYINT AS source,
         input_tokens IS NULL AND tokens_per_byte IS NULL AS size_guessed,
@@ -63,7 +65,7 @@ _CALLS = f"""
 
 _STALLS = """
     SELECT calls.rowid::INTEGER AS row, (stalls.start_us - $origin) / 1e6 AS start, seconds
-    FROM stalls JOIN calls USING (trace_id, span_id) ORDER BY 2, 3, trace_id, span_id"""
+    FROM stalls JOIN calls USING (trace_id, span_id)"""
 
 SOURCES = [names.UNKNOWN, names.ESTIMATED, names.FROM_FIRST_BYTE, names.FROM_SERVER]
 
@@ -85,11 +87,23 @@ class CallTable(NamedTuple):
 
 
 class Pauses(NamedTuple):
-    """The stalls of all streams, in order of their start."""
+    """The stalls of all streams, in order of their end."""
 
-    row: Array
+    call: Array  # a position in the table
     start: Array
     end: Array
+
+    def of(self, positions: Array) -> "Pauses":
+        """The stalls of the calls at these sorted positions, each with its place among them."""
+        place = np.searchsorted(positions, self.call).clip(max=len(positions) - 1)
+        kept = positions[place] == self.call
+        return Pauses(place[kept], self.start[kept], self.end[kept])
+
+
+def positions_by_value(key: Array) -> dict[int, Array]:
+    order = np.argsort(key, kind="stable")
+    starts = np.flatnonzero(np.diff(key[order], prepend=-2))
+    return dict(zip(key[order[starts]].tolist(), np.split(order, starts[1:]), strict=False))
 
 
 def read_routes(store: Store) -> list[dict[str, Any]]:
@@ -111,12 +125,16 @@ def read_hosts(store: Store) -> list[str]:
 def read_calls(store: Store, origin_us: int) -> CallTable:
     """After `read_routes` and `read_hosts`."""
     columns = store.arrays(_CALLS, origin=origin_us, sources=SOURCES[1:])
-    columns["priority"] = np.zeros(len(columns["row"]), np.int8)
     arrivals = Arrivals(*(columns[name] for name in Arrivals._fields))
-    calls = EngineCalls(columns["row"], arrivals, columns["ttft"], columns["total"])
+    calls = EngineCalls(columns["row"], arrivals, columns["ttft"], columns["total"], columns["longest_gap"])
     return CallTable(calls, *(columns[name] for name in CallTable._fields[1:]))
 
 
-def read_pauses(store: Store, origin_us: int) -> Pauses:
+def read_pauses(store: Store, origin_us: int, table: CallTable) -> Pauses:
     columns = store.arrays(_STALLS, origin=origin_us)
-    return Pauses(columns["row"], columns["start"], columns["start"] + columns["seconds"])
+    position = np.full(store.value("SELECT coalesce(max(rowid), 0) + 1 FROM calls"), -1, np.int32)
+    position[table.calls.row] = np.arange(len(table.route))
+    call, start, end = position[columns["row"]], columns["start"], columns["start"] + columns["seconds"]
+    order = np.lexsort((call, end))
+    order = order[call[order] >= 0]
+    return Pauses(call[order], start[order], end[order])

@@ -1,0 +1,87 @@
+"""Find how many replicas are behind one address, and which served each call, where nothing names them.
+
+On a stretch of the traffic, calls are assigned to two replicas, then three, and so on while one more explains
+their decode times clearly better. Each count is tried with replicas that are alike and with one that is slow.
+Assigning the calls and fitting the replicas' speeds take turns.
+"""
+
+import numpy as np
+
+from ..._engine import MIN_CALLS, Array, EngineCalls, StepCost
+from ..._engine.arrays import sum_until
+from ..._engine.estimate import decode_paces, estimate_alone, estimate_cost, first_token_times
+from ..._engine.regression import robust_fit
+from .assignment import Equations
+from .table import Pauses
+
+_MAX_REPLICAS = 8
+_COUNTING_CALLS = 300
+_COUNTING_BEAM, _FINAL_BEAM = 32, 160
+_CLEAR_GAIN = 0.75  # one more replica, or a slow one, must cut the surprise to this share
+_MIN_UNFELT_SHARE = 0.3  # two replicas that are alike give about a half
+_QUICKEST_STEP = 0.8  # of the pace of the quickest replies, which holds some work for others
+
+
+def seem_mixed(calls: EngineCalls) -> bool:
+    """Whether replies decoded through prompts that would have held them up on a single engine."""
+    cost = estimate_alone(calls)
+    first_at, work = first_token_times(calls), cost.prompt_work(calls.arrivals.prompt, calls.arrivals.cached)
+    # All of a prompt's work is done between its arrival and its first token.
+    due = (sum_until(first_at, work, calls.ended_at) - sum_until(calls.arrivals.at, work, first_at)).clip(0)
+    felt = calls.total - calls.ttft - _QUICKEST_STEP * cost.floor * (calls.arrivals.output - 1)
+    return bool(np.nansum((due - felt.clip(0)).clip(0)) > _MIN_UNFELT_SHARE * due[np.isfinite(felt)].sum())
+
+
+def infer_replicas(calls: EngineCalls, pauses: Pauses) -> Array:
+    """Each call's replica, numbered from 0."""
+    start = max(
+        0, min(int(np.nanargmax(calls.ttft)) - _COUNTING_CALLS // 2, len(calls.row) - _COUNTING_CALLS)
+    )
+    positions = np.arange(start, min(start + _COUNTING_CALLS, len(calls.row)))
+    some, their_pauses = calls.where(positions), pauses.of(positions)
+    paces = decode_paces(some)
+    if len(paces) < 2 * MIN_CALLS:
+        return np.zeros(len(calls.row), int)
+    cost = estimate_alone(some)
+    equations = Equations(some, their_pauses, cost)
+    surprise, speeds = _settle(equations, np.array([[cost.floor, 1.0]]), alike=True)
+    for count in range(2, _MAX_REPLICAS + 1):
+        start_speeds = np.tile([cost.floor, 1.0], (count, 1))
+        tried = _settle(equations, start_speeds, alike=True)
+        start_speeds[-1] *= np.quantile(paces, 1 - 0.75 / count) / np.quantile(paces, 0.25 * (1 - 1 / count))
+        one_slow = _settle(equations, start_speeds, alike=False)
+        if one_slow[0] < _CLEAR_GAIN * tried[0]:
+            tried = one_slow
+        if tried[0] > _CLEAR_GAIN * surprise:
+            break
+        surprise, speeds = tried
+    if len(speeds) == 1:
+        return np.zeros(len(calls.row), int)
+
+    # Now that some calls are known to share an engine, their decode times give a better cost.
+    replica = equations.solve(speeds, _FINAL_BEAM)[1]
+    cost = _cost_of(some.where(replica == np.bincount(replica).argmax()))
+    alike = bool((speeds == speeds[0]).all())
+    speeds = _fit_speeds(Equations(some, their_pauses, cost), replica, speeds, alike)
+    return Equations(calls, pauses, cost).solve(speeds, _FINAL_BEAM)[1]
+
+
+def _cost_of(calls: EngineCalls) -> StepCost:
+    return estimate_cost(calls, np.full(len(calls.row), -1))[0]
+
+
+def _settle(equations: Equations, speeds: Array, alike: bool) -> tuple[float, Array]:
+    for _ in range(2):
+        speeds = _fit_speeds(equations, equations.solve(speeds, _COUNTING_BEAM)[1], speeds, alike)
+    return equations.solve(speeds, _COUNTING_BEAM)[0], speeds
+
+
+def _fit_speeds(equations: Equations, replica: Array, speeds: Array, alike: bool) -> Array:
+    """Unless all are alike, the last replica has a speed of its own."""
+    terms, speeds = equations.terms(replica), speeds.copy()
+    kinds = np.arange(len(speeds)) == (-1 if alike else len(speeds) - 1)
+    for kind in set(kinds):
+        rows, speed = terms[(kinds[replica] == kind) & np.isfinite(terms[:, 0])], speeds[kinds == kind][0]
+        if len(rows):
+            speeds[kinds == kind] = robust_fit(rows, np.ones(len(rows)), speed / 1.5, speed * 1.5)
+    return speeds

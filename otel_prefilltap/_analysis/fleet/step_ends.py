@@ -1,0 +1,128 @@
+"""Align hosts' clocks, and find the routes that lead to one engine, from when steps were seen to end.
+
+A long step pauses every stream on its engine, and they all resume at its end, with the first tokens that it
+made. So two sets of calls on one engine see many of the same moments. The differences between the ends of one
+set's pauses and all the step ends that the other saw then have one sharp peak, at the offset between the two.
+Calls on different engines give no peak.
+"""
+
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._engine.arrays import Array, pairs_in_ranges
+from ..._engine.estimate import SAME_STEP_SECONDS
+from .table import CallTable, Pauses, positions_by_value
+
+_MAX_CLOCK_OFFSET = 120.0
+_MIN_CLOCK_OFFSET = 0.01  # less is delivery, and harms nothing
+_MAX_PROXY_DELAY = 0.05
+_PROXY_SEARCH = 2.0  # wide enough to show how many coincide by chance
+_MIN_SHARED_STEPS = 6
+_SIGNIFICANCE = 3  # standard deviations by which the peak must stand above the next
+_PEAK_WIDTH = 0.03  # differences this close to the peak are part of it
+# These bound the time taken. The busiest are compared first.
+_MAX_PAIRS = 50_000
+_MAX_HOSTS = 400
+_MAX_ROUTES = 24
+
+
+class StepEnds(NamedTuple):
+    """Sorted, and each step once."""
+
+    of_pauses: Array
+    every: Array
+
+    @staticmethod
+    def of(of_pauses: Array, others: Array) -> "StepEnds":
+        return StepEnds(_distinct(of_pauses), _distinct(np.concatenate([of_pauses, others])))
+
+
+def _distinct(times: Array) -> Array:
+    times = np.sort(times[np.isfinite(times)])
+    found: Array = times[np.diff(times, prepend=-np.inf) > SAME_STEP_SECONDS]
+    return found
+
+
+def _busiest(table: CallTable, pauses: Pauses, key: Array, count: int) -> dict[int, StepEnds]:
+    """The step ends that each value of `key` saw, for the commonest values that are not negative."""
+    first_token_at, of_pause = table.calls.arrivals.at + table.calls.ttft, key[pauses.call]
+    calls = np.bincount(key[key >= 0])
+    values = np.argsort(-calls, kind="stable")[: min(count, np.count_nonzero(calls))]
+    own_pauses, own_calls = positions_by_value(of_pause), positions_by_value(key)
+    none = np.array([], int)
+    return {
+        value: StepEnds.of(pauses.end[own_pauses.get(value, none)], first_token_at[own_calls[value]])
+        for value in values.tolist()
+    }
+
+
+def _offset(ours: StepEnds, theirs: StepEnds, max_offset: float) -> float | None:
+    """How much later `ours` saw the steps that both saw, or None if they share too few."""
+    differences = np.concatenate(
+        [
+            _differences(ours.of_pauses, theirs.every, max_offset),
+            -_differences(theirs.of_pauses, ours.every, max_offset),
+        ]
+    )
+    if len(differences) < _MIN_SHARED_STEPS:
+        return None
+    differences.sort()
+    nearby = np.searchsorted(differences, differences + 2 * SAME_STEP_SECONDS) - np.arange(len(differences))
+    start = int(np.argmax(nearby))
+    offset = float(differences[start + nearby[start] // 2])
+    chance = nearby[np.abs(differences - offset) > _PEAK_WIDTH].max(initial=0)
+    # A pause that both saw is counted from both sides.
+    peak, chance = nearby[start] / 2, chance / 2
+    return (
+        offset
+        if peak >= max(_MIN_SHARED_STEPS / 2, chance + _SIGNIFICANCE * np.sqrt(chance / 2 + 1))
+        else None
+    )
+
+
+def _differences(these: Array, those: Array, max_offset: float) -> Array:
+    starts, stops = np.searchsorted(those, these - max_offset), np.searchsorted(those, these + max_offset)
+    some = slice(None, None, int((stops - starts).sum()) // _MAX_PAIRS + 1)
+    this, that = pairs_in_ranges(starts[some], stops[some])
+    differences: Array = these[some][this] - those[that]
+    return differences
+
+
+def clock_offsets(table: CallTable, pauses: Pauses) -> dict[int, float]:
+    """For each host that can be checked, how far its clock is ahead of the one that most calls have."""
+    hosts = _busiest(table, pauses, table.host, _MAX_HOSTS)
+    if not hosts:
+        return {}
+    busiest = next(iter(hosts))
+    offsets, known, hosts_known = {busiest: 0.0}, hosts[busiest], 1
+    for host in [*hosts, *hosts]:  # the second time, there is more to compare with
+        if host not in offsets and (offset := _offset(hosts[host], known, _MAX_CLOCK_OFFSET)) is not None:
+            offsets[host] = offset
+            if len(offsets) >= 1.5 * hosts_known:
+                shifted = ([ends - ahead for ends in hosts[each]] for each, ahead in offsets.items())
+                known = StepEnds.of(*map(np.concatenate, zip(*shifted, strict=True)))
+                hosts_known = len(offsets)
+    values, calls = np.array(list(offsets.values())), np.bincount(table.host + 1)[np.array(list(offsets)) + 1]
+    usual = values[np.argmax((np.abs(values[:, None] - values) < _MIN_CLOCK_OFFSET) @ calls)]
+    return {
+        host: float(offset - usual) if abs(offset - usual) >= _MIN_CLOCK_OFFSET else 0.0
+        for host, offset in offsets.items()
+    }
+
+
+def join_routes(table: CallTable, pauses: Pauses, routes: list[dict[str, Any]]) -> Array:
+    """For each route, the lowest of the routes that share its engines."""
+    joined = np.arange(len(routes))
+    for (one, ours), (other, theirs) in combinations(
+        _busiest(table, pauses, table.route, _MAX_ROUTES).items(), 2
+    ):
+        # What one address calls two models or two replicas is taken at its word.
+        both = [routes[each] for each in np.flatnonzero(np.isin(joined, joined[[one, other]]))]
+        if len({route["server_id"] for route in both}) < len(both):
+            continue
+        offset = _offset(ours, theirs, _PROXY_SEARCH)
+        if offset is not None and abs(offset) <= _MAX_PROXY_DELAY:
+            joined[joined == max(joined[[one, other]])] = min(joined[[one, other]])
+    return joined

@@ -1,0 +1,23 @@
+"""Sums and pairs over intervals, without a loop in Python."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def sum_until(times: Array, values: Array, until: Array) -> Array:
+    """For each of `until`, the sum of the values whose time is no later."""
+    order = np.argsort(times, kind="stable")
+    sums = np.concatenate([np.zeros((1, *values.shape[1:])), np.cumsum(values[order], axis=0)])
+    found: Array = sums[np.searchsorted(times[order], until, "right")]
+    return found
+
+
+def pairs_in_ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
+    """Every i and j with starts[i] <= j < stops[i]."""
+    lengths = stops - starts
+    i = np.repeat(np.arange(len(starts)), lengths)
+    return i, np.arange(len(i)) + (starts - np.cumsum(lengths) + lengths)[i]

@@ -1,0 +1,217 @@
+"""Search for the step cost and the settings with which a run best reproduces what the clients saw.
+
+The mismatch of a run is the mean absolute log ratio of its times to the observed ones, over each call's TTFT,
+its decode and its longest gap between tokens. A round of the search tries the likely values of each setting,
+then moves the costs by Gauss-Newton steps. A limit is kept only if it clearly lowers the mismatch, so None
+means that the traffic never showed one. Nothing is random.
+
+Where usage is missing, a prompt's tokens are a guess from its bytes. Such calls come in size groups, and each
+group's factor on that guess is fitted with the costs.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array
+from .cost import StepCost
+from .estimate import MIN_FLOOR, MIN_PER_TOKEN, SAME_STEP_SECONDS, decoding_load, first_token_times
+from .observed import EngineCalls
+from .regression import robust_fit
+from .run import Arrivals, RunTimes, run
+from .scheduler import SchedulerSettings
+
+_COSTS = len(StepCost._fields)
+_MIN_COST = StepCost(MIN_FLOOR, MIN_PER_TOKEN)
+_MAX_COST = StepCost(*[np.inf] * _COSTS)._replace(delay_per_token=5e-6)  # or it could stand in for prefill
+_MIN_FACTOR, _MAX_FACTOR = 0.3, 3.0  # from a prefix cache's savings to Chinese and digits
+_BUDGETS = (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
+_CLEAR_GAIN = 0.02  # of the mismatch, for a limit to be believed
+# Added to both sides of a ratio. No run knows where in a step a call arrived, so short times count for less.
+_PADDING_STEPS = 8
+_PROBE = 0.05  # the share by which a cost is changed to measure its effect
+_MOVES = 4  # for each measurement of the effects
+
+
+def resized(arrivals: Arrivals, size_group: Array, factors: Array) -> Arrivals:
+    factor = np.append(factors, 1.0)[size_group]
+    return arrivals._replace(prompt=arrivals.prompt * factor, cached=arrivals.cached * factor)
+
+
+def paired_waits(times: RunTimes, calls: EngineCalls) -> tuple[Array, Array]:
+    """In the run and as observed: each call's TTFT, then the rest of each call (all of it, with no TTFT)."""
+    first_token = np.where(np.isnan(times.first_token), times.ended, times.first_token)
+    unseen = np.isnan(calls.ttft)
+    model = np.concatenate([first_token, times.ended - np.where(unseen, 0, first_token)])
+    return model, np.concatenate([calls.ttft, calls.total - np.where(unseen, 0, calls.ttft)])
+
+
+class Search:
+    """The best model so far. Its values are the fields of StepCost, then the size groups' factors."""
+
+    def __init__(
+        self,
+        calls: EngineCalls,
+        size_group: Array,
+        cost: StepCost,
+        factors: Array,
+        settings: SchedulerSettings,
+        fixed: Collection[str],
+    ) -> None:
+        self._calls, self._size_group, self._fixed = calls, size_group, fixed
+        self._first_at = first_token_times(calls)
+        self._padding = _PADDING_STEPS * cost.step(0, 0, 1, 0)
+        self._lower = np.append(_MIN_COST, np.full(len(factors), _MIN_FACTOR))
+        self._upper = np.append(_MAX_COST, np.full(len(factors), _MAX_FACTOR))
+        # An estimate's delay includes the wait for the next step, which a run adds by itself.
+        cost = cost._replace(delay=cost.delay - cost.floor * (0.5 + settings.ahead))
+        self._values = np.append(cost, factors).clip(self._lower, self._upper)
+        self.settings = settings
+        self._residuals = self._run(self._values, settings)
+        self._rounds = 0
+
+    @property
+    def cost(self) -> StepCost:
+        return StepCost(*self._values[:_COSTS].tolist())
+
+    @property
+    def factors(self) -> Array:
+        return self._values[_COSTS:]
+
+    @property
+    def arrivals(self) -> Arrivals:
+        return resized(self._calls.arrivals, self._size_group, self.factors)
+
+    @property
+    def mismatch(self) -> float:
+        return _mismatch(self._residuals)
+
+    def improve(self) -> None:
+        self._choose_settings()
+        self._move_costs()
+        self._rounds += 1
+
+    def _run(self, values: Array, settings: SchedulerSettings) -> Array:
+        arrivals = resized(self._calls.arrivals, self._size_group, values[_COSTS:])
+        times = run(arrivals, StepCost(*values[:_COSTS].tolist()), settings)
+        model, observed = paired_waits(times, self._calls)
+        model, observed = np.append(model, times.longest_gap), np.append(observed, self._calls.longest_gap)
+        seen = observed >= 0
+        ratios: Array = np.log((model[seen].clip(0) + self._padding) / (observed[seen] + self._padding))
+        return ratios
+
+    def _choose_settings(self) -> None:
+        calls = self._calls._replace(arrivals=self.arrivals)
+        batch, context = decoding_load(calls, self._first_at, self._first_at[~np.isnan(calls.ttft)])
+        # A limit that was reached shows as the largest batch, give or take the timing of its ends.
+        slots = [None, *(round(np.quantile(batch, share)) or 1 for share in (0.75, 0.95, 1))]
+        kv_tokens = [None, *(round(context.max() * by) for by in (0.9, 0.95, 1, 1.05))]
+        self._choose(
+            [{"slots": each, "kv_tokens": None} for each in slots]
+            + [{"slots": None, "kv_tokens": each} for each in kv_tokens]
+        )
+        # A small budget and a cap on chunks both shorten steps, and both a cap and a low priority let calls
+        # overtake, so they are tried side by side.
+        longest = (calls.arrivals.prompt - calls.arrivals.cached).max()
+        budgets = [None, *self._near(self.settings.token_budget)]
+        caps = [each for each in self._near(self.settings.chunk_cap) if each < longest]
+        self._choose(
+            [
+                {"token_budget": budget, "chunk_cap": None, "low_priority": tenants}
+                for budget, tenants in product(budgets, {frozenset(), self._overtaken()})
+            ]
+            + [{"token_budget": None, "chunk_cap": cap, "low_priority": frozenset()} for cap in caps]
+        )
+        if cap := self.settings.chunk_cap:
+            self._choose([{"token_budget": each} for each in _BUDGETS if each > cap])
+        if self.settings.slots:
+            self._choose([{"kv_tokens": each} for each in kv_tokens])
+        if (self._size_group >= 0).any():  # in guessed tokens, a limit is no round number
+            for name, by in product(("token_budget", "chunk_cap"), (1.25, 1.1, 1.04)):
+                if limit := getattr(self.settings, name):
+                    self._choose([{name: round(limit / by)}, {name: round(limit * by)}])
+
+    def _near(self, found: int | None) -> list[int]:
+        """Every usual value in the first round, and later those that better costs could make the best."""
+        found = found or self.settings.token_budget or _BUDGETS[-2]
+        return [each for each in _BUDGETS if not self._rounds or found / 5 < each < found * 5]
+
+    def _overtaken(self) -> frozenset[int]:
+        """The tenants for whom a later arrival mostly got its first token sooner."""
+        first_at, tenant = (
+            np.where(np.isnan(self._calls.ttft), np.inf, self._first_at),
+            self._calls.arrivals.tenant,
+        )
+        soonest_later = np.append(np.minimum.accumulate(first_at[::-1])[::-1][1:], np.inf)
+        overtaken = np.isfinite(first_at) & (soonest_later < first_at - SAME_STEP_SECONDS)
+        return frozenset(np.flatnonzero(2 * np.bincount(tenant, overtaken) > np.bincount(tenant)).tolist())
+
+    def _choose(self, changes: list[dict[str, Any]]) -> None:
+        tried = [(self.settings, self._residuals)]
+        for change in changes:
+            free = {name: value for name, value in change.items() if name not in self._fixed}
+            settings = replace(self.settings, **free)
+            if all(settings != other for other, _ in tried):
+                tried.append((settings, self._run(self._values, settings)))
+        self.settings, self._residuals = min(
+            tried, key=lambda each: _mismatch(each[1]) * (1 + _CLEAR_GAIN * _count_limits(each[0]))
+        )
+
+    def _move_costs(self) -> None:
+        probes = self._probes()
+        effects = np.column_stack(
+            [self._run(self._values + probe, self.settings) - self._residuals for probe in np.diag(probes)]
+        )
+        # A call that just misses a step jumps. That says nothing about the slope.
+        effects = effects.clip(-_PROBE, 4 * _PROBE)
+        reach = 1.0
+        for _ in range(_MOVES):
+            lower, upper = ((bound - self._values) / probes for bound in (self._lower, self._upper))
+            move = robust_fit(effects, -self._residuals, lower, upper, damping=1e-4)
+            values = (self._values + reach * move * probes).clip(self._lower, self._upper)
+            residuals = self._run(values, self.settings)
+            if _mismatch(residuals) < self.mismatch:
+                # Noise in the effects makes each move fall short.
+                self._values, self._residuals, reach = values, residuals, 1.5
+            else:
+                reach /= 2.5
+
+    def _probes(self) -> Array:
+        """For each value, a change that adds about _PROBE to the times that it bears on."""
+        cost, prompt = self.cost, self.arrivals.prompt
+        long_prompt = np.average(prompt, weights=prompt)
+        loads = decoding_load(self._calls, self._first_at, self._first_at)
+        batch, context = (max(each.mean(), 1) for each in loads)
+        step = cost.step(0, 0, batch, context)
+        per_token = cost.per_token + cost.per_pair * long_prompt / 2
+        wait = step + cost.delay + per_token * np.median(prompt)
+        units = StepCost(
+            floor=step,
+            per_token=per_token,
+            per_pair=2 * per_token / long_prompt,
+            per_decode=step / batch,
+            per_context=step / context,
+            free_tokens=wait / per_token,
+            delay=wait,
+            delay_per_token=min(per_token, _MAX_COST.delay_per_token / _PROBE),
+            per_prefill=wait,
+        )
+        return _PROBE * np.append(units, self.factors)
+
+
+def _mismatch(residuals: Array) -> float:
+    return float(np.abs(residuals).mean())
+
+
+def _count_limits(settings: SchedulerSettings) -> int:
+    limits = (
+        settings.token_budget,
+        settings.slots,
+        settings.chunk_cap,
+        settings.kv_tokens,
+        settings.low_priority,
+    )
+    return sum(map(bool, limits))

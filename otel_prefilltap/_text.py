@@ -29,10 +29,10 @@ def write_csv(file: TextIO, rows: Sequence[Mapping[str, object]]) -> None:
     """Write rows that share their keys. Text that a spreadsheet would run gets a leading apostrophe."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerows(rows[:1])
-    writer.writerows([_cell(value) for value in row.values()] for row in rows)
+    writer.writerows([csv_cell(value) for value in row.values()] for row in rows)
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     text = inert(value)
@@ -67,3 +67,6 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     if len(parts) > most:
         parts[most - 1 :] = [f"{len(parts) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+_cell = csv_cell

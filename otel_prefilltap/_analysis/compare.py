@@ -49,7 +49,7 @@ def load_baseline(pattern: str, options: Options, progress: Progress) -> Baselin
         saved = json.loads(Path(pattern).read_bytes())
         for group in saved["groups"]:
             group["key"] = {dimension: group[dimension] for dimension in saved["options"]["by"]}
-        baseline = msgspec.convert({**saved, "source": pattern}, Baseline)
+        baseline = msgspec.convert({**saved, "source": pattern}, Baseline, strict=False)
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
         raise SourceError(
             f"{pattern} is not a whole report from `prefilltap report --json`: {error}"

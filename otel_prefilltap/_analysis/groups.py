@@ -9,11 +9,12 @@ from .slo import Attainment
 UNREAD = "unread"  # the part of a stream that the app spent not reading it
 WAIT_PHASES = (names.POOL_WAIT, names.NETWORK, names.QUEUE, names.PREFILL, names.UNSPLIT)
 SHARES = (*WAIT_PHASES, names.DECODE, UNREAD)
+_MAX_NAME_CHARS = 256  # as long as the library records, so that no two names are cut to the same
 
 
 def name_of(value: str | None, dimension: str = "tenant") -> str:
     """A tenant, model or other name as it is written in a sentence or a table."""
-    return shorten(inert(value), 60) if value else f"(no {dimension.replace('_', ' ')})"
+    return shorten(inert(value), _MAX_NAME_CHARS) if value else f"(no {dimension.replace('_', ' ')})"
 
 
 class Spread(msgspec.Struct):

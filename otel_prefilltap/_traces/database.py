@@ -96,6 +96,8 @@ def temporary_folder() -> Iterator[str]:
     try:
         with TemporaryDirectory(prefix="prefilltap-") as folder:
             yield folder
+    except BrokenPipeError:  # whoever reads our output has had enough
+        raise
     except (OSError, BrokenExecutor, duckdb.IOException, duckdb.OutOfMemoryException) as error:
         cause = str(error).partition("\n")[0]
         raise SourceError(f"No room for these calls: {cause}. Narrow --since, or set TMPDIR.") from error

@@ -1,0 +1,84 @@
+"""A change to the traffic or the deployment, and how to say it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ..._text import counted, listed
+from ..groups import name_of
+
+# For each scheduler setting, the flag of each engine that has one. An unknown engine is taken for vLLM.
+FLAGS = {
+    "slots": {
+        "vllm": "--max-num-seqs {}",
+        "sglang": "--max-running-requests {}",
+        "tgi": "--max-batch-size {}",
+        "llama.cpp": "--parallel {}, and --ctx-size with it",
+        "ollama": "OLLAMA_NUM_PARALLEL={}",
+    },
+    "token_budget": {
+        "vllm": "--max-num-batched-tokens {}",
+        "sglang": "--chunked-prefill-size {}",
+        "tgi": "--max-batch-prefill-tokens {}",
+        "llama.cpp": "--batch-size {}",
+    },
+    "chunk_cap": {"vllm": "--long-prefill-token-threshold {}"},
+    "low_priority": {
+        "vllm": "--scheduling-policy priority, and priority 1 in its requests",
+        "sglang": "--enable-priority-scheduling, and priority 1 in the others' requests",
+    },
+}
+SETTINGS = {  # those that a change can set, in words
+    "slots": "run up to {:,} calls at once",
+    "token_budget": "compute up to {:,} tokens a step",
+    "chunk_cap": "prefill long prompts in chunks of {:,} tokens",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """What is not set stays as it is. Tenants are given by name."""
+
+    without: tuple[str, ...] = ()
+    limits: dict[str, int] = field(default_factory=dict)  # calls at once
+    low_priority: tuple[str, ...] = ()
+    fair: bool = False
+    replicas: int | None = None  # in all, with calls dealt in turn
+    traffic: float | None = None  # the same calls arrive this many times as fast
+    slots: int | None = None
+    token_budget: int | None = None
+    chunk_cap: int | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
+
+    @property
+    def tenants(self) -> list[str]:
+        return [*self.without, *self.limits, *self.low_priority]
+
+    def describe(self, software: str | None) -> str:
+        """As an instruction, with the engine's flags."""
+        text = listed(self._parts(software), len(fields(self)) + len(self.tenants))
+        return text[:1].upper() + text[1:]
+
+    def _parts(self, software: str | None) -> Iterator[str]:
+        def flag(name: str) -> str:
+            text = FLAGS[name].get(software or "vllm", "").format(getattr(self, name))
+            return text and f" ({software or 'in vllm'}: {text})"
+
+        for name, words in SETTINGS.items():
+            if getattr(self, name):
+                yield words.format(getattr(self, name)) + flag(name)
+        for tenant, calls in self.limits.items():
+            yield f"limit {name_of(tenant)} to {counted(calls, 'call')} at once (in the app or at a gateway)"
+        if self.low_priority:
+            yield f"give {listed(map(name_of, self.low_priority))} a low priority{flag('low_priority')}"
+        if self.fair:
+            yield "admit calls fairly, by the tokens served to each tenant (it needs a scheduler that can)"
+        if self.replicas:
+            yield f"deal the calls in turn to {counted(self.replicas, 'replica')}"
+        if self.without:
+            yield f"take away the calls of {listed(map(name_of, self.without))}"
+        if self.traffic:
+            yield f"send {self.traffic:g} times the traffic"

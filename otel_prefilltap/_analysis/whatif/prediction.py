@@ -1,0 +1,90 @@
+"""The effect of one change, with a range where the traces leave it open."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._engine import Array
+from ..._text import duration, percent
+from ..groups import name_of
+from .change import Change
+from .deployment import Deployment, Outcome
+from .figures import Figures
+
+_GOOD_MATCH = 0.1  # an unchanged run is off by less than this wherever predictions have been checked
+_FAR_OUTSIDE = 1.5  # times the largest batch that the traces showed
+_NOTABLE_CACHE_SHARE = 0.1  # of the prompt tokens
+_NOTABLE_RATIO = 1.2  # between two percentiles, for a sentence to mention it
+
+
+@dataclass
+class Prediction:
+    change: Change
+    figures: Figures
+    bounds: tuple[Array, Array] | None  # below and above `figures.percentiles`, if those are in doubt
+    doubts: list[str]
+
+
+def predict(deployment: Deployment, change: Change) -> Prediction:
+    outcome = deployment.run(change)
+    estimates, doubts = [outcome.figures.percentiles], []
+    if (kv_tokens := smallest_kv_cache(deployment, outcome)) is not None:
+        estimates.append(deployment.run(change, kv_tokens).figures.percentiles)
+        doubts.append(
+            f"A replica would hold {outcome.peak_kv_tokens / kv_tokens:.1f} times the {kv_tokens:,} tokens "
+            "that the traces show at most, so its KV cache may fill. The range goes from a cache that never "
+            "fills to one that only just held today's calls. --current kv-tokens=N settles it."
+        )
+    arrivals, replicas = deployment.calls.arrivals, len(deployment.fits)
+    if (
+        change.replicas or 0
+    ) > replicas and arrivals.cached.sum() > _NOTABLE_CACHE_SHARE * arrivals.prompt.sum():
+        estimates.append(
+            deployment.run(change, cache_hits=replicas / (change.replicas or 1)).figures.percentiles
+        )
+        doubts.append(
+            "More replicas may find fewer prompts in their prefix caches, which the range allows for."
+        )
+    if (error := deployment.mismatch) > _GOOD_MATCH:
+        estimates += [np.min(estimates, axis=0) * (1 - error), np.max(estimates, axis=0) * (1 + error)]
+        doubts.append(f"The unchanged replay is {percent(error)} off, so the range is that much wider.")
+    if not deployment.keeps_up(outcome):
+        doubts.append("A queue would keep growing, so the waits depend on how long such traffic lasts.")
+    if any(calls % (change.replicas or replicas) for calls in change.limits.values()):
+        doubts.append("A limit is rounded up to the same number of calls on each replica.")
+    bounds = (np.min(estimates, axis=0), np.max(estimates, axis=0)) if len(estimates) > 1 else None
+    return Prediction(change, outcome.figures, bounds, doubts)
+
+
+def smallest_kv_cache(deployment: Deployment, outcome: Outcome) -> int | None:
+    """The tokens that a replica is known to hold, if its limit is unknown and `outcome` needs far more."""
+    seen = deployment.unchanged.peak_kv_tokens
+    is_known = all(fit.settings.kv_tokens for fit in deployment.fits)
+    return None if is_known or outcome.peak_kv_tokens <= _FAR_OUTSIDE * seen else round(seen)
+
+
+def describe_effect(deployment: Deployment, prediction: Prediction) -> str:
+    """The share that meets the SLO, the largest gain of a tenant, and the largest cost."""
+    now, then = deployment.observed, prediction.figures
+    parts = []
+    if (before := now.attainment().share) is not None:
+        parts.append(
+            f"{percent(then.attainment().share)} of calls meet the SLO, against {percent(before)} now"
+        )
+    tails_now, tails = now.percentiles[:, 1::2], then.percentiles[:, 1::2]
+    weights = np.nan_to_num(np.log(tails / tails_now))
+    weights = np.where(np.abs(weights) > np.log(_NOTABLE_RATIO), weights * now.calls[:, None], 0)
+    for sign, verb in ((-1, "falls"), (1, "rises")):
+        # A tenant's first token comes before its time per token, if both moved this way.
+        column = next((at for at in (0, 1) if (sign * weights[:, at]).max() > 0), None)
+        if column is not None:
+            tenant = int(np.argmax(sign * weights[:, column]))
+            after = duration(tails[tenant, column])
+            if prediction.bounds:
+                low, high = (duration(bound[tenant, 1 + 2 * column]) for bound in prediction.bounds)
+                after = after if low == high else f"between {low} and {high}"
+            parts.append(
+                f"{name_of(deployment.tenants[tenant])}'s {('TTFT', 'time per token')[column]} p95 {verb} "
+                f"from {duration(tails_now[tenant, column])} to {after}"
+            )
+    return "; ".join(parts) or "little changes"

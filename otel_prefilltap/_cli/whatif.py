@@ -1,0 +1,103 @@
+"""`prefilltap whatif`"""
+
+import json
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from .load import factor, tenant_limit
+from .options import slo_settings, traced_slo_options
+from .source import BadSource, select_source, source_options
+
+_COUNT: dict[str, Any] = {"type": click.IntRange(1, 10**8), "metavar": "N"}
+_TENANTS: dict[str, Any] = {"multiple": True, "metavar": "TENANT"}
+_REPLICAS = click.IntRange(1, 1000)
+_CURRENT: dict[str, tuple[str, Any]] = {  # the name of each in the model, and its type
+    "max-num-seqs": ("slots", _COUNT["type"]),
+    "max-num-batched-tokens": ("token_budget", _COUNT["type"]),
+    "long-prefill-token-threshold": ("chunk_cap", click.IntRange(0, 10**8)),
+    "kv-tokens": ("kv_tokens", _COUNT["type"]),
+    "async-scheduling": ("ahead", click.BOOL),
+    "replicas": ("replicas", _REPLICAS),
+}
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, _, value = text.lstrip("-").replace("_", "-").partition("=")
+    if name not in _CURRENT or not value:
+        raise ValueError(f"{text!r} is not NAME=VALUE, with one of the names {', '.join(_CURRENT)}")
+    return _CURRENT[name][0], _CURRENT[name][1](value)
+
+
+@click.command(
+    short_help="Predict what a change would do to each tenant.",
+    epilog="\b\nExamples:\n"
+    "  prefilltap whatif traces.jsonl --ttft-slo 1s\n"
+    "  prefilltap whatif traces.jsonl --limit globex=2 --traffic 1.5",
+)
+@source_options
+@click.option("--without", help="Take away this tenant's calls.", **_TENANTS)
+@click.option(
+    "--limit", "limits", type=tenant_limit, multiple=True, metavar="TENANT=N", help="Calls at once."
+)
+@click.option("--low-priority", help="Admit this tenant's calls after the others'.", **_TENANTS)
+@click.option("--fair", is_flag=True, help="Admit first the tenant that was served the fewest tokens.")
+@click.option("--replicas", type=_REPLICAS, metavar="N", help="In all, with calls dealt in turn.")
+@click.option("--traffic", type=factor, metavar="FACTOR", help="The calls arrive this many times as fast.")
+@click.option("--max-num-seqs", "slots", help="Calls that a replica runs at once.", **_COUNT)
+@click.option("--max-num-batched-tokens", "token_budget", help="Tokens in a step.", **_COUNT)
+@click.option("--long-prefill-token-threshold", "chunk_cap", help="Tokens of one prompt in a step.", **_COUNT)
+@click.option(
+    "--current",
+    type=_setting,
+    multiple=True,
+    metavar="NAME=VALUE",
+    help=f"Correct a setting that was found: {', '.join(_CURRENT)}.",
+)
+@click.option("--model", help="Predict for this model. By default, for the busiest.")
+@click.option("--server", metavar="HOST:PORT", help="Predict for this server. By default, for the busiest.")
+@traced_slo_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(
+    *,
+    current: tuple[tuple[str, Any], ...],
+    model: str | None,
+    server: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Fit a model of the engine to traces, and replay them through it with the changes given.
+
+    With no change given, search for the best ones, the headroom and the fewest replicas that meet the SLO,
+    which is a TTFT of 500ms unless you give another. The exit status is 1 if no prediction can be made.
+    """
+    from .._analysis.options import Options
+    from .._analysis.whatif.ask import BadQuestion, Question, ask
+    from .._analysis.whatif.change import Change
+    from .._analysis.whatif.pools import CannotPredict
+    from .._show.status import progress
+    from .._show.whatif import print_whatif
+    from .._text import inert
+    from .._traces.calls import SourceError
+
+    given["limits"] = dict(given["limits"])
+    change = Change(**{field.name: given.pop(field.name) for field in fields(Change)})
+    question = Question(change=change, known=dict(current), model=model, server=server)
+    slos = slo_settings(given)
+    try:
+        source, service, since, until = select_source(**given)
+        with progress("Reading traces") as bar:
+            answer = ask(
+                source, question, Options(service=service, since=since, until=until, **slos), bar.read
+            )
+    except (SourceError, BadQuestion) as error:
+        raise BadSource(inert(str(error))) from error
+    except CannotPredict as error:
+        if as_json:
+            click.echo(json.dumps({"groups": [], "refused": str(error)}, indent=2))
+        raise click.ClickException(inert(str(error))) from error
+    if as_json:
+        click.echo(json.dumps(answer, indent=2))
+    else:
+        print_whatif(answer)

@@ -1,0 +1,130 @@
+"""What `prefilltap whatif` prints, from the same data as its `--json`."""
+
+from typing import Any
+
+from .._analysis.groups import name_of
+from .._analysis.whatif.search import MAX_REPLICAS, MAX_TRAFFIC, MIN_TRAFFIC
+from .._text import counted, duration, listed, percent
+from .screen import Screen
+from .tables import Table, full_name, slo_share
+
+_Data = dict[str, Any]
+
+_MAX_TENANTS = 15
+_TARGETS = {"ttft": "TTFT", "tpot": "time per token", "total": "total time"}
+_LIMITS = {
+    "token_budget": "{:,} tokens a step",
+    "slots": "{:,} slots",
+    "chunk_cap": "chunks of {:,} tokens",
+    "kv_tokens": "a KV cache of {:,} tokens",
+}
+_COLUMNS = {"TTFT\np50": ("ttft", "p50"), "TTFT\np95": ("ttft", "p95")}
+_COLUMNS |= {"per token\np50": ("tpot", "p50"), "per token\np95": ("tpot", "p95")}
+
+
+def print_whatif(answer: _Data) -> None:
+    screen, deployment, match = Screen(), answer["deployment"], answer["match"]
+    name = f"{name_of(deployment['model'], 'model')} at {deployment['server']}"
+    screen.say(f"{counted(deployment['calls'], 'call')} to {name}", "bold")
+    screen.say(_found(deployment), label="Found  ")
+    screen.say(
+        f"Replayed unchanged, the tenants' percentiles are {percent(match['percentiles'])} off on average, "
+        f"and single calls' TTFT {percent(match['ttft'])}.",
+        label="Match  ",
+    )
+    screen.say(_slo(answer["slo"]), label="SLO    ")
+    for note in answer["notes"]:
+        screen.say(note, "dim", "Note   ")
+    screen.say()
+    if answer["change"]:
+        print_change(screen, answer)
+        _print_table(screen, answer, "Now → predicted")
+        return
+    for number, change in enumerate(answer["best_changes"], start=1):
+        print_change(screen, change, f"{number}. ")
+    if answer["best_pair"]:
+        screen.say("The best two together:", "dim")
+        print_change(screen, answer["best_pair"], "   ")
+    if answer["best_changes"]:
+        _print_table(screen, answer["best_changes"][0], "Now → predicted after change 1")
+    else:
+        screen.say("None of the changes tried would clearly help.", "bold")
+        _print_table(screen, answer, "Now → replayed unchanged")
+    screen.say()
+    for line in _capacity(answer):
+        screen.say(line)
+
+
+def _found(deployment: _Data) -> str:
+    kinds = []
+    for replica in deployment["replicas"]:
+        limits = [words.format(replica[name]) for name, words in _LIMITS.items() if replica[name]]
+        kinds.append(listed([*limits, "scheduling ahead" if replica["ahead"] else "no scheduling ahead"], 5))
+    given = " (as corrected)" if deployment["given"] else ""
+    return (
+        f"{counted(len(kinds), 'replica')}, with {'; or '.join(list(dict.fromkeys(kinds))[:3])}{given}. "
+        "The traffic reached no other limit. --current corrects this."
+    )
+
+
+def _slo(slo: _Data) -> str:
+    targets = [f"{_TARGETS[name]} within {duration(seconds)}" for name, seconds in slo["targets"].items()]
+    own = [f"targets of their own for {listed(map(name_of, slo['tenants']))}"] if slo["tenants"] else []
+    return f"{listed([*targets, *own])}, for 95% of each tenant's calls. --ttft-slo and the like set it."
+
+
+def print_change(screen: Screen, change: _Data, label: str = "") -> None:
+    screen.say(f"{change['description']}.", "bold", label)
+    screen.say(f"Predicted: {change['effect']}.", "cyan", " " * len(label))
+
+
+def _print_table(screen: Screen, change: _Data, title: str) -> None:
+    groups, rows = change["groups"], []
+    for group in groups[:_MAX_TENANTS]:
+        pair = [group["now"], group["predicted"]]
+        met = " → ".join(slo_share(each and each["slo_met"]) for each in pair)
+        rows.append([full_name({"tenant": group["tenant"]}), *_cells(pair, " → "), met])
+        if group["range"] and group["predicted"]:
+            rows.append(["  range", *_cells(list(group["range"].values()), " to "), ""])
+    if len(groups) > _MAX_TENANTS:
+        title += f" (the busiest {_MAX_TENANTS} of {len(groups):,} tenants; --json has all)"
+    screen.show(Table(title, ["tenant", *_COLUMNS, "SLO met"], rows))
+    for warning in change["warnings"]:
+        screen.say(warning, "yellow", "! ")
+
+
+def _cells(pair: list[_Data | None], joint: str) -> list[str]:
+    return [
+        joint.join(duration(each[figure][percentile] if each else None) for each in pair)
+        for figure, percentile in _COLUMNS.values()
+    ]
+
+
+def _capacity(answer: _Data) -> list[str]:
+    traffic, replicas, lines = answer["headroom"], answer["fewest_replicas"], []
+    if hopeless := answer["missing_when_idle"]:
+        lines.append(
+            f"Even an idle engine would miss the SLO for {listed(map(name_of, hopeless))}"
+            + (", so the figures below are for the other tenants." if traffic else ".")
+        )
+    if not traffic:
+        return lines
+    if (factor := traffic["likely"]) is None:
+        lines.append(
+            f"Headroom: none. It would miss the SLO even with {percent(MIN_TRAFFIC)} of the traffic."
+        )
+    elif factor < 1:
+        lines.append(f"Headroom: none. It would meet the SLO with {percent(factor)} of the traffic.")
+    else:
+        times = f"{'over ' if factor == MAX_TRAFFIC else 'up to '}{factor:.2g} times the traffic"
+        lines.append(f"Headroom: it meets the SLO with {times}{_if_small_cache(traffic)}.")
+    count = (
+        f"{replicas['likely']}{_if_small_cache(replicas)}" if replicas["likely"] else f"over {MAX_REPLICAS}"
+    )
+    return [*lines, f"Fewest replicas that meet the SLO, with no other change: {count}."]
+
+
+def _if_small_cache(limit: _Data) -> str:
+    if limit["cautious"] in (None, limit["likely"]):
+        return ""
+    return f", or {limit['cautious']:.2g} if the KV cache holds no more than the traces show"

@@ -1,4 +1,4 @@
-"""`prefilltap demo`: its options. The work is in run.py."""
+"""`prefilltap demo`"""
 
 import click
 
@@ -29,13 +29,13 @@ def command(
     The calls go through the real openai SDK and instrument() to a simulated engine. Their spans are left in
     traces.jsonl, or in traces-2.jsonl and so on if that holds anything but an earlier simulated run.
     """
-    from .._demo.run import Server, run_demo
+    from .._demo.run import run_demo
     from .._load.client.address import Address
 
     if bool(base_url) != bool(model):
         raise click.UsageError("--base-url and --model go together.")
     try:
-        server = Server(Address(base_url, api_key), model) if base_url and model else None
+        address = Address(base_url, api_key) if base_url else None
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    run_demo(server, endpoint=endpoint, seconds=seconds or (30 if server else 10), as_json=as_json)
+    run_demo(address, model, endpoint=endpoint, seconds=seconds or (30 if address else 10), as_json=as_json)

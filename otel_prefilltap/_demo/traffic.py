@@ -8,7 +8,7 @@ from time import monotonic
 import httpx
 import openai
 
-from .. import tenant
+from .._telemetry.tenants import tenant
 
 CHATTERS = ("acme", "initech")
 BURSTER = "globex"

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -11,10 +12,12 @@ from rich.console import Console
 from otel_prefilltap._cli.demo import command
 from otel_prefilltap._demo.run import choose_file
 from otel_prefilltap._demo.simulator import MODEL, simulated_server
-from otel_prefilltap._demo.waterfall import Waterfall
+from otel_prefilltap._demo.summary import draw_calls, print_best_change
+from otel_prefilltap._show.screen import Screen
 from otel_prefilltap._traces.calls import TracedCall
 from otel_prefilltap._traces.files import read_calls
 from tests.load.servers import chat_server, reply
+from tests.support import recordings
 from tests.support.server import DONE, Script, token
 
 
@@ -57,6 +60,7 @@ def test_shows_a_waterfall_then_the_report_then_next_steps(first_run):
         "$ prefilltap report",
         "initech",
         "Try next",
+        "The best change",
     ]
 
     for part in parts:
@@ -66,7 +70,7 @@ def test_shows_a_waterfall_then_the_report_then_next_steps(first_run):
 
 def test_suggests_a_command_that_works_as_printed(first_run):
     output, path = first_run
-    [line] = [line for line in output.splitlines() if "--html" in line]
+    [line] = [line for line in output.splitlines() if "traces.jsonl --html" in line]
 
     subprocess.run(line, shell=True, cwd=path.parent, check=True, capture_output=True)
 
@@ -150,23 +154,28 @@ def draw(source, **durations_s):
     call = TracedCall("trace", "span", 0, "ok", tenant="globex", ttft=3, source=source, **durations_s)
     console = Console(width=60, color_system=None)
     with console.capture() as capture:
-        console.print(Waterfall([call]))
-    return capture.get().splitlines()[1:-1]
+        draw_calls(Screen(console), [call])
+    return capture.get()
 
 
 def test_waterfall_is_to_scale():
-    assert draw("server", network=0.001, queue=2, prefill=1, decode=1) == [
-        "  network    1.0ms |",
-        "  queue      2.00s " + "░" * 20,
-        "  prefill    1.00s " + " " * 20 + "█" * 10,
-        "  decode     1.00s " + " " * 30 + "▒" * 10,
-    ]
+    assert "░" * 23 + "█" * 11 + "▒" * 11 in draw("server", network=0.001, queue=2, prefill=1, decode=1)
 
 
 def test_waterfall_never_shows_an_unsplit_wait_as_prefill():
-    rows = draw("unknown", network=0.001, queue=0, prefill=3, decode=1)
+    drawn = draw("unknown", network=0.001, unsplit=3, decode=1)
 
-    assert [row.split()[0] for row in rows] == ["network", "unsplit", "decode"]
+    assert "unsplit" in drawn and "prefill" not in drawn
+
+
+def test_ends_with_the_best_change_and_its_effect(tmp_path, capsys):
+    recordings.trace("rig/bursts", tmp_path / "t.jsonl")
+
+    print_best_change(Screen(), tmp_path / "t.jsonl")
+
+    assert re.search(
+        r"\.\nPredicted: \d+% of calls meet the SLO.* p95 falls", capsys.readouterr().out, re.DOTALL
+    )
 
 
 @pytest.mark.parametrize(("sound_calls", "status"), [(0, 1), (1, 0)])

@@ -17,7 +17,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.fixture(scope="module")
 def env():
-    command = [sys.executable, "-m", "otel_prefilltap._demo.simulator", "--port", "0"]
+    command = [sys.executable, "-m", "otel_prefilltap", "simulate", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as simulator:
         try:
             yield {**os.environ, "LLM_BASE_URL": simulator.stdout.readline().split()[-1]}

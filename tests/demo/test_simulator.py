@@ -1,11 +1,13 @@
 import asyncio
+import subprocess
+import sys
 
 import httpx
 import openai
 import pytest
 
 from otel_prefilltap._demo.simulator import MODEL, Settings, simulated_server
-from otel_prefilltap._demo.simulator.engine import Call, Engine
+from otel_prefilltap._demo.simulator.engine import Engine, Generation
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the SDK on text completions
 
@@ -71,19 +73,19 @@ def test_refusals(client):
 
 def test_long_prompt_costs_prefill_and_stalls_a_running_stream():
     async def run():
-        engine = Engine(Settings(step_s=0, prefill_s_per_token=0.001))
-        short, long = Call(prompt_tokens=0, output_tokens=5), Call(prompt_tokens=100, output_tokens=1)
+        engine = Engine(Settings(step_s=0.001, prefill_s_per_token=0.001))
+        short, long = Generation(1, 500), Generation(100, 1)
         with engine.running(short):
-            await short.tokens.get()
+            await short.tokens.acquire()
             with engine.running(long):
-                for _ in range(4):
-                    await short.tokens.get()
-        return short, long
+                for _ in range(499):
+                    await short.tokens.acquire()
+        return short.job, long.job
 
     short, long = asyncio.run(run())
 
-    assert long.first_token_at_s - long.scheduled_at_s >= 0.1
-    assert short.last_token_at_s - short.first_token_at_s >= 0.1
+    assert long.first_token_at - long.started_at >= 0.1
+    assert short.ended_at - short.first_token_at >= 0.499 + 0.099
 
 
 def test_call_waits_for_a_slot_until_its_holder_hangs_up():
@@ -98,3 +100,18 @@ def test_call_waits_for_a_slot_until_its_holder_hangs_up():
 
         assert list(waiter)[-1].metrics["queue_time_ms"] >= 200
         assert chat(client, max_tokens=1).usage.completion_tokens == 1  # the call that timed out took no slot
+
+
+def test_the_command_serves_replicas_in_turn_at_the_given_speed():
+    options = ["--port", "0", "--replicas", "2", "--speed", "0.25", "--slots", "1"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "otel_prefilltap", "simulate", *options], stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            client = connect(process.stdout.readline().split()[-1]).with_raw_response
+            replies = [chat(client, max_tokens=3) for _ in range(3)]
+        finally:
+            process.terminate()
+
+    assert [each.headers["x-upstream-addr"] for each in replies] == ["replica-1", "replica-2", "replica-1"]
+    assert replies[0].parse().metrics["generation_time_ms"] >= 2 * 40 - 0.01

@@ -3,13 +3,14 @@
 import time
 import uuid
 from contextlib import suppress
+from itertools import cycle
 from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from .engine import Call, Engine
+from .engine import Engine, Generation
 from .settings import MODEL, Settings
 
 _WORDS = ("This ", "reply ", "is ", "simulated, ", "and ", "no ", "model ", "wrote ", "it. ")
@@ -36,6 +37,7 @@ class _Body(msgspec.Struct):
     prompt: str = ""
     max_tokens: _Count | None = None
     max_completion_tokens: _Count | None = None
+    priority: int = 0
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
 
@@ -47,7 +49,7 @@ class _Body(msgspec.Struct):
 
 
 def build_app(settings: Settings) -> web.Application:
-    engine = Engine(settings)
+    replicas = cycle(enumerate([Engine(settings) for _ in range(settings.replicas)], start=1))
 
     @web.middleware
     async def check_key(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -66,9 +68,8 @@ def build_app(settings: Settings) -> web.Application:
             return _error(400, "BadRequestError", str(error))
         if body.model != MODEL:
             return _error(404, "NotFoundError", f"The model `{body.model}` does not exist.")
-        call = Call(
-            body.prompt_tokens(), body.max_completion_tokens or body.max_tokens or _DEFAULT_OUTPUT_TOKENS
-        )
+        output_tokens = body.max_completion_tokens or body.max_tokens or _DEFAULT_OUTPUT_TOKENS
+        call = Generation(body.prompt_tokens(), output_tokens, body.priority)
         if call.prompt_tokens + call.output_tokens > settings.context_tokens:
             return _error(
                 400,
@@ -76,7 +77,9 @@ def build_app(settings: Settings) -> web.Application:
                 f"The maximum context length is {settings.context_tokens} tokens, but the request has "
                 f"{call.prompt_tokens} in its prompt and asks for {call.output_tokens} more.",
             )
-        reply = _Reply(call, chat="/chat/" in request.path, report_metrics=settings.report_metrics)
+        number, engine = next(replicas)
+        headers = {"x-upstream-addr": f"replica-{number}"} if settings.replicas > 1 else {}
+        reply = _Reply(call, headers, chat="/chat/" in request.path, report_metrics=settings.report_metrics)
         with engine.running(call):
             if body.stream:
                 return await reply.stream(request, body.stream_options or _StreamOptions())
@@ -94,8 +97,11 @@ def _error(status: int, kind: str, message: str) -> web.Response:
 
 
 class _Reply:
-    def __init__(self, call: Call, *, chat: bool, report_metrics: bool) -> None:
-        self._call = call
+    def __init__(
+        self, call: Generation, headers: dict[str, str], *, chat: bool, report_metrics: bool
+    ) -> None:
+        self._call, self._headers = call, headers
+        self._words = cycle(_WORDS)
         self._chat = chat
         self._report_metrics = report_metrics
         self._head = {"id": f"simulated-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
@@ -105,11 +111,14 @@ class _Reply:
         output = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
         kind = "chat.completion" if self._chat else "text_completion"
         return web.json_response(
-            {**self._head, "object": kind, **_choice(output, "length"), **self._totals()}
+            {**self._head, "object": kind, **_choice(output, "length"), **self._totals()},
+            headers=self._headers,
         )
 
     async def stream(self, request: web.Request, options: _StreamOptions) -> web.StreamResponse:
-        response = web.StreamResponse(headers={"content-type": "text/event-stream; charset=utf-8"})
+        response = web.StreamResponse(
+            headers={"content-type": "text/event-stream; charset=utf-8", **self._headers}
+        )
         head = {**self._head, "object": "chat.completion.chunk" if self._chat else "text_completion"}
 
         async def send(fields: _Json) -> None:
@@ -129,19 +138,20 @@ class _Reply:
         return response
 
     async def _next_word(self) -> str:
-        return _WORDS[await self._call.tokens.get() % len(_WORDS)]
+        await self._call.tokens.acquire()
+        return next(self._words)
 
     def _totals(self) -> _Json:
-        call = self._call
+        call, job = self._call, self._call.job
         usage = {
             "prompt_tokens": call.prompt_tokens,
             "completion_tokens": call.output_tokens,
             "total_tokens": call.prompt_tokens + call.output_tokens,
         }
         metrics = {
-            "queue_time_ms": (call.scheduled_at_s - call.arrived_at_s) * 1000,
-            "time_to_first_token_ms": (call.first_token_at_s - call.scheduled_at_s) * 1000,
-            "generation_time_ms": (call.last_token_at_s - call.first_token_at_s) * 1000,
+            "queue_time_ms": (job.started_at - call.arrived_at) * 1000,
+            "time_to_first_token_ms": (job.first_token_at - job.started_at) * 1000,
+            "generation_time_ms": (job.ended_at - job.first_token_at) * 1000,
         }
         return {"usage": usage, "metrics": metrics} if self._report_metrics else {"usage": usage}
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from . import _process as process
 from ._guard import log_internal_error
 from ._options import Options, make_tap
+from ._process import abrupt_exits, shutdown
 from ._tap import lifetime
 from ._tap.clients import hook
 
@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 
 
 def instrument(**options: Unpack[Options]) -> None:
-    """Trace every LLM call made through httpx or httpx2, by clients made before or after this call.
+    """Trace every LLM call made through httpx, httpx2, aiohttp or urllib3, by clients old and new.
 
     Spans go to `tracer_provider`; else to `endpoint` and `file`; else to the app's global provider, even one
     set later; else where the `OTEL_*` variables say, by default http://localhost:4318. Calling it again
-    replaces the options. A bad option raises here; afterwards nothing of ours raises into the app.
+    replaces the options. A bad option raises here; afterwards nothing of ours raises into the app. An option
+    that takes text defaults to its variable, such as `OTEL_PYTHON_PREFILLTAP_FILE`.
 
     Args:
         tracer_provider: Where spans go.
@@ -27,8 +28,10 @@ def instrument(**options: Unpack[Options]) -> None:
         service_name: The service's name, where we export ourselves.
         endpoint: An OTLP URL, with or without `/v1/traces`. Port 4317 means gRPC.
         file: A file to append OTLP JSON Lines to.
+        every_call: A file or an OTLP URL that also gets every call, sampled or not, with the same ids.
+        replica_header: A response header that names the replica which served the call.
         tenant_header: The header of the outgoing call that names its tenant; `x-tenant-id` by default.
-        tenant_from: Given the outgoing httpx request, returns its tenant or None.
+        tenant_from: Given the outgoing request, returns its tenant or None.
         propagate: Add `traceparent` to calls, so that the server's own spans join the trace.
     """
     previous, tap = hook.tap, make_tap(options)
@@ -36,7 +39,9 @@ def instrument(**options: Unpack[Options]) -> None:
         hook.remove()
     else:
         hook.install(tap)
-    if previous is not None:
+    if previous is None:
+        shutdown.take_loss()  # `flush` answers for the calls from here on
+    else:
         previous.telemetry.retire()
 
 
@@ -46,19 +51,19 @@ def uninstrument() -> None:
     hook.remove()
     if previous is not None:
         lifetime.finish_waiting()
-        previous.telemetry.retire()
-        process.wind_down([previous.telemetry])
+        previous.telemetry.close()
+        abrupt_exits.release_sigterm()
 
 
 def flush(timeout: float = 5.0) -> bool:
     """Export the calls that have ended, blocking for at most `timeout` seconds.
 
     Returns True if all were exported: False on a timeout, or if any were dropped since the last flush.
-    An app's own provider is asked to flush too, and keeps its own behaviour.
+    An app's own provider is asked to flush too, but does not tell whether its export failed.
     """
     try:
         lifetime.finish_waiting()
-        return process.flush(process.exporting(), timeout)
+        return shutdown.flush(shutdown.all_exporters(), timeout)
     except Exception:
         log_internal_error("flushing")
         return False

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from inspect import iscoroutinefunction
 from threading import Lock
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from . import _process as process
 from ._tap.servers import Servers
@@ -25,6 +25,8 @@ class Options(TypedDict, total=False):
     service_name: str | None
     endpoint: str | None
     file: str | os.PathLike[str] | None
+    every_call: str | os.PathLike[str] | None
+    replica_header: str | None
     tenant_header: str | None
     tenant_from: Callable[[Any], str | None] | None
     propagate: bool
@@ -40,6 +42,8 @@ _CHECKS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "service_name": ("a string", lambda value: isinstance(value, str)),
     "endpoint": ("a URL such as 'http://localhost:4318'", lambda value: isinstance(value, str)),
     "file": ("a path", lambda value: isinstance(value, str | os.PathLike)),
+    "every_call": ("a path or a URL", lambda value: isinstance(value, str | os.PathLike)),
+    "replica_header": ("a string", lambda value: isinstance(value, str)),
     "tenant_header": ("a string", lambda value: isinstance(value, str)),
     "tenant_from": (
         "a plain function from a request to a tenant",
@@ -49,10 +53,11 @@ _CHECKS: dict[str, tuple[str, Callable[[Any], object]]] = {
 }
 
 
-MAX_SHARED = 32
+TEXT_OPTIONS = ("service_name", "endpoint", "file", "every_call", "replica_header", "tenant_header")
+MAX_SHARED = 32  # destinations of transports; each has threads
 
-_Destination = tuple[Telemetry, process.PerProcess[Servers]]
-_shared = process.PerProcess[tuple[dict[object, _Destination], Any]](lambda: ({}, Lock()))
+_Shared = tuple[Telemetry, process.PerProcess[Servers]]
+_shared = process.PerProcess[tuple[dict[object, _Shared], Any]](lambda: ({}, Lock()))
 
 
 def make_tap(options: Options, *, shared: bool = False) -> Tap | None:
@@ -61,15 +66,26 @@ def make_tap(options: Options, *, shared: bool = False) -> Tap | None:
     An app may make a transport for each request. Those that are `shared` and have one destination use one
     export thread, and learn about servers together.
     """
+    options = _with_variables(options)
     _check(options)
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return None
     return Tap(
-        *(_shared_destination(options) if shared else _new_destination(options)),
+        *(_find_shared(options) if shared else _make_shared(options)),
         tenant_header=options.get("tenant_header") or DEFAULT_HEADER,
         tenant_from=options.get("tenant_from"),
         propagate=bool(options.get("propagate")),
+        replica_header=options.get("replica_header"),
     )
+
+
+def _with_variables(options: Options) -> Options:
+    """An option that is given wins over its variable."""
+    merged: Any = dict(options)
+    for name in TEXT_OPTIONS:
+        if merged.get(name) is None:
+            merged[name] = os.environ.get(f"OTEL_PYTHON_PREFILLTAP_{name.upper()}", "").strip() or None
+    return cast(Options, merged)
 
 
 def _check(options: Options) -> None:
@@ -79,22 +95,23 @@ def _check(options: Options) -> None:
         wanted, check = _CHECKS[name]
         if value is not None and not check(value):
             raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
-    if (header := options.get("tenant_header")) is not None:
-        check_header("tenant_header", header)
+        if name.endswith("_header") and isinstance(value, str):
+            check_header(name, value)
 
 
-def _new_destination(options: Options) -> _Destination:
+def _make_shared(options: Options) -> _Shared:
     telemetry = Telemetry(
         tracer_provider=options.get("tracer_provider"),
         meter_provider=options.get("meter_provider"),
         service_name=options.get("service_name"),
         endpoint=options.get("endpoint"),
         file=options.get("file"),
+        every_call=options.get("every_call"),
     )
     return telemetry, process.PerProcess(Servers)
 
 
-def _shared_destination(options: Options) -> _Destination:
+def _find_shared(options: Options) -> _Shared:
     file = options.get("file")
     key = (
         options.get("tracer_provider"),
@@ -102,11 +119,12 @@ def _shared_destination(options: Options) -> _Destination:
         options.get("service_name"),
         options.get("endpoint"),
         file and os.path.abspath(file),
+        options.get("every_call"),
         *((name, os.environ.get(name)) for name in os.environ if name.startswith("OTEL_")),
     )
     known, lock = _shared.get()
     with lock:
-        destination = known[key] = known.pop(key) if key in known else _new_destination(options)
+        destination = known[key] = known.pop(key) if key in known else _make_shared(options)
         if len(known) > MAX_SHARED:
             known.pop(next(iter(known)))[0].retire()
     return destination

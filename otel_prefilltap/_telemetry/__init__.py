@@ -1,5 +1,6 @@
 """A breakdown in, spans and metrics out; where they go; tenants."""
 
-from .telemetry import Telemetry, Trace
+from .running import Trace
+from .telemetry import Telemetry
 
 __all__ = ["Telemetry", "Trace"]

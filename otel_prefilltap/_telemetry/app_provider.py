@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from time import monotonic
 
 from opentelemetry import trace
@@ -11,54 +9,61 @@ from opentelemetry.context import Context
 
 from .. import _names as names
 from .._phases.breakdown import Breakdown
+from .._process.threads import Background
 from .tree import Opening, build_span_tree
-
-Finish = Callable[[Breakdown], object]
 
 
 class AppProvider:
     def __init__(self, provider: trace.TracerProvider) -> None:
         self.provider = provider
-        self._tracer = provider.get_tracer(names.SCOPE, names.VERSION)
-        self._unflushed = False
-        everyones = trace.get_tracer_provider()
-        self._is_everyones = everyones is provider or isinstance(everyones, trace.ProxyTracerProvider)
+        self.tracer = provider.get_tracer(names.SCOPE, names.VERSION)
+        self.has_unflushed_calls = False
+        global_provider = trace.get_tracer_provider()
+        self.is_global = global_provider is provider or isinstance(global_provider, trace.ProxyTracerProvider)
 
-    def would_lead(self) -> bool:
-        """Whether a call begun now starts a trace that other instrumentation could join."""
-        return self._is_everyones and not trace.get_current_span().get_span_context().is_valid
+    def start_flush(self, deadline: float) -> Background:
+        """In the background, since the SDK ignores the timeout."""
+        had_calls, self.has_unflushed_calls = self.has_unflushed_calls, False
 
-    def begin(self, opening: Opening) -> tuple[trace.SpanContext, Finish | None]:
-        """Return the parent span's context and, if it is sampled, what ends its tree."""
-        # Not made current here: the context would be detached in another task.
-        span = self._tracer.start_span(
-            opening.name,
-            kind=trace.SpanKind.CLIENT,
-            attributes=opening.attributes,
-            start_time=opening.started_ns,
+        def flush() -> bool:
+            force_flush = getattr(self.provider, "force_flush", None)
+            failed = force_flush and force_flush(max(1, int((deadline - monotonic()) * 1000))) is False
+            return not (failed and had_calls)  # one that was shut down long ago must not fail every flush
+
+        return Background(flush)
+
+
+class AppSpan:
+    """A call's parent span. It is never made current here: the context would be detached in another task."""
+
+    def __init__(self, app: AppProvider, opening: Opening) -> None:
+        self._app = app
+        self._opening = opening
+        self._span = app.tracer.start_span(
+            opening.name, None, trace.SpanKind.CLIENT, opening.attributes, start_time=opening.started_ns
         )
-        return span.get_span_context(), partial(self._finish, span, opening) if span.is_recording() else None
+        self.context = self._span.get_span_context()
+        # It starts a trace, on the provider that other instrumentation uses too.
+        self.can_be_joined = app.is_global and not opening.parent.is_valid
 
-    def flush(self, deadline: float) -> bool:
-        force_flush = getattr(self.provider, "force_flush", None)
-        unflushed, self._unflushed = self._unflushed, False
-        if force_flush is None:
-            return True
-        flushed = force_flush(max(1, int((deadline - monotonic()) * 1000))) is not False
-        return flushed or not unflushed  # one that was shut down long ago must not fail every flush
-
-    def _finish(self, span: trace.Span, opening: Opening, call: Breakdown) -> None:
-        tree = build_span_tree(opening, call)
+    def finish(self, call: Breakdown) -> list[int]:
+        """Return the children's span ids, of which there are none if the call is not sampled."""
+        span, child_ids = self._span, list[int]()
+        if not span.is_recording():
+            return child_ids
+        tree = build_span_tree(self._opening, call)
         span.set_attributes(tree.attributes)
         if tree.failed:
             span.set_status(trace.StatusCode.ERROR)
         inside = trace.set_span_in_context(span, Context())
         for child in tree.children:
-            phase = self._tracer.start_span(
+            phase = self._app.tracer.start_span(
                 child.name, inside, attributes=child.attributes, start_time=child.started_ns
             )
             for name, at_ns, attributes in child.events:
                 phase.add_event(name, attributes, at_ns)
             phase.end(child.ended_ns)
+            child_ids.append(phase.get_span_context().span_id)
         span.end(tree.children[-1].ended_ns)
-        self._unflushed = True
+        self._app.has_unflushed_calls = True
+        return child_ids

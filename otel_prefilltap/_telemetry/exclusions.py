@@ -7,20 +7,36 @@ import re
 
 from opentelemetry import context
 
-# These are private, but public only in a package that pins one SDK release.
-_SUPPRESSING = [
-    getattr(context, name, name)
-    for name in ("_SUPPRESS_INSTRUMENTATION_KEY", "_SUPPRESS_HTTP_INSTRUMENTATION_KEY")
-] + ["suppress_instrumentation"]
+from .._guard import warn_once
+
+
+def _context_key(name: str) -> str:
+    """These keys are private, but public only in a package that pins one SDK release."""
+    if not hasattr(context, name):
+        warn_once(f"this release of OpenTelemetry has no {name}, so that way to suppress tracing is ignored")
+    return str(getattr(context, name, name))
+
+
+_SUPPRESS_ALL = _context_key("_SUPPRESS_INSTRUMENTATION_KEY")
+_SUPPRESS_HTTP = _context_key("_SUPPRESS_HTTP_INSTRUMENTATION_KEY")
 _EXCLUDING = (
     "OTEL_PYTHON_PREFILLTAP_EXCLUDED_URLS",
     "OTEL_PYTHON_EXCLUDED_URLS",
 )
 
 
-def suppressed() -> bool:
+def suppressed(*, obey_http_switch: bool = True) -> bool:
+    """The requests and botocore instrumentors set the HTTP switch only to say that an HTTP span exists."""
     current = context.get_current()
-    return bool(current) and any(map(current.get, _SUPPRESSING))
+    if not current:
+        return False
+    by_http_switch = obey_http_switch and current.get(_SUPPRESS_HTTP)
+    return bool(by_http_switch or current.get(_SUPPRESS_ALL) or current.get("suppress_instrumentation"))
+
+
+def suppress_instrumentation() -> None:
+    """For the rest of this thread's life, so that no instrumentor traces our exports."""
+    context.attach(context.set_value(_SUPPRESS_ALL, True))
 
 
 def excluded_urls() -> re.Pattern[str] | None:

@@ -4,68 +4,29 @@ from __future__ import annotations
 
 import os
 from itertools import count
-from time import perf_counter, time_ns
-from typing import TYPE_CHECKING, Any
+from time import monotonic, perf_counter, time_ns
+from typing import TYPE_CHECKING
 
-from opentelemetry import context, trace
-from opentelemetry.context import Context
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from opentelemetry import trace
 
-from .. import _process as process
-from .._phases.breakdown import Breakdown
+from .._guard import warn_once
+from .._process import PerProcess, shutdown
 from .._wire import Request
-from .app_provider import AppProvider, Finish
+from .app_provider import AppProvider, AppSpan
 from .metrics import Metrics
-from .tree import Opening, opening_attributes
+from .retries import link_attempt
+from .running import Trace, running_traces
+from .tree import CallRecord, Opening, opening_attributes
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
 
+    from .export.losses import Loss
+    from .export.outbox import Outbox
     from .export.pipeline import Pipeline
 
-
-class Trace:
-    """The telemetry of one call under way."""
-
-    def __init__(
-        self,
-        started_at: float,
-        opening: Opening,
-        span: trace.SpanContext,
-        finish: Finish | None,
-        metrics: Metrics,
-        leads: bool,
-    ) -> None:
-        self.started_at = started_at
-        self._opening = opening
-        self._span = span
-        self._finish = finish
-        self._metrics = metrics
-        self._leads = leads
-        self._attached: tuple[Context, Any] | None = None
-
-    def enter(self) -> None:
-        """While the request is sent, let an HTTP instrumentor join our trace and not start another."""
-        if self._leads:
-            inside = trace.set_span_in_context(trace.NonRecordingSpan(self._span))
-            self._attached = inside, context.attach(inside)
-
-    def leave(self) -> None:
-        # A coroutine that was abandoned is closed in whichever context collects it.
-        if self._attached and context.get_current() is self._attached[0]:
-            context.detach(self._attached[1])
-
-    def headers(self) -> dict[str, str]:
-        """Trace context alone: baggage may name a tenant, which is not the server's business."""
-        carrier: dict[str, str] = {}
-        inside = trace.set_span_in_context(trace.NonRecordingSpan(self._span), Context())
-        TraceContextTextMapPropagator().inject(carrier, inside)
-        return carrier
-
-    def finish(self, call: Breakdown) -> None:
-        if self._finish is not None:
-            self._finish(call)
-        self._metrics.record(self._opening, self._span, call)
+# The app's provider shows no progress, so it also gets the time that the interpreter's shutdown would take.
+_EXTRA_SECONDS_FOR_APP = 0.5
 
 
 class Telemetry:
@@ -77,18 +38,22 @@ class Telemetry:
         service_name: str | None = None,
         endpoint: str | None = None,
         file: str | os.PathLike[str] | None = None,
+        every_call: str | os.PathLike[str] | None = None,
     ) -> None:
-        is_directed = endpoint is not None or file is not None
-        self._follows_global = tracer_provider is None and not is_directed
+        self._follows_global = tracer_provider is None and endpoint is None and file is None
         self._app = None if tracer_provider is None else AppProvider(tracer_provider)
         self._own: Pipeline | None = None
-        if self._app_provider() is None:
-            from .export.pipeline import Pipeline  # the SDK and exporters take a while to import
+        app = self._app_provider()
+        if app is None or every_call is not None:
+            from .export import destinations, pipeline  # the SDK takes a while to import
 
-            self._own = Pipeline(service_name, endpoint, file)
+            usual = [] if app else destinations.find_destinations(endpoint, file)
+            extra = [] if every_call is None else [destinations.find_every_call_destination(every_call)]
+            distinct = list({each.name: each for each in usual + extra}.values())
+            self._own = pipeline.Pipeline(distinct, service_name, app and app.provider, self._running_calls)
         self._metrics = Metrics(meter_provider, service_name, endpoint)
-        self._sequence = process.PerProcess(lambda: (os.urandom(8).hex(), count(1)))
-        process.register(self)
+        self._sequence = PerProcess(lambda: (os.urandom(8).hex(), count(1)))
+        shutdown.register(self)
 
     def begin(
         self,
@@ -100,43 +65,75 @@ class Telemetry:
         late: float = 0.0,
     ) -> Trace:
         """Start the parent span, `late` seconds ago, as a child of the current one."""
-        sink = self._app_provider() or self._own
-        assert sink is not None
-        operation = request.dialect.operation
+        app, own, operation = self._app_provider(), self._own, request.dialect.operation
         sequence_id, numbers = self._sequence.get()
         attributes = opening_attributes(request, server, tenant)
+        parent = trace.get_current_span().get_span_context()
+        instruments = self._metrics.instruments()
         started_at, started_ns = perf_counter() - late, time_ns() - round(late * 1e9)
         name = f"{operation} {request.model}" if request.model else operation
-        opening = Opening(name, attributes, started_ns, resends, sequence_id, next(numbers))
-        leads = self._app is not None and self._app.would_lead()
-        return Trace(started_at, opening, *sink.begin(opening), self._metrics, leads)
+        opening = Opening(name, attributes, parent, started_ns, resends, sequence_id, next(numbers))
+
+        app_span = AppSpan(app, opening) if app else None
+        span = app_span.context if app_span else parent
+        if own and span.span_id in (0, parent.span_id):  # a provider that does nothing gives no new id
+            span = own.ids.new_span(opening)
+        opening.retry = link_attempt(opening, server, span.span_id, started_at)
+        outboxes = own.outboxes_for_call(sampled=app is None and span.trace_flags.sampled) if own else ()
+        return Trace(started_at, opening, span, app_span, outboxes, instruments)
 
     def describe(self) -> str:
         """Where spans go, in words."""
-        if app := self._app_provider():
-            return f"the app's {type(app.provider).__name__}"
-        return self._own.describe() if self._own else "nowhere"
+        app, destinations = self._app_provider(), self._own.destinations if self._own else []
+        places = [f"the app's {type(app.provider).__name__}"] if app else []
+        places += [each.name for each in destinations if app is None or each.takes_unsampled]
+        return " and ".join(places) or "nowhere (OTEL_TRACES_EXPORTER=none)"
+
+    def losses(self) -> list[Loss]:
+        """What each destination of our own export lacks: calls that were dropped, or are still unsent."""
+        return [loss for outbox in self._outboxes() if (loss := outbox.loss())]
 
     def retire(self) -> None:
         """No more calls will begin: let the threads go once those under way are exported."""
-        if self._own:
-            self._own.retire(self)
+        for outbox in self._outboxes():
+            outbox.retire()
         self._metrics.retire()
 
+    def close(self) -> None:
+        """Retire, and wait for our own export as an exit would."""
+        self.retire()
+        self._drain(monotonic() + shutdown.GIVE_UP_SECONDS, last_chance=False)
+
     def wake(self) -> None:
-        if self._own:
-            self._own.wake()
+        for outbox in self._outboxes():
+            outbox.wake()
 
-    def flush(self, deadline: float, own_only: bool) -> bool:
-        results = [self._own is None or self._own.flush(deadline), self._metrics.flush(deadline)]
-        if self._app and not own_only:
-            results.append(self._app.flush(deadline))
-        return all(results)
+    def flush(self, deadline: float) -> bool:
+        app_flush = self._app.start_flush(deadline) if self._app else None
+        flushed = [outbox.flush(deadline) for outbox in self._outboxes()]
+        return all([*flushed, self._metrics.flush(deadline), app_flush is None or app_flush.wait(deadline)])
 
-    def shut_down(self, deadline: float) -> None:
+    def shut_down(self, deadline: float, *, abrupt: bool) -> None:
+        app, app_deadline = self._app, deadline + _EXTRA_SECONDS_FOR_APP
+        # In an ordinary exit, the app's provider shuts itself down after us.
+        app_flush = app.start_flush(app_deadline) if app and abrupt and app.has_unflushed_calls else None
+        self._drain(deadline, last_chance=True)
+        if app_flush and not app_flush.wait(app_deadline):
+            warn_once("the process ended before the app's TracerProvider had exported its last spans")
+
+    def _drain(self, deadline: float, *, last_chance: bool) -> None:
         self._metrics.shut_down(deadline)
-        if self._own:
-            self._own.shut_down(deadline)
+        for outbox in self._outboxes():
+            outbox.drain(deadline, last_chance=last_chance)
+
+    def _outboxes(self) -> list[Outbox]:
+        return (self._own and self._own.outboxes.peek()) or []
+
+    def _running_calls(self, outbox: Outbox, min_age: float) -> list[CallRecord]:
+        """Through this method an outbox keeps us alive, and so flushed, for as long as its thread runs."""
+        before = perf_counter() - min_age
+        traces = [each for each in running_traces() if each.started_at <= before and outbox in each.outboxes]
+        return [record for each in traces if (record := each.record_so_far())]
 
     def _app_provider(self) -> AppProvider | None:
         if self._follows_global:

@@ -5,18 +5,26 @@ from __future__ import annotations
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from opentelemetry import baggage
 
-from .. import _process as process
 from .._guard import log_internal_error
 from .._wire.values import text
 
 DEFAULT_HEADER = "x-tenant-id"
 _BAGGAGE_KEY = "tenant.id"
-_CREDENTIAL_HEADER = r"(proxy-)?authorization|cookie|(.*-)?api-?key"
+# A header is taken for a credential if a word of its name says so, as in `x-auth-token`; unless the last word
+# says that it holds a name, as in `x-auth-request-user`.
+_CREDENTIAL = re.compile(
+    r"(auth[nz]?|authorization|authentication|key|token|secret|pass(word|wd|phrase|code)?|pwd|credential|cookie"
+    r"|session(id)?|sid|signature|sig|hmac|jwt|jws|bearer|assertion|otp|csrf|xsrf|oidc-data)s?([\W_\d]|$)",
+    re.IGNORECASE,
+)
+_IDENTITY = re.compile(
+    r"(tenant|user|org|organi[sz]ation|team|account|customer|project|owner|group|email|name|alias)([-_]?id)?$",
+    re.IGNORECASE,
+)
 
 # The tenant, the block that named it, and what was current before. Many tasks may be in one block at once.
 _current: ContextVar[tuple[str | None, object, Any]] = ContextVar(
@@ -54,27 +62,17 @@ class TenantMiddleware:
         self._header = check_header("header", header).lower().encode()
 
     async def __call__(self, scope: MutableMapping[str, Any], receive: Any, send: Any) -> None:
-        if scope.get("type") == "lifespan":
-            send = partial(_send_after_export, send)
         named = (value for name, value in scope.get("headers", ()) if name.lower() == self._header)
         # With no header it is set to None: a server may run a request in the context of an earlier one.
         with tenant(next(named, None)):
             await self.app(scope, receive, send)
 
 
-async def _send_after_export(
-    send: Callable[[Any], Awaitable[None]], message: MutableMapping[str, Any]
-) -> None:
-    """uvicorn ends a graceful stop by raising SIGTERM again, so no exit handler runs."""
-    if message.get("type", "").startswith("lifespan.shutdown."):
-        process.wind_down(process.exporting())
-    await send(message)
-
-
 def check_header(option: str, header: str) -> str:
+    """Refuse a header whose value must not be recorded."""
     if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII):
         raise ValueError(f"{option} must be the name of a header, such as {DEFAULT_HEADER!r}")
-    if re.fullmatch(_CREDENTIAL_HEADER, header, re.IGNORECASE):
+    if _CREDENTIAL.search(header) and not _IDENTITY.search(header):
         raise ValueError(
             f"{option}={header!r} would put a credential on every span; "
             "look its owner up, and name them with tenant() or tenant_from"

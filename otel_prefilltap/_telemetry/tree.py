@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from opentelemetry.trace import SpanContext
 
 from .. import _names as names
 from .._phases.breakdown import Breakdown
@@ -14,7 +16,13 @@ from .providers import hosted_provider
 Attributes = dict[str, Any]
 Event = tuple[str, int, Attributes]
 
+_DURATION_NAMES = names.DURATION | {names.UNSPLIT: names.UNSPLIT_DURATION}
 _NOTABLE_LOAD_SECONDS = 0.25  # Ollama reports about 0.08 s for a model that is loaded already
+
+
+class Retry(msgspec.Struct, gc=False):
+    first_span_id: str
+    elapsed: float  # since the first attempt began
 
 
 class Opening(msgspec.Struct, gc=False):
@@ -22,10 +30,21 @@ class Opening(msgspec.Struct, gc=False):
 
     name: str
     attributes: Attributes  # those that a sampler may want
+    parent: SpanContext  # invalid, with ids of 0, if the call starts a trace
     started_ns: int  # the only reading of the wall clock, which can jump
     resends: int
     sequence_id: str
     sequence_number: int
+    retry: Retry | None = None
+
+
+class CallRecord(msgspec.Struct, gc=False):
+    """A call as it waits for our own export. Making spans of it is left to the export thread."""
+
+    opening: Opening
+    span: SpanContext
+    call: Breakdown
+    child_ids: Sequence[int] = ()  # those that the app's provider gave
 
 
 class Child(msgspec.Struct, gc=False):
@@ -68,8 +87,8 @@ def build_span_tree(opening: Opening, call: Breakdown) -> Tree:
     children = []
     started_ns = origin_ns
     for phase, ended_at in call.cuts:
-        ended_ns = origin_ns + round((ended_at - origin) * 1e9)
-        attributes[names.DURATION[phase]] = (ended_ns - started_ns) / 1e9
+        # Jaeger takes a span of no length for a negative one, and warns.
+        ended_ns = max(origin_ns + round((ended_at - origin) * 1e9), started_ns + 1)
         own = split if phase in (names.QUEUE, names.PREFILL) else shared
         children.append(Child(phase, started_ns, ended_ns, own, _events(phase, call, started_ns, origin_ns)))
         started_ns = ended_ns
@@ -142,6 +161,11 @@ def _parent_attributes(opening: Opening, call: Breakdown) -> Attributes:
         (names.SEQUENCE_NUMBER, opening.sequence_number),
     )
     attributes: Attributes = {name: value for name, value in candidates if value is not None}
+    for phase, seconds in call.measured.items():
+        attributes[_DURATION_NAMES[phase]] = seconds
+    if opening.retry:
+        attributes[names.RETRY_OF] = opening.retry.first_span_id
+        attributes[names.RETRY_ELAPSED] = opening.retry.elapsed
     for figure, seconds in call.reported.items():
         attributes[names.REPORTED + figure] = seconds
     for header, values in reply.timing_headers.items():
@@ -151,6 +175,6 @@ def _parent_attributes(opening: Opening, call: Breakdown) -> Attributes:
 
 def _finish_reasons(call: Breakdown) -> tuple[str, ...] | None:
     reasons = [reason for _, reason in sorted(call.reply.finish_reasons.items())]
-    if call.outcome != names.OK and call.chunks and len(reasons) < call.request.choices:
+    if call.outcome not in (names.OK, names.RUNNING) and call.chunks and len(reasons) < call.request.choices:
         reasons.append("error")  # the convention's word for one that never came
     return tuple(reasons) or None

@@ -9,11 +9,6 @@ PRELUDE = """
 import os, sys, time
 import httpx
 from otel_prefilltap import flush, instrument, tenant
-from otel_prefilltap import _process as process
-from otel_prefilltap._telemetry.export import outbox
-
-# So that a busy machine is not taken for a slow collector.
-USUAL_EXIT_SECONDS, process.EXIT_SECONDS, outbox._PRECARIOUS_SECONDS = process.EXIT_SECONDS, 30, 30
 
 URL = "http://llm.invalid/v1/chat/completions"
 REPLY = [b'data: {"choices":[{"delta":{"content":"Hi"}}]}\\n\\n', b"data: [DONE]\\n\\n"]
@@ -26,7 +21,11 @@ def call(name="acme", stream=False):
 """
 
 
-def run_app(folder, code, *, prelude=PRELUDE, launcher=(), timeout=50, **variables):
+# For tests that are not about the time limit, so that a busy machine is not taken for a silent collector.
+PATIENT_PRELUDE = PRELUDE + "from otel_prefilltap._process import shutdown; shutdown.GIVE_UP_SECONDS = 30\n"
+
+
+def run_app(folder, code, *, prelude=PATIENT_PRELUDE, launcher=(), timeout=50, **variables):
     """It runs in `folder`, and must succeed."""
     (folder / "app.py").write_text(prelude + dedent(code))
     result = subprocess.run(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import pytest
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -11,6 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 class Tree:
     parent: ReadableSpan
     children: dict  # by name, in order
+    lag: list  # the `client_lag` children, which are no phases
 
     def __getitem__(self, attribute):
         return self.parent.attributes[attribute]
@@ -50,20 +52,25 @@ class Spans:
         for span in ours:
             by_parent.setdefault(span.parent and span.parent.span_id, []).append(span)
         parents = [span for span in ours if "prefilltap.outcome" in span.attributes]
-        trees = [Tree(p, {child.name: child for child in by_parent[p.context.span_id]}) for p in parents]
-        for tree in trees:
-            _check_tiling(tree)
-        return trees
+        return [_checked_tree(parent, by_parent[parent.context.span_id]) for parent in parents]
 
     def tree(self):
         (only,) = self.trees()
         return only
 
 
-def _check_tiling(tree):
-    at = tree.parent.start_time
-    for name, child in tree.children.items():
-        assert at == child.start_time <= child.end_time
-        assert tree[f"prefilltap.{name}.duration"] == tree.seconds(name)
+def _checked_tree(parent, children):
+    at = parent.start_time
+    for child in children:
+        assert at == child.start_time < child.end_time
         at = child.end_time
-    assert at == tree.parent.end_time
+    assert at == parent.end_time
+
+    lag = [child for child in children if child.name == "client_lag"]
+    tree = Tree(parent, {child.name: child for child in children if child not in lag}, lag)
+    expected = {name: tree.seconds(name) for name in tree.children}
+    if tree["prefilltap.source"] == "unknown" and "prefill" in expected:
+        expected["unsplit"] = expected.pop("queue") + expected.pop("prefill")
+    for name in ("pool_wait", "network", "queue", "prefill", "unsplit", "decode", "server"):
+        assert tree.get(f"prefilltap.{name}.duration") == pytest.approx(expected.get(name), abs=1e-8)
+    return tree

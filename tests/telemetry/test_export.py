@@ -241,10 +241,10 @@ def test_a_silent_collector_delays_no_call_and_a_full_queue_drops_whole_trees(ot
         speak.set()
         assert not flush(PATIENCE)
 
-    assert len(receiver.calls()) == 1 + 10
+    assert len(receiver.calls()) == 10
     (line,) = told()
-    assert "cannot keep up" in line
-    assert "30 call(s)" in line
+    assert "the queue was full" in line
+    assert "31 call(s)" in line
 
 
 def test_a_silent_collector_does_not_hold_up_the_file(tmp_path):

@@ -4,7 +4,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from otel_prefilltap import flush, instrument, tenant, uninstrument
-from otel_prefilltap._telemetry.metrics import MAX_OVERFLOW_SERIES, MAX_SERIES
+from otel_prefilltap._telemetry.labels import MAX_FREE_SETS, MAX_OVERFLOW_SETS
 from tests.support.clients import MOCK_URL, PLAIN, mock_call, mock_client
 from tests.support.receivers import Metrics, http_receiver
 from tests.support.server import CHAT, Script, serve, token
@@ -58,7 +58,7 @@ def test_phases_add_up_to_the_span_and_an_unknown_split_is_never_prefill(headers
 
 
 def test_labels_are_capped_and_spans_keep_the_true_tenant():
-    spans, most = Spans(), MAX_SERIES + MAX_OVERFLOW_SERIES
+    spans, most = Spans(), MAX_FREE_SETS + MAX_OVERFLOW_SETS
     points = measured(spans)
     with mock_client() as client:
         for number in range(most + 20):
@@ -69,7 +69,7 @@ def test_labels_are_capped_and_spans_keep_the_true_tenant():
     assert (len(series), sum(point.value for point in series)) == (most + 1, most + 20)
     assert [point.attributes["prefilltap.tenant"] for point in series].count(
         "__overflow__"
-    ) == most + 1 - MAX_SERIES
+    ) == most + 1 - MAX_FREE_SETS
     assert spans.all()[-1].attributes["prefilltap.tenant"] == str(most + 19)
 
 

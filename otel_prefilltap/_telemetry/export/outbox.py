@@ -1,42 +1,52 @@
-"""A bounded queue of whole trees, and the thread that exports them to one place.
+"""A bounded queue of whole calls, and the thread that sends them to one destination.
 
-The SDK's BatchSpanProcessor drops single spans, which leaves holes in trees; ignores the timeout of a
-flush; reports a failed one as done; and can hold up an exit for 30 seconds.
+A call stays in the queue until the destination has taken it or refused it for good, so an outage loses
+nothing until the queue is full. One batch is under way at a time. Its size doubles while there is a backlog,
+which is how a distant collector is kept up with.
+
+The SDK's BatchSpanProcessor would not do: it drops single spans, which leaves holes in trees; gives a batch
+up after ten seconds; reports a failed flush as done; and can hold up an exit for 30 seconds.
 """
 
 from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import islice
 from threading import Condition, Thread
-from time import monotonic, thread_time
+from time import monotonic
 from typing import Any
 
-from opentelemetry import context
+from ..._guard import log_internal_error
+from ..._process import shutdown
+from ..._process.threads import start_thread
+from ..exclusions import suppress_instrumentation
+from ..tree import CallRecord
+from .destinations import Destination
+from .losses import QUEUE_FULL, REJECTED, Loss, LossLog
+from .senders import NO_ANSWER, ExportError, Send
+from .spans import PlainSpan, spans_of_ended_calls, spans_of_running_calls
 
-from ... import _process as process
-from ..._guard import log
-from .otlp import THREAD_NAME
-
-_SPANS_PER_TREE = 5
-_QUIET_SECONDS = 3600.0
-_PRECARIOUS_SECONDS = 0.5
-# A backlog that is being taken promptly is worth holding up an exit for: it is no fault of the collector's.
-_PROMPT_SECONDS = 0.25
-_LONGEST_DRAIN_SECONDS = 20.0
+SPANS_PER_CALL = 5  # the standard variables count spans
+FIRST_BATCH_CALLS = 100  # about 200 KB, which even a new connection to a distant collector sends quickly
+MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.25, 4.0
+MAX_RETRY_AFTER_SECONDS = 600.0  # a receiver that asks for longer has more likely a wrong clock
+# Calls that have run this long are listed, this often. So each is seen within twice that.
+LISTING_SECONDS = 2.0
+MAX_LISTED_PER_REQUEST = 1000  # about 1 MB
 
 
-class Limits:
+class QueueLimits:
     def __init__(self) -> None:
-        self.queued_trees = _setting("OTEL_BSP_MAX_QUEUE_SIZE", 50_000, _SPANS_PER_TREE)
-        self.batch_trees = min(
-            _setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512, _SPANS_PER_TREE), self.queued_trees
-        )
-        self.delay_seconds = _setting("OTEL_BSP_SCHEDULE_DELAY", 1000, 1) / 1000
+        self.queued_calls = _read_number("OTEL_BSP_MAX_QUEUE_SIZE", 50_000, SPANS_PER_CALL)
+        # About 2 MB, where gRPC receivers take 4.
+        self.batch_calls = _read_number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 5000, SPANS_PER_CALL)
+        self.delay_seconds = _read_number("OTEL_BSP_SCHEDULE_DELAY", 1000, 1) / 1000
 
 
-def _setting(variable: str, default: int, divisor: int) -> int:
+def _read_number(variable: str, default: int, divisor: int) -> int:
     value = os.environ.get(variable, "").strip() or str(default)
     if not value.isdecimal():
         raise ValueError(f"{variable} must be a whole number, not {value!r}")
@@ -45,120 +55,190 @@ def _setting(variable: str, default: int, divisor: int) -> int:
 
 class Outbox:
     def __init__(
-        self, export: Callable[[Sequence[Any]], bool], place: str, remedy: str, limits: Limits
+        self,
+        destination: Destination,
+        resource: Mapping[str, Any],
+        limits: QueueLimits,
+        running_calls: Callable[[Outbox, float], list[CallRecord]],
     ) -> None:
-        self._export = export
-        self._place = place
-        self._remedy = remedy
+        self.destination = destination
+        self._resource = resource
         self._limits = limits
-        self._changed = Condition()
-        self._trees: deque[Any] = deque()
+        self._running_calls = running_calls  # those for this outbox that have run so many seconds
+        self._losses = LossLog(destination)
+        self._send: Send | None = None
         self._thread: Thread | None = None
-        self._owner: object = None
-        self._retired = False
-        self._accepted = self._settled = self._wanted = 0
-        self._dropped = self._dropped_at_flush = 0
-        self._overflowed = False
-        self._prompt_seconds = 0.0  # spent on batches that were taken promptly
-        self._healthy = True
-        self._quiet_until = float("-inf")
+
+        self._changed = Condition()
+        self._queue: deque[CallRecord] = deque()
+        self._removed = 0  # calls that have left the queue, ever
+        self._awaited = 0  # somebody waits until that many have
+        self._max_batch = min(limits.batch_calls, limits.queued_calls)
+        self._batch = self._first_batch = min(FIRST_BATCH_CALLS, self._max_batch)
+        self._failure: ExportError | None = None  # of the last attempt, if it is to be repeated
+        self._retry_seconds = MIN_RETRY_SECONDS
+        self._progress_at = self._hurry_until = float("-inf")
+        self._retired_at: float | None = None
+        self._given_up = False
 
     def start(self) -> None:
         """Called as a call begins, since no thread can be started once the interpreter is exiting."""
         if self._thread is None:
             with self._changed:
-                if self._thread is None:
-                    thread = Thread(target=self._work, name=THREAD_NAME, daemon=True)
-                    thread.start()
-                    self._thread = thread
+                self._thread = self._thread or start_thread(self._work)
 
-    def put(self, tree: Any) -> None:
+    def put(self, record: CallRecord) -> None:
         with self._changed:
-            if len(self._trees) >= self._limits.queued_trees:
-                self._dropped += 1
-                self._overflowed = True
+            if len(self._queue) < self._limits.queued_calls:
+                self._queue.append(record)
             else:
-                self._trees.append(tree)
-                self._accepted += 1
-                if len(self._trees) == self._limits.batch_trees or self._retired:
-                    self._changed.notify_all()
+                self._losses.add(1, f"{self._cause}, and {QUEUE_FULL}" if self._failure else QUEUE_FULL)
+            if len(self._queue) == self._first_batch or self._retired_at:
+                self._changed.notify_all()
         self.start()
-        if process.may_exit_without_atexit and self._healthy:
-            self._healthy = self._wait(monotonic() + _PRECARIOUS_SECONDS)
+        if shutdown.has_exited():
+            self.drain(monotonic() + (0 if self._given_up else shutdown.GIVE_UP_SECONDS), last_chance=True)
 
-    def wake(self) -> None:
+    def wake(self, deadline: float = 0.0) -> int:
+        """Return the number of calls that will have left the queue, once those now in it have."""
         with self._changed:
-            self._wanted = self._accepted
+            self._awaited = self._removed + len(self._queue)
+            self._hurry_until = max(deadline, monotonic() + shutdown.GIVE_UP_SECONDS)
             self._changed.notify_all()
+            return self._awaited
 
     def flush(self, deadline: float) -> bool:
-        settled = self._wait(deadline)
-        dropped, self._dropped_at_flush = self._dropped - self._dropped_at_flush, self._dropped
-        return settled and not dropped
+        flushed = self._wait(self.wake(deadline), deadline)
+        self._losses.report_unless_recent()
+        return flushed
 
-    def retire(self, owner: object) -> None:
-        self._owner, self._retired = owner, True  # kept alive, and so flushed, for as long as the thread runs
-        self.wake()
-
-    def shut_down(self, deadline: float) -> None:
-        credited, latest = self._prompt_seconds, deadline + _LONGEST_DRAIN_SECONDS
-        while not self._wait(deadline):
-            earned = self._prompt_seconds - credited
-            credited, deadline = credited + earned, min(deadline + earned, latest)
+    def drain(self, deadline: float, *, last_chance: bool) -> None:
+        """Wait for the queued calls, past the deadline for as long as the destination keeps taking them."""
+        awaited = self.wake()
+        while not self._wait(awaited, deadline):
+            deadline = self._progress_at + shutdown.GIVE_UP_SECONDS
             if monotonic() >= deadline:
-                self._healthy = False
-                self._tell("could not export", unsent=self._accepted - self._settled)
+                if last_chance or self._failure:
+                    self._give_up()
                 break
-        if lost := self._dropped + self._accepted - self._settled:
-            log.info("otel-prefilltap: in all, %d traced calls did not reach %s", lost, self._place)
+        self._losses.report()
 
-    def _wait(self, deadline: float) -> bool:
+    def retire(self) -> None:
+        """No more calls will begin, so let the thread go when it has nothing to do."""
+        self._retired_at = self._retired_at or monotonic()
         self.wake()
+
+    def loss(self) -> Loss | None:
+        return self._losses.total(len(self._queue), self._cause)
+
+    @property
+    def _cause(self) -> str:
+        failure = self._failure
+        return failure.cause if failure else NO_ANSWER
+
+    def _wait(self, awaited: int, deadline: float) -> bool:
         with self._changed:
-            wanted = self._wanted
-            return self._changed.wait_for(lambda: self._settled >= wanted, deadline - monotonic())
+            return self._changed.wait_for(lambda: self._removed >= awaited, deadline - monotonic())
 
     def _is_due(self) -> bool:
-        return len(self._trees) >= self._limits.batch_trees or self._wanted > self._settled or self._retired
+        return (
+            len(self._queue) >= self._first_batch or self._awaited > self._removed or bool(self._retired_at)
+        )
 
     def _work(self) -> None:
-        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        suppress_instrumentation()
+        sent_at = listed_at = monotonic()
         while True:
             with self._changed:
-                self._changed.wait_for(self._is_due, self._limits.delay_seconds)
-                size = min(len(self._trees), self._limits.batch_trees)
-                batch = [self._trees.popleft() for _ in range(size)]
-                if not batch and self._retired:
+                send_at, list_at = sent_at + self._limits.delay_seconds, listed_at + LISTING_SECONDS
+                is_due = self._changed.wait_for(self._is_due, min(send_at, list_at) - monotonic())
+                if self._retired_at and not self._queue:
                     self._thread = None
-                    return
-            if batch:
-                self._send(batch)
+                    break
+            now = monotonic()
+            try:
+                if is_due or now >= send_at or self._failure:
+                    sent_at = now
+                    self._send_ended_calls()
+                if now >= list_at:
+                    listed_at = now
+                    self._send_running_calls()
+                self._losses.report_lasting_trouble(len(self._queue), self._cause if self._failure else None)
+            except Exception:
+                log_internal_error("exporting")
+            if self._failure:
+                self._wait_to_retry(self._failure)
+        self._losses.report()
 
-    def _send(self, batch: list[Any]) -> None:
-        reason, started_at, cpu_at_start = "", monotonic(), thread_time()
-        try:
-            exported = self._export(batch)
-        except Exception as error:
-            exported, reason = False, f" ({getattr(error, 'strerror', None) or type(error).__name__})"
-        took = monotonic() - started_at
-        if not exported:
-            self._tell("could not export", unsent=len(batch), reason=reason)
-        elif self._overflowed:
-            self._overflowed = False
-            self._tell("cannot keep up with exporting")
+    def _send_ended_calls(self) -> None:
         with self._changed:
-            self._healthy = exported and took < _PRECARIOUS_SECONDS
-            if not exported:
-                self._dropped += len(batch)
-            elif took - (thread_time() - cpu_at_start) < _PROMPT_SECONDS:
-                self._prompt_seconds += took
-            self._settled += len(batch)
-            self._changed.notify_all()
+            batch, first = list(islice(self._queue, self._batch)), self._removed
+        if not batch:
+            self._failure = None
+            return
+        try:
+            rejected_spans = self._attempt(spans_of_ended_calls, batch)
+            self._losses.add(min(len(batch), -(-rejected_spans // SPANS_PER_CALL)), REJECTED)
+            if len(batch) == self._batch:
+                self._batch = min(2 * self._batch, self._max_batch)
+        except ExportError as error:
+            if error.too_large and len(batch) > 1:
+                self._batch = self._max_batch = len(batch) // 2
+                self._progress_at = monotonic()
+                return
+            if error.retry:
+                self._batch = min(self._batch, self._first_batch)
+                return
+            self._losses.add(first + len(batch) - max(first, self._removed), error.cause)
+        self._progress_at = monotonic()
+        self._remove_up_to(first + len(batch))
 
-    def _tell(self, trouble: str, *, unsent: int = 0, reason: str = "") -> None:
-        if monotonic() >= self._quiet_until:
-            self._quiet_until = monotonic() + _QUIET_SECONDS
-            log.warning(
-                "otel-prefilltap: %s spans to %s%s; dropped the traces of %d call(s) so far. %s",
-                *(trouble, self._place, reason, self._dropped + unsent, self._remedy),
-            )
+    def _send_running_calls(self) -> None:
+        """A listing that fails is not kept: the next one replaces it."""
+        records = [] if self._failure else self._running_calls(self, LISTING_SECONDS)
+        with suppress(ExportError):
+            for first in range(0, len(records), MAX_LISTED_PER_REQUEST):
+                self._attempt(spans_of_running_calls, records[first : first + MAX_LISTED_PER_REQUEST])
+
+    def _attempt(
+        self, to_spans: Callable[[list[CallRecord]], list[PlainSpan]], batch: list[CallRecord]
+    ) -> int:
+        try:
+            # Connected on this thread, in this process: connections must not cross a fork.
+            self._send = self._send or self.destination.connect(self._resource)
+            rejected_spans = self._send(to_spans(batch))
+        except ExportError as error:
+            failure = error
+        except OSError as error:  # such as a full disk
+            failure = ExportError(error.strerror or type(error).__name__, retry=True)
+        except Exception as error:
+            failure = ExportError(type(error).__name__)
+        else:
+            self._failure, self._retry_seconds = None, MIN_RETRY_SECONDS
+            return rejected_spans
+        self._failure = failure if failure.retry else None
+        raise failure
+
+    def _wait_to_retry(self, failure: ExportError) -> None:
+        """Back off, but less while a flush or an exit waits. `Retry-After` is obeyed regardless."""
+        pause = max(MIN_RETRY_SECONDS, min(failure.retry_after, MAX_RETRY_AFTER_SECONDS))
+        if self._retired_at and monotonic() + pause > self._retired_at + shutdown.GIVE_UP_SECONDS:
+            self._give_up()  # the app has moved on from this destination
+            return
+        with self._changed:
+            self._changed.wait_for(lambda: self._retired_at and not self._queue, pause)
+            self._changed.wait_for(lambda: monotonic() < self._hurry_until, self._retry_seconds - pause)
+        self._retry_seconds = min(2 * self._retry_seconds, MAX_RETRY_SECONDS)
+
+    def _give_up(self) -> None:
+        with self._changed:
+            self._given_up = True
+            self._losses.add(len(self._queue), self._cause)
+            self._remove_up_to(self._removed + len(self._queue))
+
+    def _remove_up_to(self, removed: int) -> None:
+        with self._changed:
+            while self._removed < removed:
+                self._queue.popleft()
+                self._removed += 1
+            self._changed.notify_all()

@@ -1,0 +1,133 @@
+"""Export what is left, on request and however the process ends."""
+
+from __future__ import annotations
+
+import atexit
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from time import monotonic
+from typing import Protocol
+from weakref import ref
+
+from .._guard import log_internal_error
+from . import abrupt_exits
+from .forks import PerProcess
+from .threads import POLL_SECONDS, Background
+
+# How long an exit waits for a destination that takes nothing. With the interpreter's own shutdown, under 2 s.
+GIVE_UP_SECONDS = 1.25
+MAX_WAIT_SECONDS = 1e6  # locks refuse to wait much longer
+
+
+class Exporter(Protocol):
+    def wake(self) -> None:
+        """Begin to export what is waiting, and return."""
+
+    def flush(self, deadline: float) -> bool:
+        """Whether nothing is left waiting by the deadline."""
+
+    def shut_down(self, deadline: float, *, abrupt: bool) -> None:
+        """The process is ending. If it is `abrupt`, no exit handler of the app's will run."""
+
+
+@dataclass
+class _State:
+    end_open_calls: Callable[[], object] | None = None  # set by the process's first call
+    lost_calls: bool = False  # since the last flush
+    dying: bool = False  # an abrupt exit is under way
+    exited: bool = False
+
+
+_state = PerProcess(_State)
+_exporters: set[ref[Exporter]] = set()  # unlike a WeakSet, it can be copied without a lock
+
+
+def register(exporter: Exporter) -> None:
+    _exporters.add(ref(exporter, _exporters.discard))
+    abrupt_exits.intercept(_exiting_abruptly)
+
+
+def all_exporters() -> list[Exporter]:
+    return [exporter for reference in _exporters.copy() if (exporter := reference())]
+
+
+def flush(exporters: Iterable[Exporter], timeout: float) -> bool:
+    """Whether all was exported in time, and no call was lost since the last flush."""
+    deadline = monotonic() + min(timeout, MAX_WAIT_SECONDS)
+    flushed = [exporter.flush(deadline) for exporter in _wake(exporters)]
+    return not take_loss() and all(flushed)
+
+
+def note_loss() -> None:
+    _state.get().lost_calls = True
+
+
+def take_loss() -> bool:
+    """Whether a call was lost since this was last asked."""
+    state = _state.get()
+    lost, state.lost_calls = state.lost_calls, False
+    return lost
+
+
+def has_exited() -> bool:
+    """If so, nothing will export later what is queued now."""
+    return _state.get().exited
+
+
+def before_call(end_open_calls: Callable[[], object]) -> None:
+    state = _state.get()
+    while state.dying:  # without us the process would be dead by now, and would not make this call
+        time.sleep(POLL_SECONDS)
+    if state.end_open_calls is None:
+        state.end_open_calls = end_open_calls
+        atexit.register(_exit)  # this late, so that it runs before the app's provider shuts down
+    abrupt_exits.catch_sigterm()
+
+
+def _wake(exporters: Iterable[Exporter]) -> list[Exporter]:
+    """Wake all before waiting for any, so that the waits overlap."""
+    exporters = list(exporters)
+    for exporter in exporters:
+        exporter.wake()
+    return exporters
+
+
+def _exit() -> None:
+    state = _state.get()
+    if not state.exited and not state.dying:
+        _export_the_rest(abrupt=False)
+    abrupt_exits.release_sigterm(for_good=True)
+
+
+@contextmanager
+def _exiting_abruptly() -> Iterator[None]:
+    """Wraps whatever kills the process. If it lives on, as with a blocked signal, so do we."""
+    state = _state.get()
+    state.dying = True
+    try:
+        if state.end_open_calls:
+            _export_the_rest(abrupt=True)
+        yield
+    finally:
+        state.dying = state.exited = False
+
+
+def _export_the_rest(*, abrupt: bool) -> None:
+    state = _state.get()
+    try:
+        if state.end_open_calls and abrupt:
+            # On another thread, since this one may be in a signal handler, with a lock of the SDK's held.
+            Background(state.end_open_calls).wait(monotonic() + GIVE_UP_SECONDS)
+        elif state.end_open_calls:
+            state.end_open_calls()
+        state.exited = True
+        deadline = monotonic() + GIVE_UP_SECONDS
+        for exporter in _wake(all_exporters()):
+            exporter.shut_down(deadline, abrupt=abrupt)
+    except Exception:
+        log_internal_error("exiting")
+
+
+atexit.register(_exit)  # for a first call that is made by one of the app's own exit handlers

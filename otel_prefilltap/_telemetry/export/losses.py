@@ -1,0 +1,112 @@
+"""Count the calls that did not reach a destination, and say so in the log."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from time import monotonic
+
+from ..._guard import log
+from ..._process import shutdown
+from .destinations import Destination
+from .senders import NO_ANSWER
+
+QUEUE_FULL = "the queue was full"
+REJECTED = "rejected by the receiver"
+
+_GRACE_SECONDS = 10.0  # a collector's restart is no news, and a short script reports once, at its exit
+_REPEAT_SECONDS = 3600.0
+_REMEDIES = {
+    r"HTTP 40[13]|UNAUTHENTICATED|PERMISSION_DENIED": "Check the credentials in OTEL_EXPORTER_OTLP_HEADERS.",
+    r"HTTP (30.|404|405|415)|UNIMPLEMENTED|web page": (
+        "What answers there does not take OTLP traces, which usually go to port 4318."
+    ),
+    r"refused|unknown host|UNAVAILABLE": (
+        "Check that an OTLP receiver such as Jaeger listens there, or send them elsewhere: "
+        "instrument(endpoint=...), instrument(file='traces.jsonl') or OTEL_EXPORTER_OTLP_ENDPOINT."
+    ),
+    r"TLS": "Check http against https, and OTEL_EXPORTER_OTLP_CERTIFICATE.",
+    r"broken": "If the receiver speaks gRPC, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc.",
+    rf"{NO_ANSWER}|HTTP (408|429|50[234])": "The receiver is overloaded, or cannot be reached.",
+    QUEUE_FULL: "OTEL_BSP_MAX_QUEUE_SIZE makes it longer.",
+}
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The calls that one destination lacks."""
+
+    destination: str
+    is_file: bool
+    by_cause: Counter[str]
+
+    @property
+    def calls(self) -> int:
+        return self.by_cause.total()
+
+    @property
+    def cause(self) -> str:
+        if len(self.by_cause) == 1:
+            return next(iter(self.by_cause))
+        return "; ".join(f"{calls}: {cause}" for cause, calls in self.by_cause.most_common())
+
+    @property
+    def remedy(self) -> str:
+        cause = self.by_cause.most_common(1)[0][0]
+        if self.is_file and cause != QUEUE_FULL:
+            return "Check its folder and the free space."
+        return next((remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, cause)), "")
+
+    def __str__(self) -> str:
+        return f"{self.calls} call(s) did not reach {self.destination} ({self.cause}). {self.remedy}".strip()
+
+
+class LossLog:
+    """Logs a destination's total when it has grown: hourly at most while the app runs, and at the end."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._lost: Counter[str] = Counter()
+        self._reported = 0
+        self._trouble_began_at: float | None = None
+        self._quiet_until = float("-inf")
+
+    def add(self, calls: int, cause: str) -> None:
+        if calls:
+            self._lost[cause] += calls
+            shutdown.note_loss()
+
+    def total(self, waiting: int = 0, cause: str = NO_ANSWER) -> Loss | None:
+        """With those still `waiting`, as if they were given up now."""
+        lost = Counter(dict(self._lost)) + Counter({cause: waiting})
+        return Loss(self._destination.name, self._destination.is_file, lost) if lost else None
+
+    def report(self) -> None:
+        loss = self.total()
+        if loss and loss.calls > self._reported:
+            self._reported = loss.calls
+            self._warn(str(loss))
+
+    def report_unless_recent(self) -> None:
+        if monotonic() >= self._quiet_until:
+            self.report()
+
+    def report_lasting_trouble(self, waiting: int, cause: str | None) -> None:
+        """Called regularly. `cause` is why the `waiting` calls cannot be sent, if they cannot."""
+        now, loss = monotonic(), self.total()
+        has_new_loss = loss is not None and loss.calls > self._reported
+        if not has_new_loss and not (waiting and cause):
+            self._trouble_began_at = None
+        elif self._trouble_began_at is None:
+            self._trouble_began_at = now
+        elif now >= max(self._trouble_began_at + _GRACE_SECONDS, self._quiet_until):
+            if has_new_loss:
+                self.report()
+            elif cause and (delayed := self.total(waiting, cause)):
+                where = f"{delayed.destination} ({cause})"
+                self._warn(f"cannot export to {where}. Calls are kept, and sent later. {delayed.remedy}")
+
+    def _warn(self, message: str) -> None:
+        self._quiet_until = monotonic() + _REPEAT_SECONDS
+        log.warning("otel-prefilltap: %s", message)

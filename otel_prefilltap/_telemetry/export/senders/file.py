@@ -1,0 +1,117 @@
+"""OTLP JSON Lines, the Collector's file format. OpenTelemetry's exporter for it pins one SDK release."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from io import FileIO
+from typing import Any
+
+import msgspec
+
+from .... import _names as names
+from ...._process.threads import without_blocking_greenlets
+from ..spans import PlainSpan
+
+if sys.platform != "win32":
+    import fcntl
+
+_FAILED_STATUS = {"code": 2}
+
+
+def check_file(path: str | os.PathLike[str]) -> str:
+    """Return the absolute path, which stays right when the app changes its folder."""
+    path = os.path.abspath(os.path.expanduser(path))
+    try:
+        open(path, "a+b", buffering=0).close()
+    except OSError as error:
+        raise OSError(error.errno, f"cannot append spans to the file: {error.strerror}", path) from None
+    return path
+
+
+class FileSender:
+    def __init__(self, path: str, resource: Mapping[str, Any]) -> None:
+        self._path = path
+        self._resource = {"attributes": _attributes(resource)}
+
+    def __call__(self, spans: Sequence[PlainSpan]) -> int:
+        scope = {"scope": {"name": names.SCOPE, "version": names.VERSION}, "spans": list(map(_span, spans))}
+        line = msgspec.json.encode({"resourceSpans": [{"resource": self._resource, "scopeSpans": [scope]}]})
+        without_blocking_greenlets(lambda: self._write(line + b"\n"))
+        return 0
+
+    def _write(self, line: bytes) -> None:
+        # Opened for each batch, so that it can be rotated.
+        with open(self._path, "a+b", buffering=0) as file, _locked(file):
+            _append(file, line)
+
+
+@contextmanager
+def _locked(file: FileIO) -> Iterator[None]:
+    """Keep other writers out. Where nothing can be locked, a line is still appended by a single write."""
+    if sys.platform == "win32":
+        yield
+    else:
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_UN)  # closing would not, after a fork meanwhile
+
+
+def _append(file: FileIO, line: bytes) -> None:
+    size = file.seek(0, os.SEEK_END) if file.seekable() else 0
+    if size:
+        file.seek(size - 1)
+        if file.read(1) != b"\n":  # a crash left the last line incomplete
+            line = b"\n" + line
+    try:
+        while line:  # after a short write, the next one tells why
+            line = line[file.write(line) :]
+    except OSError:
+        with suppress(OSError):
+            file.truncate(size)
+        raise
+
+
+def _span(span: PlainSpan) -> dict[str, Any]:
+    result = {
+        "traceId": f"{span.trace_id:032x}",
+        "spanId": f"{span.span_id:016x}",
+        "name": span.name,
+        "kind": span.kind,
+        "startTimeUnixNano": str(span.started_ns),
+        "endTimeUnixNano": str(span.ended_ns),
+        "attributes": _attributes(span.attributes),
+        "status": _FAILED_STATUS if span.failed else {},
+    }
+    if span.parent_id:
+        result["parentSpanId"] = f"{span.parent_id:016x}"
+    if span.trace_state:
+        result["traceState"] = span.trace_state
+    if span.events:
+        result["events"] = [
+            {"timeUnixNano": str(at_ns), "name": name, "attributes": _attributes(attributes)}
+            for name, at_ns, attributes in span.events
+        ]
+    return result
+
+
+def _attributes(attributes: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{"key": key, "value": _value(value)} for key, value in attributes.items()]
+
+
+def _value(value: Any) -> dict[str, Any]:
+    if isinstance(value, str):
+        return {"stringValue": value}
+    if isinstance(value, float):
+        return {"doubleValue": value}
+    if isinstance(value, bool):
+        return {"boolValue": value}
+    if isinstance(value, int):
+        return {"intValue": str(value)}
+    return {"arrayValue": {"values": list(map(_value, value))}}

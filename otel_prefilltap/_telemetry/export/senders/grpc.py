@@ -1,0 +1,77 @@
+"""OTLP over gRPC."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import grpc  # type: ignore[import-untyped]
+from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untyped]
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+
+from ...._process.threads import without_blocking_greenlets
+from ..settings import USER_AGENT, OtlpSettings
+from ..spans import PlainSpan
+from . import NO_ANSWER, ExportError
+from .protobuf import count_rejected_spans, encode_request
+
+_METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+# By the OTLP specification. RESOURCE_EXHAUSTED is retryable only if the server names a delay.
+_RETRYABLE = {"CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"}
+# With connections of its own, a new channel does not inherit an old one's wait before reconnecting.
+_OPTIONS = (("grpc.primary_user_agent", USER_AGENT), ("grpc.use_local_subchannel_pool", 1))
+COMPRESSIONS = {
+    None: grpc.Compression.NoCompression,
+    "gzip": grpc.Compression.Gzip,
+    "deflate": grpc.Compression.Deflate,
+}
+
+
+class GrpcSender:
+    def __init__(self, settings: OtlpSettings, resource: Mapping[str, Any]) -> None:
+        self._settings = settings
+        self._resource = resource
+        self._channel: Any = None
+
+    def __call__(self, spans: Sequence[PlainSpan]) -> int:
+        request = encode_request(self._resource, spans)
+        return count_rejected_spans(without_blocking_greenlets(lambda: self._export(request)))
+
+    def _export(self, request: bytes) -> bytes:
+        settings = self._settings
+        self._channel = self._channel or _open_channel(settings)
+        try:
+            export = self._channel.unary_unary(_METHOD)
+            return bytes(export(request, timeout=settings.timeout, metadata=tuple(settings.headers.items())))
+        except grpc.RpcError as error:
+            self._channel.close()  # left open, it would wait up to two minutes before it reconnects
+            self._channel = None
+            code, delay = error.code().name, _find_retry_delay(dict(error.trailing_metadata() or ()))
+            raise ExportError(
+                NO_ANSWER if code == "DEADLINE_EXCEEDED" else f"gRPC {code}",
+                retry=code in _RETRYABLE or delay is not None,
+                retry_after=delay or 0.0,
+                too_large=code == "RESOURCE_EXHAUSTED" and delay is None,
+            ) from None
+
+
+def _open_channel(settings: OtlpSettings) -> Any:
+    address = urlsplit(settings.url).netloc if "//" in settings.url else settings.url
+    compression = COMPRESSIONS[settings.compression]
+    if settings.insecure:
+        return grpc.insecure_channel(address, _OPTIONS, compression)
+    files = (settings.certificate, settings.client_key, settings.client_certificate)
+    credentials = settings.load_credentials() or grpc.ssl_channel_credentials(
+        *(file and Path(file).read_bytes() for file in files)
+    )
+    return grpc.secure_channel(address, credentials, _OPTIONS, compression)
+
+
+def _find_retry_delay(trailers: Mapping[str, bytes]) -> float | None:
+    info = RetryInfo()
+    details = Status.FromString(trailers.get("grpc-status-details-bin", b"")).details
+    if any(detail.Unpack(info) for detail in details):
+        return float(info.retry_delay.ToTimedelta().total_seconds())
+    return None

@@ -1,0 +1,56 @@
+"""Bound the number of metric series, without letting junk names crowd out real tenants.
+
+The SDK never forgets a series, so a label cannot be taken back. The first MAX_FREE_SETS combinations of
+tenant, model and server get theirs at once. Later ones must earn theirs by making calls: two at first, and
+more as the places run out. A made-up name is used once or twice, while an active tenant soon gets there.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _names as names
+from .tree import Attributes
+
+# Times the five phases of a call, these stay within the 2,000 series at which the SDK drops all labels.
+MAX_FREE_SETS = 250
+MAX_EARNED_SETS = 120
+MAX_OVERFLOW_SETS = 30
+_SETS_PER_DOUBLING = 15  # so the last place takes 256 calls
+_MAX_CANDIDATES = 2000
+
+_KEYS = (names.TENANT, names.REQUEST_MODEL, names.SERVER_ADDRESS, names.SERVER_PORT)
+_LabelValues = tuple[Any, ...]
+
+
+class Labels:
+    def __init__(self) -> None:
+        self._own: dict[_LabelValues, Attributes] = {}
+        self._overflow: dict[_LabelValues, Attributes] = {}
+        self._candidate_calls: dict[_LabelValues, int] = {}  # the least recently seen first
+
+    def for_call(self, attributes: Attributes) -> Attributes:
+        values = tuple(map(attributes.get, _KEYS))
+        if values in self._own:
+            return self._own[values]
+        if self._admit(values):
+            return self._own.setdefault(values, _as_labels(values))
+        # The tenant gives way first, so that servers and models can still be compared.
+        values = (names.OVERFLOW, *values[1:])
+        if values not in self._overflow and len(self._overflow) >= MAX_OVERFLOW_SETS:
+            values = (names.OVERFLOW, names.OVERFLOW, names.OVERFLOW, None)
+        return self._overflow.setdefault(values, _as_labels(values))
+
+    def _admit(self, values: _LabelValues) -> bool:
+        earned, candidates = len(self._own) - MAX_FREE_SETS, self._candidate_calls
+        if not 0 <= earned < MAX_EARNED_SETS:
+            return earned < 0
+        calls = candidates[values] = candidates.pop(values, 0) + 1
+        if len(candidates) > _MAX_CANDIDATES:
+            for stale in list(candidates)[: _MAX_CANDIDATES // 2]:
+                candidates.pop(stale, None)
+        return calls >= 2 << (earned // _SETS_PER_DOUBLING)
+
+
+def _as_labels(values: _LabelValues) -> Attributes:
+    return {key: value for key, value in zip(_KEYS, values, strict=True) if value is not None}

@@ -36,8 +36,8 @@ _SIZE = click.IntRange(1, 10**7)
 def command(port: int, speed: float, **settings: Any) -> None:
     """Serve an OpenAI-compatible API on 127.0.0.1 until Ctrl-C, with the scheduler that whatif uses.
 
-    No model runs: a token is a word, and each reply is max_tokens long. A request's priority is obeyed, the
-    lowest first.
+    No model runs: a token is a word, and each reply is max_tokens long. A request with a priority
+    above 0 is admitted after the others.
     """
     from .._demo.simulator import MODEL, Settings, simulated_server
 

@@ -71,13 +71,13 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[tuple[str, Te
 
 
 @contextmanager
-def open_table(file: TextIO, columns: Mapping[str, Column], decimal: str | None) -> Iterator["Table"]:
+def open_table(file: TextIO, columns: Mapping[str, Column], decimal: str | None) -> Iterator["SavedTable"]:
     """The first of `columns` must hold a number or a time. All that a table raises is ValueError."""
     with temporary_folder() as folder:
-        yield Table(file, columns, decimal, folder)
+        yield SavedTable(file, columns, decimal, folder)
 
 
-class Table:
+class SavedTable:
     def __init__(self, file: TextIO, columns: Mapping[str, Column], decimal: str | None, folder: str) -> None:
         self._file, self._columns, self._decimal = file, columns, decimal
         head = list(islice(iter(lambda: file.readline(_MAX_LINE_CHARS), ""), _MAX_TITLE_LINES))
@@ -96,7 +96,7 @@ class Table:
                 text, self._unread = text + self._file.readline(_MAX_LINE_CHARS), ""
                 text = text.removesuffix("\n") + "\n"
                 # DuckDB would skip a blank line, and so number the later ones wrongly.
-                copy.write(re.sub(r"(?m)^\n", self._separator + "\n", text.replace("\ufeff", "")))
+                copy.write(re.sub(r"(?m)^ *\n", self._separator + "\n", text.replace("\ufeff", "")))
                 chars, self._quotes = chars - len(text), self._quotes + text.count('"')
                 self._lines += text.count("\n")
                 if chars <= 0 and self._quotes % 2 == 0:  # not inside a quoted cell

@@ -59,7 +59,8 @@ def _found(deployment: _Data) -> str:
     kinds = []
     for replica in deployment["replicas"]:
         limits = [words.format(replica[name]) for name, words in _LIMITS.items() if replica[name]]
-        kinds.append(listed([*limits, "scheduling ahead" if replica["ahead"] else "no scheduling ahead"], 5))
+        limits += [f"a low priority for {name_of(tenant)}" for tenant in replica["low_priority"]]
+        kinds.append(listed([*limits, "scheduling ahead" if replica["ahead"] else "no scheduling ahead"], 8))
     given = " (as corrected)" if deployment["given"] else ""
     return (
         f"{counted(len(kinds), 'replica')}, with {'; or '.join(list(dict.fromkeys(kinds))[:3])}{given}. "

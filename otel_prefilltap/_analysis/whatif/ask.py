@@ -103,7 +103,9 @@ def _describe(pool: Pool, deployment: Deployment, question: Question) -> dict[st
         "calls": len(deployment.calls.row),
         "simulated_calls": deployment.sample_size,
         "replicas": [
-            {name: getattr(fit.settings, name) for name in _SETTINGS} | {"step_cost": fit.cost._asdict()}
+            {name: getattr(fit.settings, name) for name in _SETTINGS}
+            | {"low_priority": [deployment.tenants[tenant] for tenant in sorted(fit.settings.low_priority)]}
+            | {"step_cost": fit.cost._asdict()}
             for fit in deployment.fits
         ],
         "given": dict(question.known),

@@ -9,8 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine import CARRIED, Array, Arrivals, EngineCalls, EngineFit, RunTimes, SchedulerSettings, run
-from ..._engine.observed import stretch
+from ..._engine import (
+    CARRIED,
+    Array,
+    Arrivals,
+    EngineCalls,
+    EngineFit,
+    RunTimes,
+    SchedulerSettings,
+    joined,
+    run,
+    stretch,
+)
 from .change import SETTINGS, Change
 from .figures import CallTimes, Figures
 
@@ -69,9 +79,8 @@ class Deployment:
             arrivals = part.arrivals._replace(
                 at=part.arrivals.at / (change.traffic or 1),
                 cached=part.arrivals.cached * cache_hits,
-                priority=np.isin(part.arrivals.tenant, self._ids(change.low_priority)).astype(int),
             )
-            times = RunTimes(*np.full((3, len(part.row)), np.nan))
+            times = RunTimes(*np.full((len(RunTimes._fields), len(part.row)), np.nan))
             replica = self._route(part, change.replicas)
             for number in np.unique(replica).tolist():
                 fit, own = self.fits[number % len(self.fits)], replica == number
@@ -85,8 +94,8 @@ class Deployment:
                 backlog = max(backlog, (last_start - arrivals.at[-1]) / max(np.ptp(arrivals.at), 1.0))
             parts.append(part)
             runs.append(times)
-        _, first_token, ended = np.hstack(runs)
-        return Outcome(self._figures(joined(parts), first_token, ended), peak, backlog)
+        times = RunTimes(*np.hstack(runs))
+        return Outcome(self._figures(joined(parts), times.first_token, times.ended), peak, backlog)
 
     def alone(self) -> Figures:
         """As if each call had an engine to itself."""
@@ -127,7 +136,10 @@ class Deployment:
         replicas = change.replicas or len(self.fits)  # each is simulated apart, with its share of a limit
         limits = {self.tenants.index(name): ceil(calls / replicas) for name, calls in change.limits.items()}
         given = {name: getattr(change, name) or getattr(found, name) for name in SETTINGS}
-        return replace(found, **given, fair=change.fair, tenant_limits=limits)
+        last = found.low_priority | set(self._ids(change.low_priority))
+        return replace(
+            found, **given, fair=change.fair or found.fair, low_priority=last, tenant_limits=limits
+        )
 
     def _figures(self, calls: EngineCalls, first_token: Array, ended: Array) -> Figures:
         """A call has only the figures that were observed of it, so that like is compared with like."""
@@ -141,12 +153,6 @@ class Deployment:
             np.where(missed, np.inf, each)[scored] for each in (first_token + outside, tpot, ended + outside)
         )
         return Figures.of(CallTimes(calls.arrivals.tenant[scored], *seconds), self.targets)
-
-
-def joined(parts: list[EngineCalls]) -> EngineCalls:
-    rows, arrivals, ttfts, totals = zip(*parts, strict=True)
-    columns = Arrivals(*map(np.concatenate, zip(*arrivals, strict=True)))
-    return EngineCalls(np.concatenate(rows), columns, np.concatenate(ttfts), np.concatenate(totals))
 
 
 def _peak_kv_tokens(arrivals: Arrivals, started: Array, ended: Array) -> float:

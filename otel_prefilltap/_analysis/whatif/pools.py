@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, judge, sample_stretches
+from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, joined, sample_stretches
 from ..._text import counted, listed, percent
 from ..diagnosis.advice import HOSTED
 from ..fleet import Fleet, FleetEngine
@@ -15,7 +15,7 @@ from ..groups import name_of
 from ..options import Options
 from ..statistics import seen_shares
 from ..store import Store
-from .deployment import Deployment, joined
+from .deployment import Deployment
 
 _MIN_SEEN_SHARE = 0.9  # calls still under way at a window's end leave small gaps, even with no sampling
 _MAX_UNMODELLED_SHARE = 0.05  # of a pool's calls, such as those that ended before a replica was named
@@ -116,8 +116,7 @@ def _refit(calls: EngineCalls, known: Mapping[str, Any]) -> EngineFit | None:
     sample = sample_stretches(calls, _REFIT_CALLS)
     if np.isfinite(sample.ttft).sum() < MIN_CALLS:
         return None
-    fit, _ = fit_engine(sample)
-    return judge(sample, fit.cost, replace(fit.settings, **known))
+    return fit_engine(sample, known=known)[0]
 
 
 def _why_untrusted(pool: Pool, fits: list[EngineFit | None]) -> str:

@@ -10,6 +10,7 @@ from .settings import Settings
 
 # A step that the event loop ends later than this is not made up for, or the next ones would come in a burst.
 _MAX_CATCH_UP_SECONDS = 0.005
+_LOW = 1  # the scheduler gives priorities to tenants, so this one stands for all calls of low priority
 
 
 class Generation:
@@ -17,7 +18,7 @@ class Generation:
 
     def __init__(self, prompt_tokens: int, output_tokens: int, priority: int = 0) -> None:
         self.prompt_tokens, self.output_tokens = prompt_tokens, output_tokens
-        self.job = Job(max(prompt_tokens, 1), output_tokens, priority=priority)
+        self.job = Job(max(prompt_tokens, 1), output_tokens, tenant=_LOW if priority > 0 else 0)
         self.tokens = asyncio.Semaphore(0)  # released as each is made
         self.arrived_at = monotonic()
 
@@ -26,7 +27,12 @@ class Engine:
     def __init__(self, settings: Settings) -> None:
         self._scheduler = Scheduler(
             StepCost(settings.step_s, settings.prefill_s_per_token),
-            SchedulerSettings(settings.token_budget, settings.slots, chunk_cap=settings.chunk_cap),
+            SchedulerSettings(
+                settings.token_budget,
+                settings.slots,
+                chunk_cap=settings.chunk_cap,
+                low_priority=frozenset([_LOW]),
+            ),
         )
         self._generations: dict[Job, Generation] = {}
         self._stepping: asyncio.Task[None] | None = None

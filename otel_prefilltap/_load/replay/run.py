@@ -10,8 +10,9 @@ from typing import Any
 from ..._analysis.analysis import analyse
 from ..._analysis.options import Options
 from ..._analysis.result import Report
+from ..._show.screen import Screen
 from ..._show.status import inform, progress, warn
-from ..._show.terminal import Screen, print_report
+from ..._show.terminal import print_report
 from ..._text import counted, duration, listed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files

@@ -8,7 +8,7 @@ import msgspec
 
 from ..._text import write_csv
 from ..figures.row import Row
-from ..table import Column, Table, file_errors, open_table, open_text, plain
+from ..table import Column, SavedTable, file_errors, open_table, open_text, plain
 
 _MAX_CHARS = 16 * 2**20
 _FIELDS = msgspec.structs.fields(Row)
@@ -39,7 +39,7 @@ def read_rows(path: Path, decimal: str | None) -> list[Row]:
         return _rows(table)
 
 
-def _rows(table: Table) -> list[Row]:
+def _rows(table: SavedTable) -> list[Row]:
     numeric = [name for name in table.positions if _TYPES[name] is not str]
     cells: dict[str, Any] = dict(zip(numeric, table.numbers(numeric), strict=True))
     for name in table.positions.keys() - numeric:  # `write_csv` put an apostrophe before a formula

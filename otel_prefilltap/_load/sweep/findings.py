@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 
 from ... import _names as names
-from ..._analysis.diagnosis.advice import advise
 from ..._analysis.slo import Slo
+from ..._show.screen import Screen
 from ..._show.tables import Table
-from ..._show.terminal import Screen
 from ..._text import MISSING, counted, duration, listed
 from ..figures.row import SPLITS, Row
 from ..figures.tally import TOTAL, TPOT, TTFT, WAIT
-from ..figures.warnings import PHASE_REMEDIES, served_by, warnings_about
+from ..figures.warnings import served_by, warnings_about
+from .advice import CallLog, changes_for
 from .cliff import ERRORS, UNMEASURED, Cliff, breach, find_cliffs
 
 _Columns = dict[str, Callable[[Row], str]]
@@ -24,20 +24,15 @@ _SPLIT_WORDS = {names.FROM_SERVER: "reported", names.FROM_FIRST_BYTE: "first byt
 
 
 class Findings:
-    def __init__(self, rows: list[Row], slo: Slo) -> None:
+    def __init__(self, rows: list[Row], slo: Slo, log: CallLog | None) -> None:
         self.rows = rows = sorted(rows, key=lambda row: (row.input_length, row.concurrency))
         self.slo = slo
         self.cliffs = find_cliffs(rows, slo)
+        self.changes = changes_for(self.cliffs, rows, log)
         self.warnings = list(warnings_about(rows))
         self.title = listed({served_by(row.model, row.engine, row.engine_version): None for row in rows})
         targets = listed(f"{_SLO_NAMES[name]} p95 within {duration(at)}" for name, at in slo.targets.items())
         self.goal = f"The cliff, for {targets}" if targets else "Give --ttft-slo to have the cliff named."
-
-    @property
-    def changes(self) -> list[str]:
-        remedies = (remedy for cliff in self.cliffs if cliff.phase for remedy in PHASE_REMEDIES[cliff.phase])
-        # A row's prompts are all as long, so there are no short ones to let past.
-        return advise((remedy for remedy in remedies if remedy != "prefill_wait"), self.rows[0].engine)
 
     def notes(self) -> Iterator[str]:
         first, last = self.rows[0], self.rows[-1]

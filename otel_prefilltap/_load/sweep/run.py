@@ -7,14 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from ..._analysis.slo import Slo
-from ..._show.status import ProgressBar, inform, progress, warn
+from ..._show.status import ProgressBar, inform, output_file, progress, warn
 from ..._traces.trace_paths import default_paths
 from ..client.errors import LoadError
+from ..client.sender import Sent
 from ..client.target import Target
 from ..figures.row import Row, make_row
 from ..figures.tally import Tally
 from ..session import ServerOptions, run_load, show
-from ..table import file_errors
+from .advice import CallLog
 from .file import read_rows, write_row
 from .findings import Findings
 from .plots import sweep_page
@@ -44,9 +45,9 @@ class SweepOptions(ServerOptions):
 
 def run_sweep(options: SweepOptions) -> None:
     if options.saved:
-        _show(read_rows(options.saved, options.decimal), options, complete=True)
+        _show(read_rows(options.saved, options.decimal), None, options, complete=True)
         return
-    rows: list[Row] = []
+    rows, log = list[Row](), CallLog()
     output = options.output or next(
         path for path in default_paths(Path("sweep.csv")) if not os.path.lexists(path)
     )
@@ -56,18 +57,21 @@ def run_sweep(options: SweepOptions) -> None:
         write_row(output, row, is_first=len(rows) == 1)
 
     try:
-        run_load(options, partial(_measure, options, keep))
+        run_load(options, partial(_measure, options, keep, log))
     finally:
         if succeeded := any(row.samples > row.errors for row in rows):
             _show(
-                rows, options, complete=len(rows) == len(options.input_lengths) * len(options.concurrencies)
+                rows,
+                log,
+                options,
+                complete=len(rows) == len(options.input_lengths) * len(options.concurrencies),
             )
             inform(f"Wrote {output}")
     if not succeeded:
         raise LoadError(f"No call succeeded. {rows[0].error}")
 
 
-async def _measure(options: SweepOptions, keep: Callable[[Row], None], target: Target) -> None:
+async def _measure(options: SweepOptions, keep: Callable[[Row], None], log: CallLog, target: Target) -> None:
     await target.calibrate(options.input_lengths[-1])
     if options.samples and options.samples < options.concurrencies[-1]:
         warn("Where the concurrency is above --samples, one call is sent for each stream.")
@@ -75,17 +79,26 @@ async def _measure(options: SweepOptions, keep: Callable[[Row], None], target: T
     with progress("Sweeping", calls) as bar:
         for length in options.input_lengths:
             try:
-                await _measure_length(options, keep, target, length, bar)
+                await _measure_length(options, keep, log, target, length, bar)
             except LoadError as error:
                 raise LoadError(f"At {length:,} input tokens: {error}") from None
 
 
 async def _measure_length(
-    options: SweepOptions, keep: Callable[[Row], None], target: Target, length: int, bar: ProgressBar
+    options: SweepOptions,
+    keep: Callable[[Row], None],
+    log: CallLog,
+    target: Target,
+    length: int,
+    bar: ProgressBar,
 ) -> None:
     for _ in range(options.warm_up):
         await target.warm_up(length, options.output_length)
-    send = partial(target.send, length, options.output_length)
+
+    async def send() -> Sent:
+        log.add((sent := await target.send(length, options.output_length)).call)
+        return sent
+
     for concurrency in options.concurrencies:
         tally, advance = Tally(), partial(bar.advance, f"{length:,} tokens, {concurrency:,} at once")
         await target.sender.open_connections(concurrency)
@@ -95,10 +108,9 @@ async def _measure_length(
             raise tally.permanent_error
 
 
-def _show(rows: list[Row], options: SweepOptions, *, complete: bool) -> None:
-    findings = Findings(rows, Slo(options.ttft_slo, options.tpot_slo))
+def _show(rows: list[Row], log: CallLog | None, options: SweepOptions, *, complete: bool) -> None:
+    findings = Findings(rows, Slo(options.ttft_slo, options.tpot_slo), log)
     show(findings.to_dict() | {"complete": complete}, findings.print, as_json=options.as_json)
     if options.html:
-        with file_errors(f"Cannot write {options.html}."):
-            options.html.write_text(sweep_page(findings), encoding="utf-8")
-        inform(f"Wrote {options.html}")
+        with output_file(options.html) as file:
+            file.write(sweep_page(findings))

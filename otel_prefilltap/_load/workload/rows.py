@@ -8,7 +8,7 @@ from typing import TextIO
 import numpy as np
 
 from ..._text import counted, listed
-from ..table import Column, Table, Values, open_table, plain
+from ..table import Column, SavedTable, Values, open_table, plain
 from .arrivals import MAX_TOKENS, Arrival, Window, Workload
 from .times import from_clocks, from_numbers
 
@@ -107,7 +107,7 @@ def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
             table.refuse_any(table.select("contains(coalesce(tenant, ''), '\ufffd')"), "tenant", why)
 
     sizes = inputs[chosen].astype(int).tolist(), outputs[chosen].astype(int).tolist()
-    block_ids = (tuple(map(int, re.findall(r"\d+", text))) if text else () for text in blocks)
+    block_ids = (tuple(map(int, re.findall(r"(?<![.\d])\d+", text))) if text else () for text in blocks)
     arrivals = list(map(Arrival, seconds, *sizes, (name or None for name in tenants), block_ids))
     notes = [] if ended else [f"Read only the first {len(times):,} rows, which are in order of time."]
     if len(set(seconds)) < len(seconds) and seconds[-1] and not np.any(np.mod(seconds, 1)):
@@ -125,7 +125,7 @@ def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
     return Workload(arrivals, notes)
 
 
-def _figures(table: Table, options: TableOptions) -> tuple[Values, Values, Values]:
+def _figures(table: SavedTable, options: TableOptions) -> tuple[Values, Values, Values]:
     """Seconds, input tokens and output tokens. A call that failed has no time."""
     is_clock = table.select("count(*) FILTER (time LIKE '%:%') > count(time) / 2")[0]
     inputs, outputs, *numbers = table.numbers(["input_tokens", "output_tokens", *["time"] * (not is_clock)])

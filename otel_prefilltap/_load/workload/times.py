@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..table import Table, Values
+from ..table import SavedTable, Values
 
 SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "days": 86400.0}
 _EPOCH_SECONDS = (1e9, 4.1e9)  # the years 2001 to 2099
@@ -15,7 +15,7 @@ _DAY_AND_MONTH = {"day-first": "%d %m", "month-first": "%m %d"}
 _CLOCKS = ["%H:%M:%S.%f%z", "%H:%M:%S%z", "%I:%M:%S.%f%p%z", "%I:%M:%S%p%z", "%M:%S.%f%z"]
 
 
-def from_numbers(table: Table, numbers: Values, unit: str | None, chosen: str | None) -> Values:
+def from_numbers(table: SavedTable, numbers: Values, unit: str | None, chosen: str | None) -> Values:
     """`unit` is what the heading says, and `chosen` what --time-format does."""
     units = [chosen] if chosen in SECONDS_PER_UNIT else _possible_units(numbers[~np.isnan(numbers)], unit)
     if np.nanmax(numbers) > _EPOCH_SECONDS[0] and not (chosen or unit):
@@ -36,7 +36,7 @@ def _possible_units(numbers: Values, unit: str | None) -> list[str]:
     return [unit or "s"]
 
 
-def from_clocks(table: Table, wanted: NDArray[np.bool_], chosen: str | None) -> Values:
+def from_clocks(table: SavedTable, wanted: NDArray[np.bool_], chosen: str | None) -> Values:
     """Dates with times, or times of day. The rows that are not `wanted` get NaN."""
     has_dates = table.select(r"coalesce(bool_or(regexp_matches(time, '^[^:]*\d[ ,T]+\d+:')), false)")[0]
     text = "time"

@@ -58,7 +58,9 @@ def read_traces(path: Path, window: Window) -> Workload:
         )
         notes = reading.cut_off + _notes(store)
     if not len(calls["seconds"]):
-        raise ValueError(" ".join(["It holds no chat call that prefilltap traced.", *notes]))
+        raise ValueError(
+            " ".join(["It is neither JSON Lines nor traces of chat calls from prefilltap.", *notes])
+        )
     positions, times = window.select(calls["seconds"])
     prompts, replies, tenants = (calls[name][positions].tolist() for name in ("prompt", "reply", "tenant"))
     if reading.skipped_lines or reading.skipped_spans:

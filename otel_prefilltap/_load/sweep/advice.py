@@ -1,0 +1,68 @@
+"""What to change at each cliff: predicted by a model of the calls just sent, or else general advice."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ... import _names as names
+from ..._analysis.diagnosis.advice import Remedy, advise
+from ..._analysis.whatif.closed_loop import ClosedLoop, rank_changes
+from ..._engine import MIN_CALLS, Arrivals, EngineCalls, EngineFit, fit_engine, sample_stretches
+from ..._phases.breakdown import Breakdown
+from ..figures.row import Row
+from ..figures.warnings import PHASE_REMEDIES
+from .cliff import Cliff
+
+_MAX_KEPT_CALLS, _MAX_FIT_CALLS = 100_000, 1500
+_AT_THE_ENGINE = (names.QUEUE, names.PREFILL, names.UNSPLIT)
+_BUSY_SHARE = 0.5  # of the time spent in prefill, past which more slots only move the wait
+
+
+class CallLog:
+    """The calls of a sweep, as the engine saw them."""
+
+    def __init__(self) -> None:
+        self._calls: list[tuple[float, ...]] = []
+
+    def add(self, call: Breakdown) -> None:
+        phases, reply = call.measured, call.reply
+        if call.ttft and reply.input_tokens and reply.output_tokens and len(self._calls) < _MAX_KEPT_CALLS:
+            wait = sum(phases.get(phase, 0.0) for phase in _AT_THE_ENGINE)
+            at = call.timeline.started_at + (call.lag_before_send or 0.0) + call.ttft - wait
+            sizes = reply.input_tokens, reply.cached_tokens or 0, reply.output_tokens
+            self._calls.append(
+                (at, *sizes, wait, wait + phases.get(names.DECODE, 0.0), call.longest_gap or np.nan)
+            )
+
+    def fit(self) -> EngineFit | None:
+        if (count := len(self._calls)) < MIN_CALLS:
+            return None
+        at, prompt, cached, output, *times = np.array(sorted(self._calls)).T
+        arrivals = Arrivals(at - at[0], prompt, cached, output, np.zeros(count, int), np.full(count, np.inf))
+        return fit_engine(sample_stretches(EngineCalls(np.arange(count), arrivals, *times), _MAX_FIT_CALLS))[
+            0
+        ]
+
+
+def changes_for(cliffs: list[Cliff], rows: list[Row], log: CallLog | None) -> list[str]:
+    broken = [cliff for cliff in cliffs if cliff.phase]
+    fit = log.fit() if log and broken else None
+    return list(dict.fromkeys(change for cliff in broken for change in _changes(cliff, rows, fit)))
+
+
+def _changes(cliff: Cliff, rows: list[Row], fit: EngineFit | None) -> Iterator[str]:
+    bad, figure = cliff.bad, cliff.breach
+    assert bad and figure and cliff.phase
+    predicted = None
+    if fit and cliff.phase in (*_AT_THE_ENGINE, names.DECODE) and (p95 := bad.seconds(figure, 95)):
+        loop = ClosedLoop(bad.input_length, round(bad.output_tokens_mean or 1), bad.concurrency)
+        predicted = rank_changes(fit, bad.engine, loop, figure, p95)
+    if predicted:
+        yield from predicted
+        return
+    remedies: list[Remedy] = PHASE_REMEDIES[cliff.phase]
+    if cliff.phase == names.QUEUE:  # a row's prompts are all as long, so there are no short ones to let past
+        lightest = next(row for row in rows if row.input_length == bad.input_length)
+        in_prefill = (bad.requests_per_second or 0) * (lightest.seconds(names.PREFILL, 50) or 0)
+        remedies = ["prefill"] if in_prefill > _BUSY_SHARE or predicted is not None else ["slots"]
+    yield from (f"General advice: {sentence}" for sentence in advise(remedies, bad.engine))

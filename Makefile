@@ -40,7 +40,7 @@ stacks: .cache/stacks/.installed
 		--requirements tests/stacks/requirements.txt
 	@touch $@
 
-# Follow the report's advice on a real vLLM for CPU (3.5 GB in .cache/). See docs/worked-case.md.
+# Follow the report's advice on a real vLLM for CPU (3.5 GB in .cache/). See docs/whatif.md.
 .PHONY: worked-case
 worked-case: .venv/.has-cli
 	tests/e2e/install.sh vllm
@@ -86,3 +86,13 @@ SECONDS ?= 60
 fuzz: .venv/.has-dev
 	$(BIN)/pip install --quiet atheris
 	$(BIN)/python -m tests.fuzz --seconds $(SECONDS)
+
+# Predictions against real reruns on the rig.
+.PHONY: bench-whatif
+bench-whatif: .venv/.has-dev
+	$(BIN)/python -m benchmarks.whatif $(ARGS)
+
+# Calls sent against calls received, through restarts and a collector's outage.
+.PHONY: bench-delivery
+bench-delivery: .venv/.has-dev
+	$(BIN)/python -m benchmarks.delivery

@@ -5,7 +5,7 @@ import traceback
 import pytest
 from hypothesis import settings
 
-from otel_prefilltap import _guard, uninstrument
+from otel_prefilltap import _guard, flush, uninstrument
 
 pytest_plugins = ["tests.support.app_fixtures", "tests.support.report_fixtures"]
 
@@ -28,4 +28,5 @@ def contained_faults(monkeypatch):
     monkeypatch.setattr(_guard, "warn_once", warn_once)
     yield faults
     uninstrument()
+    flush(0)  # or a loss in this test would fail the next one's flush
     assert not faults, faults[0]

@@ -1,11 +1,10 @@
 """Send one made-up call through the real hook and exporters, and say whether it arrived, or why not."""
 
-import logging
 import os
-import re
 import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
+from time import monotonic
 
 import httpx
 from opentelemetry import trace
@@ -17,7 +16,10 @@ from opentelemetry.sdk.trace.sampling import Decision
 from .._guard import log
 from .._instrument import flush, instrument
 from .._tap.clients import hook
+from .._telemetry import Telemetry
 from .._telemetry.exclusions import excluded_urls
+from .._telemetry.export.losses import Loss
+from .._telemetry.export.senders import NO_ANSWER
 from .._telemetry.tenants import tenant
 from .libraries import Library, find_libraries, installed
 
@@ -28,20 +30,7 @@ _REPLY = (
     b'data: {"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}\n\n',
     b"data: [DONE]\n\n",
 )
-# An exporter's complaint may quote a URL or a header with a credential, so we only ever match it.
-_CAUSES = {
-    r"(code|status)\W+40[13]\b|UNAUTHENTICATED|PERMISSION_DENIED": (
-        "the receiver wants credentials. Check OTEL_EXPORTER_OTLP_HEADERS."
-    ),
-    r"(code|status)\W+(404|405|415)\b|UNIMPLEMENTED": "what answers there does not take OTLP traces.",
-    r"refused": "nothing listens there. Start Jaeger or a Collector, or use another endpoint or a file.",
-    r"resolve|NameResolution|service not known": "the host's name does not resolve.",
-    r"SSL|certificate": "TLS failed. Check http against https, and OTEL_EXPORTER_OTLP_CERTIFICATE.",
-    r"BadStatusLine|Connection aborted|reset by peer": (
-        "what answers there does not speak HTTP. For gRPC, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc."
-    ),
-    r"UNAVAILABLE": "no gRPC receiver answers. For HTTP, set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf.",
-}
+_POLL_SECONDS = 0.1
 
 
 @dataclass
@@ -99,16 +88,14 @@ def _send_test_trace(endpoint: str | None, file: str | None, timeout: float) -> 
         result.problems.append("OTEL_TRACES_EXPORTER turns exporting off.")
         return result
 
-    complaints = _collect_complaints()
+    log.disabled = True  # it would repeat the problems, at exit
     result.trace_id = _make_call()
     if result.trace_id is None:
         result.problems.append("The test call was not traced.")
-    elif not flush(timeout):
-        result.problems.append(f"The test trace was not delivered: {_cause(complaints, timeout)}")
-    elif _is_web_page(result.destination, timeout):
-        result.problems.append("That is a web page, such as Jaeger's UI. OTLP is usually on port 4318.")
-    else:
-        result.delivered = True
+        return result
+    losses = _wait_for_export(hook.tap.telemetry, timeout)
+    result.problems += map(_explain, losses)
+    result.delivered = not losses
     return result
 
 
@@ -133,22 +120,6 @@ def _read_variables(*, has_destination: bool) -> Checkup:
     return result
 
 
-def _collect_complaints() -> list[str]:
-    """From now on, keep what we and the exporters log, and print none of it."""
-    complaints: list[str] = []
-
-    def keep(record: logging.LogRecord) -> bool:
-        complaints.append(record.getMessage())
-        return False
-
-    exporters = [
-        name for name in logging.Logger.manager.loggerDict if name.startswith("opentelemetry.exporter.")
-    ]
-    for logger in (log, *map(logging.getLogger, exporters)):
-        logger.filters.insert(0, keep)
-    return complaints
-
-
 def _make_call() -> str | None:
     """The call's trace id, or None if the hook did not see it. It is answered in memory."""
     sent = httpx.Headers()
@@ -163,24 +134,17 @@ def _make_call() -> str | None:
     return sent["traceparent"].split("-")[1] if "traceparent" in sent else None
 
 
-def _is_web_page(destination: str, timeout: float) -> bool:
-    """A single-page UI answers 200 to anything, which an exporter takes for success."""
-    if not (url := re.search(r"https?://\S+/v1/traces", destination)):
-        return False
-    try:
-        with httpx.stream("GET", url[0], timeout=timeout) as response:
-            return response.is_success and "text/html" in response.headers.get("content-type", "")
-    except httpx.HTTPError:
-        return False
+def _wait_for_export(telemetry: Telemetry, timeout: float) -> list[Loss]:
+    """An export that fails is retried for as long as we wait, so stop at the first failure."""
+    deadline = monotonic() + timeout
+    while not flush(_POLL_SECONDS) and monotonic() < deadline:
+        if any(loss.cause != NO_ANSWER for loss in telemetry.losses()):
+            break
+    return telemetry.losses()
 
 
-def _cause(complaints: list[str], timeout: float) -> str:
-    text = "\n".join(complaints)
-    for pattern, cause in _CAUSES.items():
-        if re.search(pattern, text):
-            return cause
-    if status := re.search(r"(?:code|status)\W+(\d{3})\b", text):
-        return f"the receiver answered with status {status[1]}."
-    if raised := re.search(r" \(([\w /]+)\); dropped", text):
-        return f"the exporter failed: {raised[1]}."
-    return f"it was not accepted within {timeout:g} s."
+def _explain(loss: Loss) -> str:
+    problem = f"The test trace did not reach {loss.destination} ({loss.cause}). {loss.remedy}".strip()
+    if "UNAVAILABLE" in loss.cause:  # gRPC also says this of a receiver that speaks only HTTP
+        problem += " If the receiver speaks HTTP, set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf."
+    return problem

@@ -71,7 +71,7 @@ def test_a_sampler_and_exclusions_are_named_but_let_the_test_trace_pass(tmp_path
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        (Script([b"no"], status=401), "wants credentials"),
+        (Script([b"no"], status=401), "Check the credentials"),
         (Script([b"no"], status=404), "does not take OTLP"),
         (Script([b"<html>"], headers={"content-type": "text/html"}), "a web page"),
     ],
@@ -94,12 +94,12 @@ def test_says_that_the_disk_is_full():
     assert "No space left" in problem
 
 
-def test_says_that_nothing_listens():
+def test_says_that_the_connection_was_refused():
     with refusing_url() as url:
         result = findings("--endpoint", url, OTEL_EXPORTER_OTLP_TIMEOUT="2")
 
     assert not result["delivered"]
-    assert "nothing listens there" in result["problems"][0]
+    assert "connection refused" in result["problems"][0]
 
 
 @pytest.mark.parametrize(

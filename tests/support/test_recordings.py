@@ -90,3 +90,26 @@ def test_a_call_is_also_found_by_its_body():
 
     assert found.json()["id"] == json.loads(body(calls[2]))["id"]
     assert missing.status_code == 404
+
+
+def test_a_fleet_traces_each_call_once_with_its_recorded_times(tmp_path):
+    calls, path = recordings.load("rig/two-replicas")[:80], tmp_path / "traces.jsonl"
+
+    truths = recordings.trace(calls, path, workers=3, replica_header=True)
+
+    assert [truth.id for truth in truths.values()] == [call["id"] for call in calls]
+    assert len({truth.attributes["prefilltap.sequence.id"] for truth in truths.values()}) == 3
+    for span_id, truth in truths.items():
+        assert path.read_text().count(f'"spanId": "{span_id}"') == 1
+        assert truth.attributes["prefilltap.ttft"] == pytest.approx(truth.ttft, abs=1e-4)
+        assert truth.attributes["prefilltap.source"] in ("estimated", "unknown")
+        assert truth.attributes["prefilltap.replica"] == f"10.0.0.{truth.replica + 1}:8000"
+
+
+def test_a_fleet_keeps_timings_and_samples_when_asked():
+    truths = recordings.trace(recordings.load("rig/quiet")[:100], timings=True, sample=0.3)
+
+    sampled = [truth.attributes for truth in truths.values() if truth.attributes]
+    assert len(truths) == 100
+    assert 15 < len(sampled) < 45
+    assert {attributes["prefilltap.source"] for attributes in sampled} == {"server"}

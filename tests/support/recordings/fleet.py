@@ -18,17 +18,16 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 
 from otel_prefilltap import TapTransport, _names
-from otel_prefilltap._telemetry.export.file import FileExporter
 from tests.support.virtual import report_step
 
 from .evidence import without_timings, without_usage
 from .files import first_token_at, load
+from .otlp import write_spans
 
 URL = "http://llm.test:8000"
 STARTED_NS = 1_800_000_000 * 10**9  # the wall clock when a recording begins
 _STARTED_AT = 1000.0  # the monotonic clock then
 _READ_S = 2e-6  # no two reads of one stream have the same time
-_SPANS_PER_LINE = 500
 
 
 @dataclass
@@ -105,7 +104,7 @@ def trace(
         if _names.OUTCOME in span.attributes:
             by_span_id[f"{span.context.span_id:016x}"].attributes = dict(span.attributes)
     if path is not None:
-        _write(spans, path)
+        write_spans(spans, path)
     return by_span_id
 
 
@@ -212,12 +211,3 @@ class _SeededIds(IdGenerator):
 
     def generate_trace_id(self):
         return self._bits(128)
-
-
-def _write(spans, path):
-    open(path, "w").close()
-    exporter = FileExporter(path)
-    for resource in dict.fromkeys(span.resource for span in spans):
-        own = [span for span in spans if span.resource is resource]
-        for start in range(0, len(own), _SPANS_PER_LINE):
-            exporter.export(own[start : start + _SPANS_PER_LINE])

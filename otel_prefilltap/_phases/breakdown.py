@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from .._names import DECODE, NETWORK, PREFILL, QUEUE, UNKNOWN, UNSPLIT
+from .._names import DECODE, LAG, NETWORK, PREFILL, QUEUE, UNKNOWN, UNSPLIT
 from .._wire import Reply, Request
 from .timeline import Timeline
 
@@ -16,7 +16,7 @@ class Breakdown(msgspec.Struct, gc=False):
     outcome: str
     error_type: str | None
     source: str = UNKNOWN
-    cuts: list[tuple[str, float]] = []  # each phase in order, with the time at which it ended
+    cuts: list[tuple[str, float]] = []  # each child span in order, with the time at which it ended
     reported: dict[str, float] = {}  # those of the server's figures that fit what we saw
 
     ttft: float | None = None
@@ -41,10 +41,11 @@ class Breakdown(msgspec.Struct, gc=False):
 
     @property
     def durations(self) -> dict[str, float]:
-        """Seconds by phase."""
+        """Seconds by phase. The client's lag is in none."""
         result, at = {}, self.timeline.started_at
         for phase, ended_at in self.cuts:
             result[phase], at = ended_at - at, ended_at
+        result.pop(LAG, None)
         return result
 
     @property

@@ -18,7 +18,7 @@ def judge(request: Request, reply: Reply, timeline: Timeline, followed: bool) ->
         return OK, None
     if timeline.ending is Ending.FAILED:
         return ERROR, timeline.exception
-    if len(reply.finish_reasons) >= request.choices:
+    if len(reply.finish_reasons) >= max(request.choices, reply.sequences):
         return OK, None
     if timeline.ending is Ending.STOPPED:
         return CANCELLED, None

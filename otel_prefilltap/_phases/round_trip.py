@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from .._names import DECODE, NETWORK, POOL_WAIT, QUEUE, UNKNOWN
+from .._names import DECODE, LAG, NETWORK, POOL_WAIT, QUEUE, UNKNOWN
 from .breakdown import Breakdown
 
 
@@ -13,11 +13,18 @@ def with_round_trip(call: Breakdown, seconds: float) -> Breakdown:
     timeline = replace(call.timeline, rtt=seconds)
     if timeline.sent_at is None:
         return call
-    first_token_at = max(at for phase, at in call.cuts if phase != DECODE)
+    first_token_at = max(at for phase, at in call.cuts if phase not in (DECODE, LAG))
     reached_at = min(timeline.sent_at + seconds, first_token_at)
     at_network_end = (NETWORK, QUEUE) if call.source == UNKNOWN else (NETWORK,)
     cuts = [
-        (phase, at if phase == POOL_WAIT else reached_at if phase in at_network_end else max(at, reached_at))
+        (
+            phase,
+            at
+            if phase in (LAG, POOL_WAIT)
+            else reached_at
+            if phase in at_network_end
+            else max(at, reached_at),
+        )
         for phase, at in call.cuts
     ]
     return replace(call, timeline=timeline, cuts=cuts)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import Enum
 
 import msgspec
 
-_NOTICEABLE = 0.02
-_MORE_THAN_IMPORTS = 0.5
-_NEGLIGIBLE = 0.002
+from .lag import Pause, paused_seconds
+
+_MIN_POOL_WAIT = 0.02  # less is the client's ordinary work on a request
+_MAX_IMPORT_SECONDS = 0.5  # a client's first call spends CPU on imports, which is not waiting
 
 
 class Ending(Enum):
@@ -18,6 +20,8 @@ class Ending(Enum):
 
 
 class Timeline(msgspec.Struct, gc=False):
+    """`*_at` is when we saw something. It arrived no earlier than `*_since`, and no later than `*_by`."""
+
     started_at: float
     ended_at: float = 0.0
     ending: Ending = Ending.STOPPED
@@ -30,20 +34,39 @@ class Timeline(msgspec.Struct, gc=False):
     sending_at: float | None = None
     sent_at: float | None = None
     rtt: float | None = None
+    shared_connection: bool = False  # with other calls, over HTTP/2
 
     headers_at: float | None = None
+    headers_by: float | None = None
+    headers_lagged: bool = False
     headers_cpu: float = 0.0  # spent by this thread between the upload and the headers
     body_at: float | None = None
+
     first_token_at: float | None = None
-    # If the first token was already there when the app asked, it came up to this long before.
-    first_token_slack: float = 0.0
+    first_token_since: float = 0.0
+    first_token_by: float | None = None
+    first_token_lagged: bool = False
     first_answer_at: float | None = None
+    first_answer_lagged: bool = False
+
+    end_since: float | None = None  # only if lag made us see the end late
+    end_by: float | None = None
+    pauses: Sequence[Pause] = ()  # until the first token
+    lag_in_stream: float = 0.0  # after it
+
+    @property
+    def lag_before_send(self) -> float:
+        if not (self.pauses and self.network_seen):
+            return 0.0
+        return paused_seconds(self.pauses, self.started_at, self.sent_at or self.headers_at or self.ended_at)
 
     @property
     def pool_wait(self) -> float:
-        # A client's first call spends a while importing, which is not waiting.
-        waited = self.client_wait - self.client_cpu > _NOTICEABLE or self.client_wait > _MORE_THAN_IMPORTS
-        return self.client_wait if waited else 0.0
+        waited = self.client_wait
+        if self.pauses:
+            waited -= paused_seconds(self.pauses, self.started_at, self.started_at + waited)
+        is_wait = waited - self.client_cpu > _MIN_POOL_WAIT or waited > _MAX_IMPORT_SECONDS
+        return waited if is_wait else 0.0
 
     @property
     def network_ended_at(self) -> float:
@@ -54,16 +77,6 @@ class Timeline(msgspec.Struct, gc=False):
         return latest if self.sent_at is None else min(self.sent_at + (self.rtt or 0.0), latest)
 
     @property
-    def first_token_arrived_at(self) -> float | None:
-        """The earliest that it can have come, so that the app's own delay is not laid on the server."""
-        if self.first_token_at is None or self.first_token_slack < _NEGLIGIBLE:
-            return self.first_token_at
-        return self.first_token_at - self.first_token_slack
-
-    @property
-    def first_token_read_late(self) -> bool:
-        """The app looked so late that we cannot say when the first token came."""
-        arrived_at = self.first_token_arrived_at
-        if arrived_at is None:
-            return False
-        return self.first_token_slack > min(max(0.05, (arrived_at - self.started_at) / 4), 0.25)
+    def earliest_at_server(self) -> float:
+        """The server can start before we get to note that the upload is done."""
+        return self.sending_at or self.started_at

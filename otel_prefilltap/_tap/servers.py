@@ -12,7 +12,9 @@ from .._phases.timeline import Timeline
 from .._telemetry.providers import hosted_provider
 from .._wire import Request
 from .call import Call
-from .network import Network, Route
+from .heartbeat import find_heartbeat
+from .network import Network
+from .route import Route
 
 MAX_SERVERS = 256  # bounds memory; the least recently used is forgotten
 
@@ -42,13 +44,9 @@ class Servers:
             request,
             timeline,
             Network(timeline, route),
+            find_heartbeat(is_async),
             start_watch if request.stream else None,
             on_end,
             hosted=hosted_provider(server[0]) is not None,
+            replica_header=replica_header,
         )
-
-    def note_rtt(
-        self, server: tuple[str, int], timeline: Timeline, kernel: float | None, connect: float | None
-    ) -> None:
-        rtt = kernel or min(filter(None, (connect, timeline.rtt)), default=None)
-        timeline.rtt = self._route_to(*server).rtt = rtt

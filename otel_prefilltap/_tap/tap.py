@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -32,6 +32,7 @@ class Outgoing(msgspec.Struct, gc=False):
     body: bytes | None  # None if it is streamed
     for_tenant_from: Callable[[], object]  # makes the request that the app's `tenant_from` is given
     is_async: bool
+    obeys_http_switch: bool = True  # OpenTelemetry's `suppress_http_instrumentation`
 
 
 class Tap:
@@ -58,7 +59,9 @@ class Tap:
         outer = _being_sent.get()
         if outer is not None and outer.is_sending(outgoing):
             return Attempt(outer.call)
-        if suppressed() or (self._excluded and self._excluded.search(str(outgoing.url))):
+        if suppressed(obey_http_switch=outgoing.obeys_http_switch):
+            return None
+        if self._excluded and self._excluded.search(str(outgoing.url)):
             return None
         headers = outgoing.headers
         body = None if b"content-encoding" in headers else outgoing.body
@@ -81,6 +84,7 @@ class Tap:
             is_async=outgoing.is_async,
             replica_header=self._replica_header,
         )
+        trace.snapshot = call.snapshot
         attempt = Attempt(call, trace, outgoing)
         # Replacing a header that AWS's signature covers would fail the call.
         if self._propagate and b"traceparent" not in headers.get(b"authorization", b""):
@@ -142,7 +146,7 @@ class Attempt:
         if exception is not None:
             self.call.interrupt(exception)
 
-    def receive(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> Call | None:
+    def receive(self, status: int, headers: Sequence[tuple[bytes, bytes]]) -> Call | None:
         """Return the call that is to be shown the body, or None if an outer library shows it."""
         if self._trace is None:
             return None

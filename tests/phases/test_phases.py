@@ -60,6 +60,14 @@ def test_a_figure_that_cannot_fit_is_not_believed(value):
     assert "prefilltap.reported.queue" not in tree
 
 
+@pytest.mark.parametrize("timing", ["queue;dur=400, prefill;dur=450", "prefill;dur=450, decode;dur=600"])
+def test_figures_that_fit_alone_but_not_together_are_not_believed(timing):
+    tree = Play(stream(), headers={"server-timing": timing}).tree()
+
+    assert tree["prefilltap.source"] == "unknown"
+    assert not [name for name in tree.parent.attributes if name.startswith("prefilltap.reported.")]
+
+
 @pytest.mark.parametrize(
     ("headers_at", "host", "source", "queue"),
     [
@@ -116,6 +124,10 @@ def test_tokens_are_not_chunks_and_neither_rate_holds_the_first_wait():
 def test_one_token_or_several_choices_have_no_rates():
     for play in (Play(stream(gaps=[])), Play(stream(), request={**CHAT, "n": 2})):
         assert tuple(map(play.tree().get, RATES)) == (None, None)
+
+
+def test_a_count_of_tokens_that_the_chunks_contradict_gives_no_time_per_token():
+    assert tuple(map(Play(stream(tokens=3)).tree().get, RATES)) == (None, near(0.02))
 
 
 def test_pool_wait_is_not_the_servers():
@@ -201,11 +213,20 @@ def test_a_busy_app_does_not_hide_a_proxy_that_held_the_start_back():
 
 
 def test_a_ttft_of_which_over_a_quarter_is_in_doubt_is_not_given():
-    reads = [(0.3, ROLE), *stream(first_at=0.45)]
+    reads = [(0.3, ROLE), *stream(first_at=0.45, gaps=[0.02] * 2)]
     tree = Play(reads, pause=lambda index: 0.2 * (index == 1)).tree()
 
     assert tree["prefilltap.slow_reader"] is True
     assert "prefilltap.ttft" not in tree
+
+
+@pytest.mark.parametrize(("gaps", "ttft"), [([0.02] * 9, near(0.045)), ([0.0] * 9, None)])
+def test_a_first_token_that_was_read_late_has_its_true_time_or_none(gaps, ttft):
+    play = Play(
+        stream(0.045, gaps), sent_at=0.004, headers_at=0.005, pause=lambda index: 0.048 * (index == 0)
+    )
+
+    assert play.tree().get("prefilltap.ttft") == ttft
 
 
 def test_an_app_that_looks_late_does_not_get_its_delay_as_ttft():
@@ -245,29 +266,33 @@ figure = st.none() | st.floats(-1000, 6000)
     st.tuples(figure, figure, figure),
     st.lists(spell, min_size=1, max_size=3),
     st.sampled_from(["end", "cut", "stop"]),
+    st.lists(spell, max_size=6),
 )
-def test_any_timeline_is_tiled_and_every_figure_lies_inside_it(steps, reads, figures, pauses, ending):
+def test_any_timeline_is_tiled_and_every_figure_lies_inside_it(steps, reads, figures, pauses, ending, blocks):
     times = list(itertools.accumulate(steps + [gap for gap, _ in reads]))
     reads = list(zip(times[3:], [read for _, read in reads], strict=True))
+    edges = list(itertools.accumulate(0.06 + seconds for seconds in blocks))
+    blocked = list(zip(edges[::2], edges[1::2], strict=False))
     named = zip(("queue", "prefill", "decode"), figures, strict=True)
     tree = Play(
         reads + [(times[-1], httpx.ReadError("cut"))] * (ending == "cut"),
         *times[:3],
         headers={"server-timing": ",".join(f"{name};dur={ms}" for name, ms in named if ms is not None)},
         pause=lambda index: pauses[index % len(pauses)],
+        blocked=blocked,
         stop_after=len(reads) // 2 if ending == "stop" else None,
     ).tree()
 
     order = ["pool_wait", "network", "queue", "prefill", "decode", "server"]
     assert list(tree.children) == sorted(tree.children, key=order.index)
-    assert tree.seconds() <= times[-1] + max(pauses) * (len(reads) + 1) + 1e-3
+    assert tree.seconds() <= max(times + edges) + max(pauses) * (len(reads) + 1) + 1e-3
     for name, value in tree.parent.attributes.items():
         if isinstance(value, float):
             assert 0 <= value <= tree.seconds() * 1.01 + 0.0021, name
     if tree["prefilltap.source"] == "unknown" and "queue" in tree.children:
-        assert tree.seconds("queue") == 0
+        assert tree.seconds("queue") <= 1e-9
     if "prefilltap.ttft" in tree and "prefilltap.buffered" not in tree:
-        assert tree["prefilltap.ttft"] == near(tree.seconds() - tree.seconds("decode"))
+        assert tree["prefilltap.ttft"] == near(sum(seconds(tree).values()) - tree.seconds("decode"))
 
 
 @settings(max_examples=100)

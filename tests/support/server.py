@@ -44,7 +44,7 @@ REPLY = [ROLE, token(), token(), token(), FINISH, usage(), DONE]
 
 @dataclass
 class Script:
-    """Each step is bytes to send as one chunk, seconds to sleep, a threading.Event to await, or CUT."""
+    """A step is bytes to send as one chunk, seconds to sleep, an Event to await, a function, or CUT."""
 
     body: list = field(default_factory=lambda: REPLY)
     status: int = 200
@@ -67,6 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
         with server.lock:
             script = server.scripts[min(len(server.requests), len(server.scripts) - 1)]
             server.requests.append(self._as_received())
+            server.connections.append(self.connection)
         self._play(script.before_headers)
         self.send_response_only(script.status)
         for name, value in {"content-type": "text/event-stream", **script.headers}.items():
@@ -96,6 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
                 raise ConnectionAbortedError
             if isinstance(step, threading.Event):
                 step.wait(30)
+            elif callable(step):
+                step()
             elif isinstance(step, bytes):
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(step), step) if step else b"")
             else:
@@ -121,13 +124,14 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serve(*scripts, tls=None):
+def serve(*scripts, tls=None, address=("127.0.0.1", 0)):
     """Answer the first request from the first script, and so on; the last script serves all the rest."""
-    with _Server(("127.0.0.1", 0), _Handler) as server:
+    with _Server(address, _Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.scripts, server.requests, server.lock = scripts or [Script()], [], threading.Lock()
-        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        server.connections = []
+        server.url = f"{'https' if tls else 'http'}://{address[0]}:{server.server_port}"
         server.chat_url = f"{server.url}/v1/chat/completions"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:

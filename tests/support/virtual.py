@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from otel_prefilltap import instrument
+from otel_prefilltap._tap.heartbeat import Heartbeat
 from tests.support.clients import MOCK_URL
 from tests.support.server import CHAT
 from tests.support.spans import Spans
@@ -31,6 +32,7 @@ class Play:
     busy_for: float = 0.0  # CPU that the thread spends on other tasks before it sees the headers
     headers: dict = field(default_factory=dict)
     pause: object = lambda index: 0.0  # how long the app takes before it asks for that read
+    blocked: list = field(default_factory=list)  # (start, end) of each time that the process cannot run
     stop_after: int | None = None
     request: dict = field(default_factory=lambda: CHAT)
     url: str = MOCK_URL
@@ -47,8 +49,20 @@ class Play:
                         patch.setattr(module, name, lambda: _ORIGIN + self._now)
                     elif value is time.thread_time:
                         patch.setattr(module, name, lambda: self.busy_for * (self._now >= self.headers_at))
+            patch.setattr(Heartbeat, "pauses_since", lambda _, at: self._pauses(at))
             self._call()
         return spans.tree()
+
+    def _pauses(self, since):
+        """As a heartbeat would find them: it last beat a little before each block."""
+        pauses = [(_ORIGIN + start - 0.015, _ORIGIN + end) for start, end in self.blocked if end <= self._now]
+        return [pause for pause in pauses if pause[1] > since]
+
+    def _run_at(self, at):
+        self._now = max(at, self._now + 1e-6)
+        for start, end in self.blocked:
+            if start <= self._now < end:
+                self._now = end
 
     def _call(self):
         client = httpx.Client(transport=httpx.MockTransport(self._answer))
@@ -63,17 +77,18 @@ class Play:
                 pass
 
     def _answer(self, request):
-        for self._now, step in (  # noqa: B020
+        for at, step in (
             (self.connected_at, "send_request_headers.started"),
             (self.sent_at, "send_request_body.complete"),
             (self.headers_at, "receive_response_headers.complete"),
         ):
+            self._run_at(at)
             report_step(request, f"http11.{step}")
         return httpx.Response(200, headers=self.headers, content=self._body())
 
     def _body(self):
         for at, read in self.reads:
-            self._now = max(at, self._now + 1e-6)
+            self._run_at(at)
             if isinstance(read, Exception):
                 raise read
             yield read

@@ -217,10 +217,23 @@ def test_a_refused_connection_is_all_network(flavour, spans):
         (Script([ROLE, token()]), ("truncated", "truncated")),
         (Script([]), ("truncated", "truncated")),
         (Script([b"<html>Sign in</html>"]), ("truncated", "truncated")),
+        (Script([DONE]), ("error", "empty_reply")),
+        (Script([b"\x1b\x03\xf8\n"], headers={"content-encoding": "compress"}), ("ok", None)),
         (Script([ROLE, token(), FINISH]), ("ok", None)),
         (Script([ROLE, FINISH, DONE]), ("ok", None)),
     ],
-    ids=["503", "error event", "error document", "no end", "empty", "web page", "no [DONE]", "no output"],
+    ids=[
+        "503",
+        "error event",
+        "error document",
+        "no end",
+        "empty",
+        "web page",
+        "only [DONE]",
+        "unreadable",
+        "no [DONE]",
+        "no output",
+    ],
 )
 def test_the_reply_decides_the_outcome(spans, script, expected):
     with serve(script) as server:

@@ -16,9 +16,9 @@ import hypercorn.asyncio
 import pytest
 import trustme
 
-from otel_prefilltap._tap import network
+from otel_prefilltap._tap import kernel
 from tests.support.clients import PLAIN
-from tests.support.server import DONE, FINISH, REPLY, ROLE, Script, serve, token
+from tests.support.server import CHAT, DONE, FINISH, REPLY, ROLE, Script, serve, token
 
 PATH = "/v1/chat/completions"
 DELAY = 0.06
@@ -50,9 +50,10 @@ def http2_url(authority, tmp_path_factory):
             while (await receive()).get("more_body"):
                 pass
             await send({"type": "http.response.start", "status": 200})
-            for piece in REPLY:
-                await send({"type": "http.response.body", "body": piece, "more_body": True})
-                await asyncio.sleep(0.001)
+            stalls = scope["query_string"] == b"stall"
+            for piece in [*REPLY[1:2] * 12, None, *REPLY[1:]] if stalls else REPLY:
+                await send({"type": "http.response.body", "body": piece or b"", "more_body": True})
+                await asyncio.sleep(0.005 if piece else 1)
             await send({"type": "http.response.body"})
 
     config, listener, over = hypercorn.Config(), socket.create_server(("127.0.0.1", 0)), threading.Event()
@@ -104,7 +105,7 @@ def test_tls_has_a_round_trip_on_new_and_reused_connections(flavour, spans, tls,
 
 
 def test_where_the_kernel_does_not_tell_the_handshake_gives_the_round_trip(spans, monkeypatch):
-    monkeypatch.setattr(network, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(kernel, "sys", SimpleNamespace(platform="darwin"))
     with serve() as server, PLAIN.make() as client:
         for _ in range(2):
             client.post(server.chat_url, json={})
@@ -135,6 +136,20 @@ def test_http2_streams_on_one_connection_are_trees_of_their_own(flavour, spans, 
     expected = [("c", "ok", 3), ("b", "ok", 3), ("a", "cancelled", None)]
     assert [tuple(map(tree.get, facts)) for tree in spans.trees()] == expected
     assert all(tree.seconds("network") > 0 for tree in spans.trees())
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_wait_on_a_shared_http2_connection_is_no_stall_of_the_servers(spans, http2_url, trust, shared):
+    client = PLAIN.make(verify=trust, http2=True)
+    with client, client.stream("POST", f"{http2_url}?stall", json=CHAT) as response:
+        reads = response.iter_bytes()
+        next(reads)
+        if shared:
+            client.post(http2_url, json=CHAT)
+        list(reads)
+
+    assert ("prefilltap.longest_gap" in spans.trees()[-1]) is not shared
+    assert not (shared and "prefilltap.stall.count" in spans.trees()[-1])
 
 
 def test_a_tunnels_set_up_is_network_time(flavour, spans, tls, trust):

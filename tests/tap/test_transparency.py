@@ -204,22 +204,20 @@ def test_a_fault_in_the_apps_provider_stays_out_of_the_call(
 
 
 def test_memory_and_span_events_do_not_grow_with_the_stream(spans):
-    def held_after(count):
-        for _ in itertools.islice(reads, count):
-            pass
-        return tracemalloc.get_traced_memory()[0]
+    def held_during(count):
+        return (tracemalloc.get_traced_memory()[0] for _ in itertools.islice(reads, count))
 
     tokens = (bytes(bytearray(piece)) for piece in itertools.repeat(token(), 12_000))
     with mock_client(tokens) as client, client.stream("POST", MOCK_URL, json=CHAT) as response:
         reads = response.iter_raw()
-        held_after(1000)
         tracemalloc.start()
         try:
-            early, late = held_after(5000), held_after(5000)
+            max(held_during(6000))  # fills what all streams to a server share
+            least, most = min(held_during(1000)), max(held_during(4000))
         finally:
             tracemalloc.stop()
 
-    assert late - early < 16 * 1024
+    assert most - least < 64 * 1024
     assert len(spans.tree().children["decode"].events) <= 16
 
 
@@ -232,3 +230,17 @@ def test_a_finished_call_does_not_hold_on_to_the_response():
 
     assert flush()
     assert [reference() for reference in references] == [None, None]
+
+
+def test_one_garbage_collection_frees_a_requests_body(spans):
+    body = {**CHAT, "messages": [{"role": "user", "content": "x" * 5_000_000}]}
+    mock_call()
+    tracemalloc.start()
+    try:
+        mock_call(json=body)
+        gc.collect()
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+    assert held < 1_000_000

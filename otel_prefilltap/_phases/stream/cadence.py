@@ -1,146 +1,168 @@
 """The rhythm of a stream after its first token, in constant memory.
 
-It goes by how long each read *waited*, not by the gap between reads: that holds the app's own time too.
+It goes by how long each read *waited*, not by the gap between reads, which holds the app's own time too.
+A read that really waited is *on time*: it returned when its bytes arrived. Any other took them from a
+backlog, and says nothing of when they came.
 """
 
 from __future__ import annotations
 
 from bisect import bisect
+from collections.abc import Iterable, Sequence
 from heapq import heappush, heappushpop
 from math import inf
 
-MAX_STALLS = 16
+MAX_STALLS = 16  # that become events; all are counted
 REAL_WAIT = 0.0003  # a read of bytes that had already arrived takes less
-_STALL_FLOOR = 0.1
-_STALL_PACES = 4
-_ENOUGH_FOR_PACE = 8
-_MOST_OF = 0.8
+_MIN_STALL_SECONDS = 0.1  # a reader hardly notices less
+_MIN_STALL_PACES = 4  # so that a slow but even model has no stalls
+_MIN_WAITS_FOR_PACE = 8  # fewer do not replace a pace that is known
+_MIN_CHUNKS_FOR_INTERVAL = 3  # fewer are mostly jitter
+_MIN_BURST_CHUNKS = 4  # speculative decoding gives smaller bursts
+_MANY_BURSTS = 20  # over this many the rate is true unless bursts are twice as large
+_MIN_AWAY_SECONDS, _PARSE_SECONDS = 0.02, 0.001  # an SDK takes this long to start, and to parse a chunk
+_SMALL_SHARE = 0.1
 
 
 def really_waited(waited: float, gap: float) -> bool:
-    """Whether a read's time is its bytes' arrival time. After a long absence even an instant read is slow."""
-    return waited > REAL_WAIT and waited > 0.1 * gap
+    """After a long absence even an instant read is slow, so the wait must be a fair part of the gap."""
+    return waited > REAL_WAIT and waited > _SMALL_SHARE * gap
 
 
 class Cadence:
     def __init__(self, first_token_at: float, chunks: int) -> None:
         self.first_at = self.last_at = first_token_at
         self.chunks = chunks
-        self.waited = 0.0
+        self.waited = 0.0  # by reads that lag did not make late
+        self.waited_late = 0.0  # by those that it did
+        self.ends_late = False
         self.longest_wait = 0.0
         self.bursts = 1  # runs of chunks with no wait among them
         self.pace = 0.0  # the usual wait for a chunk, lately
         self.stall_count = 0
         self.stall_seconds = 0.0
         self.stalls: list[tuple[float, float]] = []  # the longest: (seconds, started_at)
-        self._opening_chunks = chunks
-        self._opening_ended_at = self._last_waited_at = first_token_at
-        self._suspect: tuple[float, float] | None = None
-        self._caught_up = 0.0
+        # The first and the last later read that was on time: when it returned, and the chunks before it.
+        self._first_on_time: tuple[float, float] | None = None
+        self._last_on_time = (first_token_at, 0.0)
+        self._open_stall: tuple[float, float] | None = None
+        self._backlog_seconds = 0.0
 
-    def add(self, waits: list[float], arrivals: list[float], chunks: int) -> None:
-        """Take the next reads that held output: how long each waited, when it returned, their chunks."""
+    def add(self, waits: list[float], arrivals: list[float], chunks: Sequence[float]) -> None:
+        """Take the next reads that held output: how long each waited, when it returned, and its chunks."""
         ranked = sorted(waits)
         instant = bisect(ranked, REAL_WAIT)
         real = len(ranked) - instant
-        per_read = chunks / len(waits)
-        if self.bursts == 1:
-            leading = next(i for i, wait in enumerate(waits) if wait > REAL_WAIT) if real else len(waits)
-            self._opening_chunks += round(leading * per_read)
-            self._opening_ended_at = arrivals[leading if real else -1]
-
         pace = self.pace
         if real:
             # A low quantile, as half the steps of a short stream can be stalled.
             lately = ranked[instant + real // 3]
-            if real >= _ENOUGH_FOR_PACE or not pace:
+            if real >= _MIN_WAITS_FOR_PACE or not pace:
                 self.pace = lately
             pace = min(pace or lately, self.pace)
-            self._find_last_wait(waits, arrivals)
-        if ranked[-1] > _STALL_FLOOR or self._suspect:
-            self._find_stalls(waits, arrivals, pace, per_read)
+            indexes = range(len(waits))
+            self._first_on_time = self._first_on_time or self._find_on_time(indexes, waits, arrivals, chunks)
+            last = self._find_on_time(reversed(indexes), waits, arrivals, chunks)
+            self._last_on_time = last or self._last_on_time
+        if ranked[-1] > _MIN_STALL_SECONDS or self._open_stall:
+            self._find_stalls(waits, arrivals, chunks, pace)
 
         self.bursts += real
-        self.chunks += chunks
+        self.chunks += round(sum(chunks))
         self.waited += sum(ranked)
         self.longest_wait = max(self.longest_wait, ranked[-1])
-        self.last_at = arrivals[-1]
+        self.last_at, self.ends_late = arrivals[-1], waits[-1] < 0
 
     def end(self) -> None:
-        self._settle()
+        self._close_stall()
 
     @property
     def span(self) -> float:
         return self.last_at - self.first_at
 
     @property
+    def interval(self) -> float | None:
+        """The mean time between chunks, from the first read that was on time to the last."""
+        (last_at, last), (first_at, first) = self._last_on_time, self._first_on_time or self._last_on_time
+        return (last_at - first_at) / (last - first) if last - first >= _MIN_CHUNKS_FOR_INTERVAL else None
+
+    @property
+    def first_by_pace(self) -> float | None:
+        """When the first chunk arrived, if the backlog at the start came at the pace of the rest."""
+        if self._first_on_time is None or (interval := self.interval) is None:
+            return None
+        return self._first_on_time[0] - self._first_on_time[1] * interval
+
+    @property
+    def last_by_pace(self) -> float | None:
+        at, before = self._last_on_time
+        return None if (interval := self.interval) is None else at + (self.chunks - 1 - before) * interval
+
+    @property
     def unread(self) -> float:
         """Time that the app spent outside its reads."""
-        return max(0.0, self.span - self.waited)
+        return max(0.0, self.span - self.waited - self.waited_late)
 
     @property
     def slow_reader(self) -> bool:
         """The app, not the server, decided when the last token was seen."""
-        if not self._is_notable(self.unread):
+        if not self._is_more_than_parsing(self.unread):
             return False
-        return self.last_at - self._last_waited_at > 0.1 * self.span or self.unread > 0.9 * self.span
+        behind_for = self.last_at - self._last_on_time[0]
+        return behind_for > _SMALL_SHARE * self.span or self.unread > (1 - _SMALL_SHARE) * self.span
 
     @property
     def held_back(self) -> float:
-        """About how long the first token lay in a buffer, going by the pace of what came after its lump."""
-        later = self.chunks - self._opening_chunks
-        if self.bursts == 1 or later <= 0:
-            return inf
-        return self.span * (self._opening_chunks - 1) / later
+        """About how long the first token lay in a buffer, going by the pace of what came after its burst."""
+        opening = self._opening_chunks
+        return self.span * (opening - 1) / (self.chunks - opening) if self._first_on_time else inf
 
-    def began_at(self, slack: float) -> float:
-        """When output began, if its first may have lain unread for `slack`: as early as its backlog shows."""
-        return self.first_at - min(slack, self._opening_chunks * self.pace)
+    def buffered(self, chunks_per_step: float, began_at: float) -> bool:
+        """Output came in bursts, so its arrival does not show when it was made.
 
-    def buffered(self, per_step: float, slack: float) -> bool:
-        """Output came in lumps, so its arrival does not show when it was made."""
-        chunks = self.chunks / per_step
-        per_burst = chunks / self.bursts
-        # Speculative decoding gives small lumps too, and over many of them the rate is true.
-        lumpy = per_burst >= (4 if self.bursts < 20 else 8)
-        opens_with_lump = self._opening_chunks / per_step >= max(4, chunks / 4)
-        return (lumpy or opens_with_lump) and not self._piled_up_unread(self.began_at(slack))
+        What piled up since `began_at`, while this process was not reading, does not count.
+        """
+        chunks, opening = float(self.chunks), self._opening_chunks
+        span = self.last_at - began_at
+        if self._is_more_than_parsing(span - self.waited):
+            chunks *= self.waited / span
+            first_at, interval = self.first_by_pace, self.interval
+            opening = (began_at - first_at) / interval if first_at and interval else 0.0
+        min_burst = _MIN_BURST_CHUNKS * chunks_per_step
+        comes_in_bursts = chunks / self.bursts >= min_burst * (1 if self.bursts < _MANY_BURSTS else 2)
+        return comes_in_bursts or opening >= max(min_burst, self.chunks / _MIN_BURST_CHUNKS - 1)
 
-    def _piled_up_unread(self, began_at: float) -> bool:
-        """The app made the lumps itself: it was away for about as long as their chunks took to make."""
-        away = self.last_at - began_at - self.waited
-        if self.bursts < 4 or not self._is_notable(away):
-            return False
-        per_chunk = _MOST_OF * (self.last_at - began_at) / (self.chunks - 1)
-        return (
-            away >= (self.chunks - self.bursts) * per_chunk
-            and self._opening_ended_at - began_at >= (self._opening_chunks - 1) * per_chunk
-        )
+    @property
+    def _opening_chunks(self) -> float:
+        return self._first_on_time[1] if self._first_on_time else self.chunks
 
-    def _is_notable(self, away: float) -> bool:
-        """More than an SDK takes to parse the chunks."""
-        return away >= max(0.02, 0.001 * self.chunks)
+    def _is_more_than_parsing(self, away: float) -> bool:
+        return away >= max(_MIN_AWAY_SECONDS, _PARSE_SECONDS * self.chunks)
 
-    def _find_last_wait(self, waits: list[float], arrivals: list[float]) -> None:
-        for i in range(len(waits) - 1, -1, -1):
+    def _find_on_time(
+        self, indexes: Iterable[int], waits: list[float], arrivals: list[float], chunks: Sequence[float]
+    ) -> tuple[float, float] | None:
+        for i in indexes:
             if really_waited(waits[i], arrivals[i] - (arrivals[i - 1] if i else self.last_at)):
-                self._last_waited_at = arrivals[i]
-                return
+                return arrivals[i], self.chunks + sum(chunks[:i])
+        return None
 
-    def _find_stalls(self, waits: list[float], arrivals: list[float], pace: float, per_read: float) -> None:
-        threshold = max(_STALL_FLOOR, _STALL_PACES * pace)
-        for wait, arrived_at in zip(waits, arrivals, strict=True):
+    def _find_stalls(
+        self, waits: list[float], arrivals: list[float], chunks: Sequence[float], pace: float
+    ) -> None:
+        threshold = max(_MIN_STALL_SECONDS, _MIN_STALL_PACES * pace)
+        for wait, arrived_at, count in zip(waits, arrivals, chunks, strict=True):
             if wait <= REAL_WAIT:
-                self._caught_up += pace * per_read
+                self._backlog_seconds += pace * count
                 continue
-            self._settle()
+            self._close_stall()
             if wait > threshold:
-                self._suspect, self._caught_up = (wait, arrived_at - wait), pace * (per_read - 1)
+                self._open_stall, self._backlog_seconds = (wait, arrived_at - wait), pace * (count - 1)
 
-    def _settle(self) -> None:
-        """A backlog right after a gap shows that the engine ran on: the network or our event loop paused."""
-        stall, self._suspect = self._suspect, None
-        if stall and self._caught_up < stall[0] / 2:
+    def _close_stall(self) -> None:
+        """A backlog right after a gap shows that the engine ran on, and the network paused."""
+        stall, self._open_stall = self._open_stall, None
+        if stall and self._backlog_seconds < stall[0] / 2:
             self.stall_count += 1
             self.stall_seconds += stall[0]
             (heappush if len(self.stalls) < MAX_STALLS else heappushpop)(self.stalls, stall)

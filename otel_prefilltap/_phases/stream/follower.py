@@ -3,51 +3,95 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import sub
+from itertools import repeat
+from math import inf
+from operator import getitem
 
 from ..._wire import ReplyReader, Request
+from ..lag import LateReads, Pause
 from ..timeline import Timeline
 from .cadence import Cadence, really_waited
 
 _CLOSING_READS = 3  # the finish reason, usage and terminal event
 _MIN_READS_TO_HALVE = 16  # fewer are quicker to parse one by one
+_SURELY_A_WAIT = 0.005  # however long the app was away before it
 
 
 class Follower:
-    """Finds the first token, the rhythm after it, and the terminal event."""
+    """Finds the first token, the rhythm after it, and the terminal event.
+
+    Until the first token it must be given one read at a time.
+    """
 
     def __init__(self, request: Request, timeline: Timeline) -> None:
         self.reader = ReplyReader(request)
         self.cadence: Cadence | None = None  # from the first token on
-        self.done_at: float | None = None
         self._timeline = timeline
+        self._late = LateReads(timeline.started_at)
+        self._done_at: float | None = None
         self._waited = 0.0  # since the last output
-        self._in_step_at: float | None = None  # when the app last had all that had arrived
+        self._caught_up_at = timeline.started_at  # when the app last had all that had arrived
 
-    def take(self, reads: list[bytes], asked: list[float], arrivals: list[float], is_last: bool) -> None:
-        """Take the next reads, with the times at which each was asked for and returned."""
-        waits = list(map(sub, arrivals, asked))
+    @property
+    def read_until(self) -> float:
+        return self._late.previous
+
+    def take_headers(self, at: float, pauses: Sequence[Pause]) -> None:
+        timeline, late = self._timeline, self._late
+        self._caught_up_at = at
+        late.previous = timeline.sent_at or timeline.started_at
+        late.mark([at - late.previous], [at], pauses, inf)
+        timeline.headers_lagged = late.since is not None
+
+    def take(
+        self,
+        reads: list[bytes],
+        waits: list[float],
+        arrivals: list[float],
+        pauses: Sequence[Pause],
+        *,
+        is_last: bool,
+    ) -> None:
+        """Take the next reads, with how long each waited and when it returned.
+
+        `reads` is empty for a body that is only timed.
+        """
+        cadence = self.cadence
+        pace = (
+            (arrivals[-1] - self._timeline.first_token_since) / (cadence.chunks + len(reads))
+            if cadence
+            else inf
+        )
+        self._late.mark(waits, arrivals, pauses, pace)
+        if len(reads) >= _MIN_READS_TO_HALVE:
+            _join_split_event(reads, waits, arrivals)
         if is_last and len(reads) > _CLOSING_READS:
             plain = slice(-_CLOSING_READS)
             self._take_run(reads[plain], waits[plain], arrivals[plain])
             del reads[plain], waits[plain], arrivals[plain]
-        self._take_run(reads, waits, arrivals)
+        if reads:
+            self._take_run(reads, waits, arrivals)
+        if cadence:
+            cadence.waited_late, self._timeline.lag_in_stream = self._late.waited, self._late.seconds
 
-    def end(self, at: float) -> None:
-        """Take the end of the body."""
-        self._read_each([None], [0.0], [at])
-        # A gateway that runs tools may go on with another stream after one has ended.
-        if self.done_at and self.cadence:
-            self.done_at = max(self.done_at, self.cadence.last_at)
+    def end(self, last_read_at: float, pauses: Sequence[Pause], *, followed: bool) -> None:
+        """Take the end of the call, and settle when that was."""
+        timeline, late = self._timeline, self._late
+        if followed:
+            self._read_each([None], [0.0], [last_read_at])
+        if self._done_at:  # a gateway that runs tools may go on with another stream after one has ended
+            timeline.ended_at = max(self._done_at, self.cadence.last_at if self.cadence else 0.0)
+        elif timeline.headers_at or timeline.sent_at:
+            late.previous = max(late.previous, timeline.sent_at or 0.0)
+            late.mark([timeline.ended_at - late.previous], [timeline.ended_at], pauses, inf)
+        timeline.end_since = late.since
 
     def _take_run(self, reads: list[bytes], waits: list[float], arrivals: list[float]) -> None:
         """Count plain output in bulk. Around any other event, halve the run until that succeeds."""
-        if self.cadence is None or len(reads) <= _CLOSING_READS:
-            self._read_each(reads, waits, arrivals)
-        elif chunks := self.reader.skim(reads):
-            waits[0] += self._waited
-            self._waited = 0.0
-            self.cadence.add(waits, arrivals, chunks)
+        if self.cadence and len(reads) > _CLOSING_READS and (chunks := self.reader.skim(reads)):
+            self._add_wait(waits[0])
+            waits[0], self._waited = self._waited, 0.0
+            self.cadence.add(waits, arrivals, _share_out(chunks, reads))
         elif len(reads) < _MIN_READS_TO_HALVE:
             self._read_each(reads, waits, arrivals)
         else:
@@ -57,32 +101,56 @@ class Follower:
 
     def _read_each(self, reads: Sequence[bytes | None], waits: list[float], arrivals: list[float]) -> None:
         reader, reply, timeline = self.reader, self.reader.reply, self._timeline
-        chunks, output_waits, output_arrivals = 0, [], []
-        for data, waited, at in zip(reads, waits, arrivals, strict=False):
-            found = reader.end() if data is None else reader.read(data)
-            self._waited += waited
+        outputs = []
+        for data, waited, at in zip(reads, waits, arrivals, strict=True):
+            chunks = reader.end() if data is None else reader.read(data)
+            self._add_wait(waited)
             if not self.cadence:
-                self._await_first_token(at, waited, found)
-            elif found:
-                chunks += found
-                output_waits.append(self._waited)
-                output_arrivals.append(at)
-            if found:
-                self._waited = 0.0
+                self._await_first_token(at, waited, chunks)
+            elif chunks:
+                outputs.append((self._waited, at, chunks))
+            if chunks:
                 if reply.answered and timeline.first_answer_at is None:
-                    timeline.first_answer_at = at
-            if reply.done and self.done_at is None:
-                self.done_at = at
-        if chunks and self.cadence:
-            self.cadence.add(output_waits, output_arrivals, chunks)
+                    timeline.first_answer_at, timeline.first_answer_lagged = at, self._waited < 0
+                self._waited = 0.0
+            if reply.done and self._done_at is None:
+                self._done_at = at
+        if outputs and self.cadence:
+            self.cadence.add(*map(list, zip(*outputs, strict=True)))
+
+    def _add_wait(self, waited: float) -> None:
+        """Waits for pings count towards the next output's, unless lag made a read late."""
+        self._waited = waited if waited < 0 else self._waited + waited
 
     def _await_first_token(self, at: float, waited: float, chunks: int) -> None:
-        timeline = self._timeline
-        in_step_at = self._in_step_at or timeline.headers_at or at
-        if really_waited(waited, at - in_step_at) or waited > 0.005:
-            self._in_step_at = in_step_at = at
+        timeline, late = self._timeline, self._late
+        if late.since is not None:
+            self._caught_up_at = late.since
+        elif really_waited(waited, at - self._caught_up_at) or waited > _SURELY_A_WAIT:
+            self._caught_up_at = at
         if timeline.body_at is None and self.reader.streamed is not None:
             timeline.body_at = at
         if chunks:
-            timeline.first_token_at, timeline.first_token_slack = at, at - in_step_at
+            timeline.first_token_at, timeline.first_token_since = at, self._caught_up_at
+            timeline.first_token_lagged = late.since is not None
+            late.seconds = late.waited = 0.0
             self.cadence = Cadence(at, chunks)
+
+
+def _join_split_event(reads: list[bytes], waits: list[float], arrivals: list[float]) -> None:
+    """Where a full socket buffer cut an event in two, join its reads, so that the run can be skimmed."""
+    last_bytes = bytes(map(getitem, filter(None, reads), repeat(-1)))
+    if len(last_bytes) == len(reads) == last_bytes.count(b"\n") + 1 and last_bytes.endswith(b"\n"):
+        index = len(reads) - len(last_bytes.lstrip(b"\n"))
+        reads[index : index + 2] = [reads[index] + reads[index + 1]]
+        first, second = waits[index : index + 2]
+        waits[index : index + 2] = [second if second < 0 else first + second]
+        del arrivals[index]
+
+
+def _share_out(chunks: int, reads: list[bytes]) -> Sequence[float]:
+    """The chunks in each read. As a rule that is one; where reads hold more, their sizes tell."""
+    if chunks == len(reads):
+        return [1] * chunks
+    chunks_per_byte = chunks / sum(map(len, reads))
+    return [len(read) * chunks_per_byte for read in reads]

@@ -2,53 +2,70 @@
 
 from __future__ import annotations
 
+from ..._names import OK
+from ..arrivals import FirstToken
 from ..breakdown import Breakdown
 from .cadence import Cadence
 
-
-def _chunks_per_step(result: Breakdown, chunks: int) -> float:
-    """One for each choice; or more where accepted drafts are sent as chunks of their own, as by llama.cpp."""
-    reply = result.reply
-    steps = (reply.output_tokens or 0) - (reply.accepted_tokens or 0)
-    return max(result.request.choices, chunks / steps if reply.accepted_tokens and steps > 0 else 1)
+_MAX_CHUNKS_PER_TOKEN = 2  # a tool call's parser adds some; with more, the count is not of this output
 
 
-def add_rates(result: Breakdown, cadence: Cadence) -> None:
+def add_rates(result: Breakdown, cadence: Cadence, first: FirstToken) -> None:
     timeline, reply = result.timeline, result.reply
+    sequences = max(result.request.choices, reply.sequences)
+    origin = timeline.started_at + timeline.lag_before_send
     cadence.end()
     result.chunks = cadence.chunks
-    result.unread = cadence.unread + timeline.first_token_slack
-    result.slow_reader = cadence.slow_reader or timeline.first_token_read_late
-    arrived_at = timeline.first_token_arrived_at or cadence.first_at
-    slack, per_step = cadence.first_at - arrived_at, _chunks_per_step(result, cadence.chunks)
-    result.buffered = not result.slow_reader and cadence.buffered(per_step, slack)
-    if not timeline.first_token_read_late:
-        result.ttft = arrived_at - timeline.started_at
+    result.unread = cadence.unread + first.unread
+    result.slow_reader = cadence.slow_reader or (first.unread > 0 and not first.is_known)
+    per_step = max(sequences, _chunks_per_draft(result, cadence.chunks))
+    result.buffered = not result.slow_reader and cadence.buffered(per_step, first.at)
+    if first.is_known:
+        result.ttft = first.at - origin
     if result.buffered:
         return
 
-    result.stall_count, result.stall_seconds = cadence.stall_count, cadence.stall_seconds
-    result.stalls = cadence.stalls
+    # Over a shared connection a read also waits for other streams' reads, and we cannot tell for how long.
+    gaps_are_the_engines = not (timeline.shared_connection or reply.ran_tools)
+    if gaps_are_the_engines:
+        result.stall_count, result.stall_seconds = cadence.stall_count, cadence.stall_seconds
+        result.stalls = cadence.stalls
     if result.slow_reader:
         return
     answer_at = timeline.first_answer_at
-    if answer_at is not None and answer_at > cadence.first_at:
-        result.time_to_first_answer = answer_at - timeline.started_at
+    if answer_at is not None and answer_at > cadence.first_at and not timeline.first_answer_lagged:
+        result.time_to_first_answer = answer_at - origin
     if cadence.bursts == 1:
         return
-    result.longest_gap = cadence.longest_wait
-    if result.request.choices > 1:
-        return
-    first_at = cadence.began_at(slack)
-    result.chunk_interval = (cadence.last_at - first_at) / (cadence.chunks - 1)
+    if gaps_are_the_engines:
+        result.longest_gap = cadence.longest_wait
+    last_at = cadence.last_by_pace if cadence.ends_late else cadence.last_at
+    if last_at and first.is_known and sequences == 1 and not reply.ran_tools:
+        last_at = min(last_at, cadence.last_at)
+        result.chunk_interval = (last_at - first.at) / (cadence.chunks - 1)
+        result.tpot = _time_per_token(result, cadence, first.at, last_at)
 
+
+def _chunks_per_draft(result: Breakdown, chunks: int) -> float:
+    """More than one where accepted draft tokens are sent as chunks of their own, as by llama.cpp."""
+    reply = result.reply
+    steps = (reply.output_tokens or 0) - (reply.accepted_tokens or 0)
+    return chunks / steps if reply.accepted_tokens and steps > 0 else 1
+
+
+def _time_per_token(result: Breakdown, cadence: Cadence, first_at: float, last_at: float) -> float | None:
+    reply, timeline = result.reply, result.timeline
     # A stream that was cut short can end on a count of tokens that we never saw.
-    tokens = reply.output_tokens if result.outcome == "ok" else None
-    if tokens and reply.reasoned_unseen:
+    tokens = reply.output_tokens if result.outcome == OK else None
+    if not tokens or cadence.chunks > _MAX_CHUNKS_PER_TOKEN * tokens:
+        return None
+    if reply.reasoned_unseen:
+        answer_at = timeline.first_answer_at
         if reply.reasoning_tokens is None or answer_at is None:
-            return
+            return None
         tokens -= reply.reasoning_tokens
         if answer_at > cadence.first_at:  # a summary is not the reasoning
+            if timeline.first_answer_lagged:
+                return None
             first_at = answer_at
-    if tokens and tokens > 1 and cadence.last_at > first_at:
-        result.tpot = (cadence.last_at - first_at) / (tokens - 1)
+    return (last_at - first_at) / (tokens - 1) if tokens > 1 and last_at > first_at else None

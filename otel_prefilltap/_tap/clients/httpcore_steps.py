@@ -44,11 +44,6 @@ class StepListener(dict[str, Any]):
     def items(self) -> Any:  # httpcore2 copies these for a proxy
         return (self | {"trace": self._trace}).items() if _called_by_httpcore() else super().items()
 
-    def __missing__(self, key: str) -> Any:
-        if key == "trace":
-            return self.note
-        raise KeyError(key)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
@@ -58,6 +53,8 @@ class StepListener(dict[str, Any]):
             self._in_tunnel_setup = getattr(info.get("request"), "method", None) == b"CONNECT"
         if step and self._network and not self._in_tunnel_setup:
             step(self._network)
+            if name == "http2.send_request_headers.started":
+                self._network.use_http2()
 
     def _trace(self, name: str, info: Any) -> Any:
         """Async httpcore wants a coroutine back, and sync httpcore refuses one. Either can be below either

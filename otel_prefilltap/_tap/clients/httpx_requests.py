@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..._guard import log_internal_error
 from ..._phases.timeline import Ending
 from ..._wire import dialects_for
-from ..tap import Attempt, Outgoing
-from ..tap import Tap as Tap
+from ..tap import Attempt, Outgoing, Tap
 from .httpcore_steps import StepListener
 from .httpx_streams import package_of, watch_body
 
@@ -134,8 +133,7 @@ class HttpxAttempt:
         attempt = self._attempt
         try:
             if stream := response.extensions.get("network_stream"):
-                http2 = response.extensions.get("http_version") == b"HTTP/2"
-                attempt.network.use_socket(stream.get_extra_info("socket"), http2=http2)
+                attempt.network.use_socket(stream.get_extra_info("socket"))
             call = attempt.receive(response.status_code, response.headers.raw)
             if call and response.is_closed:  # a mock's or a cache's reply arrives read
                 call.asked_at = clock()

@@ -1,0 +1,66 @@
+"""The client's lag: time for which this process could not read, because its event loop or the GIL was held.
+
+A heartbeat finds those pauses. Whatever we saw right after one may have arrived at any time during it, so
+that time says nothing of the server. A pause in the middle of a longer wait delayed nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Final
+
+Pause = tuple[float, float]  # the times of two heartbeats in a row, further apart than MIN_PAUSE
+
+MIN_PAUSE: Final = 0.05  # shorter ones are an everyday part of scheduling and garbage collection
+LATE: Final = -1e-9  # stands in for the wait of a read that lag made late
+_MAX_LOOP_TURNS = 3  # from a socket to the task that reads it: the selector, a wake-up, a checkpoint
+_MAX_BACKLOG_WAIT = 0.01  # for bytes that are there already, while other tasks read theirs
+
+
+def paused_seconds(pauses: Sequence[Pause], start: float, end: float) -> float:
+    """How much of a period lay in pauses. Too little to be one, as a pause's edges are vague, is none."""
+    seconds = sum(max(0.0, min(end, until) - max(start, since)) for since, until in pauses)
+    return seconds if seconds >= MIN_PAUSE else 0.0
+
+
+def late_since(pauses: Sequence[Pause], previous: float, at: float) -> float | None:
+    """If a pause came between our `previous` look and this one, and `at` followed it at once: its start."""
+    recent = [pause for pause in pauses if pause[0] < at and pause[1] > previous][-_MAX_LOOP_TURNS:]
+    if not recent or at - recent[-1][1] > MIN_PAUSE:
+        return None
+    since, until = recent.pop()
+    while recent and recent[-1][1] == since:  # every turn of a saturated loop is a pause
+        since = recent.pop()[0]
+    since = max(since, previous)
+    return since if min(at, until) - since >= MIN_PAUSE else None
+
+
+class LateReads:
+    """Finds the reads that lag made late: the one after a pause, and the backlog that follows it."""
+
+    def __init__(self, previous: float) -> None:
+        self.since: float | None = None  # when the backlog began, until a read has to wait again
+        self.seconds = 0.0  # by which reads were delayed
+        self.waited = 0.0  # by the reads that were marked
+        self.previous = previous
+
+    def mark(self, waits: list[float], arrivals: list[float], pauses: Sequence[Pause], pace: float) -> None:
+        """Replace the waits of late reads with LATE. `pace` is a rough time between two reads."""
+        if pauses or self.since is not None:
+            backlog_wait = min(pace / 2, _MAX_BACKLOG_WAIT)
+            for index, (wait, at) in enumerate(zip(waits, arrivals, strict=True)):
+                if self._is_late(wait, at, pauses, backlog_wait):
+                    self.waited += wait
+                    waits[index] = LATE
+                self.previous = at
+        self.previous = arrivals[-1]
+
+    def _is_late(self, wait: float, at: float, pauses: Sequence[Pause], backlog_wait: float) -> bool:
+        since = late_since(pauses, self.previous, at) if at - self.previous >= MIN_PAUSE else None
+        delay = 0.0 if since is None else at - since
+        if wait - delay > backlog_wait:  # for a while there was nothing to read
+            self.since = None
+        if self.since is None:
+            self.since = since
+        self.seconds += delay
+        return self.since is not None

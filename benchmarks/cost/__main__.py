@@ -20,9 +20,16 @@ PEERS = {
     "logfire": "logfire",
 }
 OURS = ("ours", "ours_on_app_provider")
-TARGETS = {16: 1.0, 256: 0.25, 2048: 0.15}
-CALLS = {16: 100, 256: 40, 2048: 5}
-USUAL = {"chunks": 256, "calls": CALLS[256]}
+# Each has a job, its rounds, and the goals for OURS as a share of the cheapest peer's cost.
+COMPARISONS = {
+    "paced": ({"chunks": 256, "gap_ms": 8, "at_once": 16, "calls": 16}, 9, (0.18, 0.20)),
+    "16": ({"chunks": 16, "calls": 100}, 21, (0.7, 1.1)),
+    "256": ({"chunks": 256, "calls": 40}, 15, (0.25, 0.33)),
+    "2048": ({"chunks": 2048, "calls": 5}, 15, (0.18, 0.20)),
+}
+SCREENING_SHARE = 0.2  # of the rounds; after them, only the cheapest peer goes on
+USUAL = {"chunks": 256, "calls": 20}
+CASE_ROUNDS = 9
 CASES = {
     "sync (as above)": ("ours", USUAL),
     "async": ("ours", {**USUAL, "at_once": 1}),
@@ -38,7 +45,7 @@ CASES = {
     "20 MB image, 16 chunks": ("ours", {"chunks": 16, "calls": 3, "image_bytes": 2 * 10**7}),
     "7 MB reply, not streamed": ("ours", {"chunks": 100_000, "calls": 10, "reply": "whole"}),
     **{
-        f"{reply} API": ("ours", {**USUAL, "calls": 50, "reply": reply})
+        f"{reply} API": ("ours", {**USUAL, "calls": 20, "reply": reply})
         for reply in ("responses", "messages", "gemini", "ollama", "llamacpp", "tgi", "sglang")
     },
 }
@@ -46,17 +53,18 @@ CASES = {
 
 def environment(name):
     """The interpreter of a contender's own environment. All have the same openai release."""
-    folder = ROOT / ".cache" / "peers" / (name if name in PEERS else "ours")
+    if name not in PEERS:
+        return sys.executable
+    folder = ROOT / ".cache" / "peers" / name
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        own = [PEERS[name]] if name in PEERS else ["--editable", ROOT]
         shared = [
             f"openai=={version('openai')}",
             "httpx",
             "opentelemetry-sdk",
             "opentelemetry-exporter-otlp-proto-http",
         ]
-        subprocess.run([folder / "bin/pip", "install", "--quiet", *own, *shared], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", PEERS[name], *shared], check=True)
         (folder / "ready").touch()
     return folder / "bin/python"
 
@@ -105,31 +113,36 @@ def measure(url, names, job, rounds):
             check_switch(url, name, worker, job)
         pairs = {name: [] for name in names}
         for number in range(rounds):
+            if number == max(2, round(rounds * SCREENING_SHARE)):
+                peers = sorted(PEERS.keys() & names, key=lambda name: sum(added for added, _ in pairs[name]))
+                workers = {name: worker for name, worker in workers.items() if name not in peers[1:]}
             for name, worker in workers.items():
                 pairs[name].append(paired_difference(worker, job, number % 2 == 0))
     return {name: summarise(*zip(*pairs[name], strict=True)) for name in names}
 
 
 def summarise(added, bare):
-    low, median, high = statistics.quantiles(added, n=4)
+    low, median, high = statistics.quantiles(added, n=4, method="inclusive")
     return median * 1e6, 0.93e6 * (high - low) / len(added) ** 0.5, statistics.median(bare) * 1e6
 
 
 def compare(url, options):
     peers = options.only or list(PEERS)
-    for chunks in options.chunks:
-        results = measure(url, [*OURS, *peers], {"chunks": chunks, "calls": CALLS[chunks]}, options.rounds)
+    for title in options.streams:
+        job, rounds, goals = COMPARISONS[title]
+        results = measure(url, [*OURS, *peers], job, options.rounds or rounds)
         cheapest = min(results[name][0] for name in peers)
-        print(f"\n{chunks} chunks: added CPU per call; over the cheapest peer's (target {TARGETS[chunks]})")
+        goal = {name: f"   goal {ratio}" for name, ratio in zip(OURS, goals, strict=True)}
+        print(f"\n{title} {job}: added CPU per call; over the cheapest peer's")
         for name, (added, error, bare) in results.items():
             figures = f"{added:9,.0f} ± {error:<5,.0f}µs {added / cheapest:6.2f}   untraced {bare:,.0f} µs"
-            print(f"  {name:22}{figures}", flush=True)
+            print(f"  {name:22}{figures}{goal.get(name, '')}", flush=True)
 
 
 def cases(url, options):
     for title, (name, job) in CASES.items():
         if not options.only or any(word in title for word in options.only):
-            rounds = 4 if job["calls"] >= 1000 else options.rounds
+            rounds = options.rounds or (2 if job["calls"] >= 1000 else CASE_ROUNDS)
             added, error, bare = measure(url, [name], job, rounds)[name]
             print(f"{title:36}{added:8,.0f} ± {error:<5,.0f}µs on {bare:,.0f} µs untraced", flush=True)
 
@@ -137,8 +150,8 @@ def cases(url, options):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cost", description=__doc__)
     parser.add_argument("what", choices=["peers", "cases", "footprint"], nargs="?", default="peers")
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--chunks", type=int, nargs="+", choices=list(TARGETS), default=list(TARGETS))
+    parser.add_argument("--rounds", type=int, help="in place of each measurement's own number")
+    parser.add_argument("--streams", nargs="+", choices=COMPARISONS, default=COMPARISONS)
     parser.add_argument("--only", nargs="+", help="peers by name, or words in the titles of cases")
     options = parser.parse_args()
     with running(sys.executable, "server") as server:

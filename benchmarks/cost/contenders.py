@@ -72,17 +72,17 @@ def ours_unsampled(url):
 
 
 def _instrumentor(module, url, **options):
-    from openai.resources.chat.completions import Completions
+    from openai.resources.chat.completions import AsyncCompletions, Completions
 
     provider, instrumentor = _provider(url), import_module(module).OpenAIInstrumentor()
-    plain = vars(Completions)["create"]
+    plain = vars(Completions)["create"], vars(AsyncCompletions)["create"]
 
     @contextmanager
     def on():
         instrumentor.instrument(tracer_provider=provider, **options)
         yield
         instrumentor.uninstrument()
-        Completions.create = plain  # OpenLLMetry leaves its patch on
+        Completions.create, AsyncCompletions.create = plain  # OpenLLMetry leaves its patches on
 
     return Contender(on, provider.force_flush)
 

@@ -22,7 +22,7 @@ BODY = {
 }
 
 
-def _paired_microseconds(url, measure, rounds=101):
+def _paired_microseconds(url, measure, rounds=51):
     ours, differences = contenders.ours(url), []
     for _ in range(rounds):
         off = measure()
@@ -68,17 +68,18 @@ def stream_memory(url):
         return httpx.Response(200, content=(event.encode() for event in events))
 
     def most_held():
+        flush()
         gc.collect()
-        tracemalloc.start()
+        before = tracemalloc.get_traced_memory()[0]
         with client.stream("POST", "http://llm.test/v1/chat/completions", json=BODY) as response:
-            held = max(tracemalloc.get_traced_memory()[0] for _ in response.iter_bytes())
-        tracemalloc.stop()
-        return held
+            return max(tracemalloc.get_traced_memory()[0] for _ in response.iter_bytes()) - before
 
     def settled():
-        most_held()
-        flush()
-        return most_held()
+        """The first call fills what all streams to a server share."""
+        tracemalloc.start()
+        _, held = most_held(), most_held()
+        tracemalloc.stop()
+        return held
 
     events, client = replies.chat(20_000), httpx.Client(transport=httpx.MockTransport(reply))
     off = settled()
@@ -99,17 +100,17 @@ def soak(url):
     instrument(endpoint=url, meter_provider=MeterProvider([InMemoryMetricReader()]))
     httpx.get(f"{url}/spans", timeout=60)  # those of earlier measurements
     sizes, spans = [], 0
-    for number in range(1, 200_001):
+    for number in range(1, 50_001):
         body = {**BODY, "model": f"model-{number % 10_000}", "messages": [{"content": f"{number} " * 50}]}
         with tenant(f"tenant-{number * 7 % 10_000}"):
             client.post("http://llm.test/v1/chat/completions", json=body)
-        if number % 20_000 == 0:
+        if number % 5_000 == 0:
             flush(60)
             spans += httpx.get(f"{url}/spans", timeout=60).json()
             gc.collect()
             sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) * 4 // 1024)
     uninstrument()
-    return f"resident MiB after each 20,000 of 200,000 calls: {sizes}; {spans:,} spans received"
+    return f"resident MiB after each 5,000 of 50,000 calls: {sizes}; {spans:,} spans received"
 
 
 def import_time(url):

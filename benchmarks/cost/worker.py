@@ -96,9 +96,8 @@ def _async_caller(base, job):
 
 def main(name, url):
     contender = getattr(contenders, name)(url)
-    caller = cache(
-        lambda job, is_on: _caller(url, json.loads(job))
-    )  # a client keeps methods that it has bound
+    # One for on and one for off, as a client keeps the methods that it has bound.
+    caller = cache(lambda job, is_on: _caller(url, json.loads(job)))
     for line in sys.stdin:
         job, is_on = json.loads(line)
         with contender.on() if is_on else nullcontext():

@@ -1,1 +1,1 @@
-"""What tracing costs: `python -m benchmarks.cost --help`. docs/measurements.md has the method and the figures."""
+"""What tracing costs: `python -m benchmarks.cost --help`."""

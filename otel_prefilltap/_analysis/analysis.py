@@ -1,4 +1,4 @@
-"""From a source to a report: store the calls, describe them, find who delayed whom, and say why."""
+"""From a source to a report: store the calls, model the engines, count, find who delayed whom, say why."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,20 +8,18 @@ from datetime import datetime, timezone
 import msgspec
 
 from .._traces.calls import Reading, SourceError
-from .._traces.source import Progress, Source
+from .._traces.source import Progress, Readable
 from .blame.ledger import Ledger
 from .charts import extract_charts
 from .diagnosis.advice import HOSTED
-from .diagnosis.findings import diagnose
+from .diagnosis.findings import Diagnosis
 from .diagnosis.notes import list_notes, list_warnings, why_empty
-from .groups import Group, Waited, name_of
+from .fleet import Fleet, fit_fleet
+from .groups import Group, Waited
 from .options import DIMENSIONS, Options
 from .result import Report
 from .statistics import describe, seen_shares
 from .store import Store, temporary_store
-
-# Calls still in flight at the end of a window leave small gaps even when nothing is sampled.
-MIN_SEEN_SHARE_FOR_BLAME = 0.9
 
 
 @dataclass(frozen=True)
@@ -29,11 +27,12 @@ class Analysis:
     """A report, with what it was made from. Usable only inside `analysed`."""
 
     store: Store
+    fleet: Fleet
     ledger: Ledger
     report: Report
 
 
-def analyse(source: Source, options: Options | None = None, progress: Progress = lambda _: None) -> Report:
+def analyse(source: Readable, options: Options | None = None, progress: Progress = lambda _: None) -> Report:
     """Raises SourceError if the source cannot be read or holds no calls."""
     with analysed(source, options, progress) as analysis:
         return analysis.report
@@ -41,7 +40,7 @@ def analyse(source: Source, options: Options | None = None, progress: Progress =
 
 @contextmanager
 def analysed(
-    source: Source, options: Options | None = None, progress: Progress = lambda _: None
+    source: Readable, options: Options | None = None, progress: Progress = lambda _: None
 ) -> Iterator[Analysis]:
     """As `analyse`, but keeps the calls open for further questions."""
     options, reading = options or Options(), Reading()
@@ -56,21 +55,18 @@ def analysed(
 
 
 def _analyse_store(store: Store, source: str, reading: Reading, options: Options) -> Analysis:
+    fleet = fit_fleet(store)
     start, end = store.value(
         "SELECT [min(start_us) / 1e6, max(start_us / 1e6 + total)] FROM calls WHERE counted"
     )
     overall, groups = describe(store, options, end - start)
-    seen_share, seen_by_server = seen_shares(store)
-    servers = store.rows("SELECT * FROM servers ORDER BY server_id")
-    withheld = {}
-    for server in servers:
-        server["name"] = name_of(server["server"], "server")
-        if why := _why_no_blame(server["engine"], seen_by_server.get(server["server_id"]), reading):
-            withheld[server["name"]] = why
-    ledger = Ledger(store, {s["server_id"]: s["name"] for s in servers if s["name"] not in withheld})
+    seen_share, _ = seen_shares(store)
+    withheld = _why_no_blame(store, fleet, reading)
+    ledger = Ledger(store, fleet, withheld)
     _attach_waits(ledger, overall, groups)
-    findings = diagnose(overall, groups, ledger, servers, options)
-    warnings = list_warnings(reading, seen_share, withheld)
+    findings = Diagnosis(store, fleet, ledger, options).findings(overall, groups)
+    by_server = {ledger.server_names[engine_id]: why for engine_id, why in withheld.items()}
+    warnings = list_warnings(reading, seen_share, by_server)
     report = Report(
         requests=overall.requests,
         diagnosis="\n".join([*warnings, *map(str, findings)]),
@@ -91,24 +87,25 @@ def _analyse_store(store: Store, source: str, reading: Reading, options: Options
         blame=ledger.pairs,
         blame_other_causes=ledger.other_causes,
         unexplained=ledger.unexplained,
-        blame_withheld=withheld,
+        blame_withheld=by_server,
         charts=extract_charts(store, groups) if options.charts else None,
     )
-    return Analysis(store, ledger, report)
+    return Analysis(store, fleet, ledger, report)
 
 
-def _why_no_blame(engine: str | None, seen_share: float | None, reading: Reading) -> str | None:
-    if reading.cut_off:
-        return "the traces are cut off"
-    if engine == HOSTED:
-        return "a hosted API is shared with callers that these traces cannot show"
-    if seen_share is not None and seen_share < MIN_SEEN_SHARE_FOR_BLAME:
-        return "the cause may be among the calls that were not seen"
-    return None
+def _why_no_blame(store: Store, fleet: Fleet, reading: Reading) -> dict[int, str]:
+    """By `engine_id`."""
+    hosted = store.value("SELECT list(server_id) FROM servers WHERE engine = $hosted", hosted=HOSTED) or []
+    withheld = {}
+    for engine in fleet.engines:
+        if reading.cut_off:
+            withheld[engine.engine_id] = "the traces are cut off"
+        elif engine.server_ids[0] in hosted:
+            withheld[engine.engine_id] = "a hosted API is shared with callers that these traces cannot show"
+    return withheld
 
 
 def _attach_waits(ledger: Ledger, overall: Group, groups: list[Group]) -> None:
-    ledger.by_group.pop(-1, None)
     for group_id, waited in ledger.by_group.items():
         groups[group_id].waited = waited
     if ledger.by_group:

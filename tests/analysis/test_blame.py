@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from otel_prefilltap import _names as names
+from otel_prefilltap._analysis.analysis import analysed
 from otel_prefilltap._analysis.blame import ledger as blame
-from otel_prefilltap._analysis.blame.occupancy import QUEUED, STALLED, Intervals, contend, overlap
+from otel_prefilltap._analysis.blame.intervals import Intervals, overlap
+from otel_prefilltap._traces.files import Files
 from tests.support.traces import bursts, call, numbered, served, spaced, timed_out
 
 
@@ -22,9 +24,9 @@ def noisy(read):
 
 
 def test_a_wait_goes_to_whoever_was_running_and_the_rest_is_unexplained(report):
-    read = report([call("globex", prefill=2, decode=1), call("acme", 1, queue=5)])
+    read = report([call("globex", prefill=2, decode=2), call("acme", 1, queue=4)])
 
-    assert pairs(read) == approx({("acme", "globex"): 2, ("acme", "?"): 3})
+    assert pairs(read) == approx({("acme", "globex"): 3, ("acme", "?"): 1})
 
 
 def test_calls_that_fill_the_slots_share_the_wait(report):
@@ -88,7 +90,7 @@ def test_localhost_on_two_machines_is_two_servers(report):
     assert pairs(read) == approx({("acme", "?"): 2})
 
 
-def test_sampled_traces_say_their_share_and_withhold_blame_for_their_servers_only(report):
+def test_sampled_traces_say_their_share_and_never_that_the_server_is_full(report):
     other = {names.SERVER_ADDRESS: "gpu-2"}
     whole = numbered(
         [call("x", prefill=3, attributes=other), call("y", 1, queue=2, attributes=other)], "process-2"
@@ -96,9 +98,9 @@ def test_sampled_traces_say_their_share_and_withhold_blame_for_their_servers_onl
     read = report([*bursts()[::4], *whole])
 
     assert read["seen_share"] == approx(0.26, abs=0.01) and "about 26% of the calls" in read["diagnosis"]
-    assert list(read["blame_withheld"]) == ["gpu-1:8000"] and not noisy(read)
-    assert "No tenant stands out" not in read["diagnosis"]
-    assert pairs(read) == approx({("y", "x"): 2})
+    assert "every_call" in read["diagnosis"] and not noisy(read)
+    assert "No single tenant" not in read["diagnosis"]
+    assert pairs(read)["y", "x"] == approx(2)
 
 
 def test_a_hosted_api_gets_no_blame_and_no_engine_flags(report):
@@ -111,14 +113,14 @@ def test_a_hosted_api_gets_no_blame_and_no_engine_flags(report):
 
 
 def test_every_second_is_accounted_for_when_only_the_largest_causes_are_named(report, monkeypatch):
-    monkeypatch.setattr(blame, "_MOST_CAUSES", 2)
+    monkeypatch.setattr(blame, "_MAX_CAUSES", 2)
     read = report(bursts(small=[f"t{n}" for n in range(30)]))
     accounted = sum(
         entry["seconds"] for key in ("blame", "blame_other_causes", "unexplained") for entry in read[key]
     )
 
     assert len({pair["cause"] for pair in read["blame"]}) == 2 and read["blame_other_causes"]
-    assert accounted == approx(read["overall"]["seconds"]["queue"], abs=0.01)
+    assert accounted == approx(sum(read["overall"]["waited"].values()), abs=0.01)
 
 
 def poisson(rng, tenants, rate, seconds=120):
@@ -132,7 +134,7 @@ def test_tenants_that_differ_only_by_chance_are_not_noisy_even_under_overload(se
     read = report(served(poisson(random.Random(seed), "abc", rate=1.1), slots=1))
 
     assert read["blame"] and "noisy" not in read["diagnosis"]
-    assert "No tenant stands out" in read["diagnosis"]
+    assert "No single tenant is the cause. The server is full." in read["diagnosis"]
 
 
 @pytest.mark.parametrize(
@@ -140,16 +142,23 @@ def test_tenants_that_differ_only_by_chance_are_not_noisy_even_under_overload(se
     [
         (lambda rng: [("hog", at, 4, 0.5) for at in range(5, 120, 12)], "prompts average"),
         (lambda rng: [("hog", at, 0.2, 6) for at in range(5, 120, 12)], "run for"),
-        (lambda rng: poisson(rng, ["hog"], rate=0.9), "of the server's calls"),
         (lambda rng: [("hog", at + n / 100, 0.3, 0.6) for at in (9, 45, 80) for n in range(14)], "in bursts"),
     ],
 )
-def test_a_tenant_with_heavier_more_or_burstier_calls_is_noisy(traffic, difference, report):
+def test_a_tenant_with_heavier_or_burstier_calls_is_noisy(traffic, difference, report):
     rng = random.Random(1)
     read = report(served([*poisson(rng, "ab", rate=0.4), *traffic(rng)], slots=1))
 
     assert [(about[0], sorted(about[1:])) for about in noisy(read)] == [("hog", ["a", "b"])]
     assert difference in read["findings"][0]["evidence"]
+
+
+def test_the_largest_tenant_is_not_noisy_for_being_the_largest(report):
+    rng = random.Random(1)
+    read = report(served([*poisson(rng, "ab", rate=0.4), *poisson(rng, ["big"], rate=0.9)], slots=1))
+
+    assert read["blame"][0]["cause"] == "big" and not noisy(read)
+    assert read["findings"][0]["kind"] == "no_cause"
 
 
 def test_waits_that_are_not_split_do_not_hide_a_victim(report):
@@ -170,7 +179,7 @@ def test_too_few_calls_clear_no_tenant(report):
     diagnosis = report(served(arrivals, slots=2))["diagnosis"]
 
     assert "queue-bound" in diagnosis and "too few calls" in diagnosis
-    assert "No tenant stands out" not in diagnosis
+    assert "No single tenant" not in diagnosis
 
 
 def test_a_heavy_tenant_that_slows_nobody_is_not_noisy(report):
@@ -179,11 +188,11 @@ def test_a_heavy_tenant_that_slows_nobody_is_not_noisy(report):
     assert not noisy(report(served([*poisson(random.Random(0), "ab", rate=1), *arrivals], slots=50)))
 
 
-intervals = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 12)), max_size=8).map(
-    lambda spans: Intervals(
-        np.arange(len(spans)),
-        np.array([start * 10**6 for start, _ in spans], np.int64),
-        np.array([(start + length) * 10**6 for start, length in spans], np.int64),
+intervals = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 12), st.integers(1, 3)), max_size=8).map(
+    lambda spans: Intervals.of_calls(
+        *np.array([(start, start + length, weight) for start, length, weight in spans], float)
+        .reshape(-1, 3)
+        .T
     )
 )
 quick = settings(derandomize=True, deadline=None, max_examples=100, database=None)
@@ -194,27 +203,25 @@ quick = settings(derandomize=True, deadline=None, max_examples=100, database=Non
 def test_overlap_equals_the_sum_over_all_pairs(each, others):
     expected = [
         sum(
-            max(0, min(end, other_end) - max(start, other_start))
-            for _, other_start, other_end in zip(*others, strict=True)
+            max(0, min(end, other_end) - max(start, other_start)) * weight * other_weight
+            for _, other_start, other_end, other_weight in zip(*others, strict=True)
         )
-        for _, start, end in zip(*each, strict=True)
+        for _, start, end, weight in zip(*each, strict=True)
     ]
 
     assert list(overlap(each, others)) == approx(expected)
 
 
-@quick
-@given(intervals, intervals, intervals, intervals)
-def test_each_second_queued_while_any_call_runs_is_given_out_exactly_once(queued, prefill, decode, unsplit):
-    occupants = {names.PREFILL: prefill, names.DECODE: decode, names.UNSPLIT: unsplit}
-    no_stalls = queued.where(queued.call < 0)
-    given_out = sum(
-        overlap(c.waits, c.occupants).sum()
-        for c in contend({QUEUED: queued, STALLED: no_stalls, **occupants})
-    )
+@pytest.mark.parametrize("seed", range(4))
+def test_each_second_lost_is_given_out_exactly_once_by_call_and_by_tenant(seed, write):
+    calls = served(poisson(random.Random(seed), "abc", rate=2, seconds=20), slots=1 + seed)
+    with analysed(Files([write(calls)])) as analysis:
+        ledger, report = analysis.ledger, analysis.report
+        delays = [ledger.delayed_by(row) for row in range(len(calls))]
+        by_cause = sum(seconds.sum() for *_, seconds in ledger.delays_by_cause())
+    lost = report.overall.waited.queued
 
-    def seconds(part):
-        return [second for _, start, end in zip(*part, strict=True) for second in range(start, end, 10**6)]
-
-    busy = {second for part in occupants.values() for second in seconds(part)}
-    assert given_out == approx(sum(second in busy for second in seconds(queued)))
+    assert lost >= report.overall.seconds["queue"] - 1e-6
+    assert sum(it.unexplained + sum(delay.seconds for delay in it.by_call) for it in delays) == approx(lost)
+    assert sum(entry.seconds for entry in report.blame + report.unexplained) == approx(lost, abs=0.01)
+    assert by_cause == approx(lost, abs=0.01)

@@ -18,7 +18,7 @@ CASES = {
     ),
     "stalls": (
         [call(at=n, decode=0.9, stalls=[(n + 0.1, 0.6)], attributes=VLLM) for n in range(10)],
-        "--max-num-batched",
+        "tool-call parser",
     ),
     "reader": (
         spaced(10, decode=5, attributes={names.SLOW_READER: True, names.UNREAD: 4.9}),
@@ -58,9 +58,7 @@ def test_a_noisy_tenant_leads_the_verdict_with_limits_priority_and_traces(report
     tenant_of = {spans[0]["trace_id"]: spans[0]["attributes"][names.TENANT] for spans in calls}
 
     assert first["headline"] == "initech and acme are slowed by queueing, caused by globex, a noisy tenant."
-    assert (
-        "per-tenant limits" in first["changes"][0] and "--scheduling-policy priority" in first["changes"][1]
-    )
+    assert "globex" in first["changes"][0] and "Predicted" in first["changes"][0]
     assert [tenant_of[trace_id] == "globex" for trace_id in first["trace_ids"]] == [True, False, False]
 
 
@@ -86,4 +84,4 @@ def test_an_estimated_split_is_called_one(report):
 def test_many_tiny_tenants_are_diagnosed_together(report):
     read = report([call(f"t{n}", n * 9, prefill=2) for n in range(20)])
 
-    assert read["findings"][0]["headline"] == "all calls: prefill-bound."
+    assert read["findings"][0]["headline"].startswith("all calls: prefill-bound")

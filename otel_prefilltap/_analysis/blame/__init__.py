@@ -1,1 +1,1 @@
-"""Who waited for whom."""
+"""Who waited for whom (`ledger`), and whether that makes a tenant noisy (`noisy`)."""

@@ -1,147 +1,139 @@
-"""Whether a tenant is noisy: it slows others, and its traffic differs from theirs by more than chance.
+"""Whether a tenant is noisy: the others would be clearly better off without it, out of all proportion.
 
-Among tenants that are alike, one always happens to cause the most waiting. That one is not noisy.
+All of these must hold on one engine:
+
+1. Its calls do several times the harm of the others' calls, call for call, and by more than chance. Among
+   tenants that are alike the largest causes the most waiting, and that is no evidence.
+2. Without it, and any other noisy tenant, the others' slow calls would lose less than half as much. Time that
+   no traced call accounts for is never saved, so load that is not traced accuses nobody.
+3. The others lose more just after its calls arrive than at other times. When it sends does not depend on the
+   engine, so this is an experiment. A sample cannot show who shares an engine, so there the effect must be
+   beyond chance. A tenant that never pauses cannot be tested, and is named only if the traces are whole and
+   its own calls are in the way for most of the time lost.
 """
 
-import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..._text import duration, percent
-from ..result import Waited
-from ..store import Store
-from .occupancy import Array
-from .server import Server
+from ..._engine import Array
+from .slow_calls import MIN_SLOW_CALLS, SlowCalls
 
-# A tenant is slowed by another that caused this much of its waiting, if the time is enough to notice.
-_VICTIM_SHARE_OF_WAITING, _VICTIM_SHARE_OF_TTFT, _VICTIM_SECONDS_PER_CALL = 0.3, 0.15, 0.01
-_CAUSE_SHARE_OF_WAITING = 0.2  # of all the other tenants together
+_MIN_HARM_RATIO = 3.0
+_MAX_CHANCE = 0.02  # that any tenant of any engine seems to stand out when all are alike
+_SUSPECT_SHARE = 0.15  # of the harm to anyone, its own calls included
+_MIN_SHARE, _MOST = 0.25, 0.5  # of the time that the others lost
 
-_MIN_NEIGHBOUR_CALLS = 8
-_MIN_Z = 3.5  # standard errors; about one chance in 4,000 for each test
-_MIN_RATIO = 2.0
+_MIN_CONTRAST = 1.5  # the time lost just after its calls, over that lost at other times
+_MIN_CONTROL_SHARE = 0.2  # of the others' calls must come at other times, or there is nothing to compare
+_PLACEBOS = 200  # times that its calls are moved to random moments
+_MIN_STANDARD_SCORE = 3.0  # against those: about one chance in 700
+_MARGIN_ERRORS = 2  # standard errors: about 95% confidence
 
 
 @dataclass
 class NoisyTenant:
-    tenant: str | None
-    server_id: int
-    victims: list[str | None]  # worst hit first
-    waited: Waited  # by the victims, for this tenant's calls
-    share_of_waiting: float
-    differences: list[str]
-    trace_ids: list[str]  # its most harmful call, then the calls that waited longest for it
+    tenant_id: int
+    slow: SlowCalls  # the others'
+    share: float  # of the time that they lost, which they would save without it
+    margin: float  # by which a sample may be off in that
+    call_share: float
 
 
-def can_compare_tenants(server: Server) -> bool:
-    """Whether even its largest tenant has enough neighbouring calls to be told from them."""
-    return bool(len(server.tenant) - np.bincount(server.tenant).max() >= _MIN_NEIGHBOUR_CALLS)
-
-
-class NoiseTest:
-    def __init__(self, server: Server, tenant_names: Sequence[str | None], store: Store) -> None:
-        self._server, self._tenant_names, self._store = server, tenant_names, store
-        self._waited, self._call_counts = server.by_tenant(server.waited), np.bincount(server.tenant)
-        # A wait that is not split cannot be blamed on anyone, so it must not dilute those that can.
-        split_wait = server.calls["split_wait"]
-        floors = [
-            _VICTIM_SHARE_OF_WAITING * self._waited,
-            _VICTIM_SHARE_OF_TTFT * server.by_tenant(split_wait + server.stalled),
-            _VICTIM_SECONDS_PER_CALL * np.maximum(server.by_tenant(split_wait > 0), 1),
-        ]
-        self._noticeable_seconds = np.max(floors, axis=0)
-
-    def judge(
-        self, cause: int, per_tenant: Array, per_call: Array, per_call_by_kind: Mapping[str, Array]
-    ) -> NoisyTenant | None:
-        """The arrays hold the seconds spent waiting for the tenant `cause`."""
-        server = self._server
-        others = np.arange(len(per_tenant)) != cause
-        victims = others & (per_tenant >= self._noticeable_seconds)
-        if (
-            self._call_counts[victims].sum() < _MIN_NEIGHBOUR_CALLS
-            or per_tenant[others].sum() < _CAUSE_SHARE_OF_WAITING * self._waited[others].sum()
-        ):
-            return None
-        own, of_victims = server.tenant == cause, victims[server.tenant]
-        differences = _differences(server.calls, own, self._call_counts[victims].mean())
-        if not differences:
-            return None
-        worst_first = np.argsort(-per_tenant * victims, kind="stable")[: victims.sum()]
-        longest_waits = np.argsort(-per_call * of_victims, kind="stable")[: min(2, of_victims.sum())]
-        examples = server.calls["row"][[np.argmax(server.caused(victims) * own), *longest_waits]]
-        return NoisyTenant(
-            tenant=self._tenant_names[server.tenant_ids[cause]],
-            server_id=server.id,
-            victims=[self._tenant_names[tenant_id] for tenant_id in server.tenant_ids[worst_first]],
-            waited=Waited(**{kind: float(part[of_victims].sum()) for kind, part in per_call_by_kind.items()}),
-            share_of_waiting=float(per_tenant[victims].sum() / self._waited[victims].sum()),
-            differences=differences,
-            trace_ids=list(dict.fromkeys(self._store.trace_id(int(row)) for row in examples)),
-        )
-
-
-def _differences(calls: Mapping[str, Array], own: Array, victim_calls: float) -> list[str]:
-    """How the calls marked `own` stand out from the rest. `victim_calls` is the victims' mean count."""
-    if np.count_nonzero(~own) < _MIN_NEIGHBOUR_CALLS:
+def find_noisy_tenants(slow: SlowCalls, *, sampled: bool, engine_count: int) -> list[NoisyTenant]:
+    """The most harmful first."""
+    visits = slow.contention.visits
+    suspects = _suspects(slow, engine_count) if slow.count >= MIN_SLOW_CALLS else []
+    # What one suspect suffers, mostly from itself, must not hide what another does.
+    others = ~np.isin(visits.tenant, suspects)
+    slow = slow.where(others)
+    if not suspects or slow.count < MIN_SLOW_CALLS or slow.caused.sum() < _MOST * slow.lost.sum():
         return []
-    found = [_heavier(calls, own), _burstier(calls["start_us"], own), _more_calls(own, victim_calls)]
-    return list(filter(None, found))
+
+    lost, noisy = max(slow.lost.sum(), slow.caused.sum()), []
+    named, saved_so_far = np.zeros(len(others), bool), 0.0
+    for tenant_id in sorted(suspects, key=lambda suspect: -slow.caused[visits.tenant == suspect].sum()):
+        own = visits.tenant == tenant_id
+        direct = slow.caused[own].sum() / lost
+        saved = max(slow.saved_without(named | own), slow.caused[named | own].sum()) / lost
+        share = float(saved - saved_so_far)
+        if min(direct, share) >= _MIN_SHARE and _passes_experiment(slow, own, others, sampled, direct):
+            # Each sampled call is an independent draw, so their squares add up to the variance.
+            variance = np.sum(slow.caused[own] ** 2 * (1 - 1 / visits.represents[own]))
+            margin = float(_MARGIN_ERRORS * np.sqrt(variance) / lost)
+            call_share = float(visits.represents[own].sum() / visits.represents.sum())
+            noisy.append(NoisyTenant(tenant_id, slow, share, margin, call_share))
+            named, saved_so_far = named | own, saved
+    return noisy if saved_so_far > _MOST else []
 
 
-def _heavier(calls: Mapping[str, Array], own: Array) -> str | None:
-    # Time stalled is other calls' work, and would make a victim look heavy.
-    running = calls["prefill"] + calls["unsplit"] + calls["decode"] - calls["stall_seconds"]
-    if means := _larger(calls["input_tokens"], own):
-        return "its prompts average {:,.0f} tokens against the others' {:,.0f}".format(*means)
-    if means := _larger(calls["prefill"], own):
-        return "its prefills average {} against the others' {}".format(*map(duration, means))
-    if means := _larger(running, own):
-        return "its calls run for {} on average against the others' {}".format(*map(duration, means))
-    return None
+def _suspects(slow: SlowCalls, engine_count: int) -> list[int]:
+    """The tenants whose calls do several times the harm of the others', and by more than chance."""
+    visits, harm = slow.contention.visits, slow.caused
+    harms, counts = np.bincount(visits.tenant, harm), np.bincount(visits.tenant, visits.represents)
+    stands_out = (harms > _SUSPECT_SHARE * harms.sum()) & (
+        harms * (counts.sum() - counts) > _MIN_HARM_RATIO * (harms.sum() - harms) * counts
+    )
+    max_chance = _MAX_CHANCE / (np.count_nonzero(counts) * engine_count)
+    # The root keeps a few calls that happened to meet a crowd from drowning out the rest.
+    return [
+        tenant_id
+        for tenant_id in np.flatnonzero(stands_out).tolist()
+        if _log_chance_of_sum(np.sqrt(harm), visits.tenant == tenant_id) < np.log(max_chance)
+    ]
 
 
-def _larger(values: Array, own: Array) -> tuple[float, float] | None:
-    """Both means, if ours is clearly the larger. Sizes are skewed, so the test is on their logarithms."""
-    ours, theirs = values[own & (values > 0)], values[~own & (values > 0)]
-    if not len(ours) or len(theirs) < _MIN_NEIGHBOUR_CALLS or ours.mean() < _MIN_RATIO * theirs.mean():
-        return None
-    our_logs, their_logs = np.log(ours), np.log(theirs)
-    squares = our_logs.var() * len(ours) + their_logs.var() * len(theirs)
-    error = math.sqrt(squares / (len(ours) + len(theirs) - 2) * (1 / len(ours) + 1 / len(theirs)))
-    if our_logs.mean() - their_logs.mean() < _MIN_Z * error:
-        return None
-    # Where everyone sends the odd huge call, a small tenant may draw one or two. This is Chernoff's bound.
-    large = max(int(np.count_nonzero(ours >= ours.mean())), 1)
-    expected_large = len(ours) * np.mean(theirs >= ours.mean())
-    if expected_large and (large <= expected_large or _log_chance(large, expected_large) > math.log(1e-3)):
-        return None
-    return float(ours.mean()), float(theirs.mean())
+def _log_chance_of_sum(values: Array, drawn: Array) -> float:
+    """Chernoff's bound on the chance that values drawn at random add up to as much as those marked.
+
+    Unlike a normal approximation, it holds where everyone sends the odd huge call.
+    """
+    share, centred = drawn.mean(), (values - values.mean()) / values.max()
+    return min(
+        float(np.log1p(share * np.expm1(tilt * centred)).sum() - tilt * centred[drawn].sum())
+        for tilt in 2.0 ** np.arange(-4, 5)
+    )
 
 
-def _log_chance(count: float, expected: float) -> float:
-    return count - expected + count * math.log(expected / count)
+def _passes_experiment(
+    slow: SlowCalls, own: Array, others: Array, sampled: bool, direct_share: float
+) -> bool:
+    others = others & (slow.contention.visits.group >= 0)
+    arrived = slow.contention.visits.arrived[others]
+    lost_before = np.concatenate([[0], np.cumsum(slow.lost[others])])
+
+    def calls_within(starts: Array, ends: Array) -> tuple[int, float]:
+        """How many of the others' calls came in these periods, and what they lost."""
+        first, last = np.searchsorted(arrived, starts), np.searchsorted(arrived, ends)
+        return int(np.sum(last - first)), float(np.sum(lost_before[last] - lost_before[first]))
+
+    starts, ends = _periods_of_effect(slow, own, others)
+    exposed, lost = calls_within(starts, ends)
+    control = len(arrived) - exposed
+    if control < _MIN_CONTROL_SHARE * len(arrived):
+        return not sampled and direct_share > _MOST
+    if lost * control <= _MIN_CONTRAST * (lost_before[-1] - lost) * exposed:
+        return False
+    if not sampled:
+        return True
+    draw, lengths, placebos = np.random.default_rng(0), ends - starts, []
+    for _ in range(_PLACEBOS):
+        moved = draw.uniform(arrived[0] - lengths / 2, arrived[-1] - lengths / 2)
+        count, placebo = calls_within(moved, moved + lengths)
+        placebos.append(placebo / max(count, 1))
+    return bool(lost / exposed > np.mean(placebos) + _MIN_STANDARD_SCORE * np.std(placebos))
 
 
-def _burstier(start_us: Array, own: Array) -> str | None:
-    """Wald and Wolfowitz's runs test: do its calls come in fewer, longer runs than a shuffle would give?"""
-    gaps_us = np.diff(start_us[own])
-    calls, pairs = len(own), 2.0 * np.count_nonzero(own) * np.count_nonzero(~own)
-    window_us = start_us[-1] - start_us[0]
-    # Long runs of one tenant make long runs of the rest too, so its calls must also be close together.
-    if len(gaps_us) < 3 or np.median(gaps_us) > 0.25 * window_us / len(gaps_us):
-        return None
-    changes, expected = np.count_nonzero(own[1:] != own[:-1]), pairs / calls
-    error = math.sqrt(pairs * (pairs - calls) / (calls**2 * (calls - 1)))
-    if expected - changes < max(_MIN_Z * error, expected / 4):
-        return None
-    return f"it sends its calls in bursts, typically {duration(float(np.median(gaps_us)) / 1e6)} apart"
+def _periods_of_effect(slow: SlowCalls, own: Array, others: Array) -> tuple[Array, Array]:
+    """When a call would have to arrive to meet one of the marked calls, merged where they overlap.
 
-
-def _more_calls(own: Array, victim_calls: float) -> str | None:
-    count = np.count_nonzero(own)
-    if count < _MIN_RATIO * victim_calls or count - victim_calls < _MIN_Z * math.sqrt(count + victim_calls):
-        return None
-    return f"it sends {percent(count / len(own))} of the server's calls"
+    Each gets the same length, since a call's own is long whenever the engine is busy, for any reason.
+    """
+    contention, visits = slow.contention, slow.contention.visits
+    in_the_way_until = np.where(contention.is_ever_full, visits.ended, visits.first_token)
+    starts = visits.arrived[own]
+    ends = starts + np.average((in_the_way_until - visits.arrived)[own], weights=slow.caused[own])
+    if slow.lost[~slow.waited].sum() > _MOST * slow.lost.sum():  # stalls hit the calls that came earlier
+        starts = starts - np.median((visits.ended - visits.arrived - contention.paused)[others])
+    apart = starts[1:] > ends[:-1]
+    return starts[np.append(True, apart)], ends[np.append(apart, True)]

@@ -5,13 +5,19 @@ from collections.abc import Iterable
 from typing import Literal
 
 Remedy = Literal[
-    "slots", "prefill_wait", "refuse_early", "priority", "tenant_limits", "prefill", "decode", "stalls",
-    "model_load", "network", "pool", "hosted", "timings", "reader", "buffering", "unseen",
+    "slots", "replica", "prefill_wait", "refuse_early", "priority", "tenant_limits", "prefill", "decode",
+    "stalls", "lone_stalls", "model_load", "network", "pool", "hosted", "usage", "stream", "timings",
+    "reader", "buffering", "event_loop", "unseen", "gateway", "clocks", "every_call", "name_replicas",
+    "slow_replica", "balance", "slow_engine", "retries", "errors", "timeouts",
 ]  # fmt: skip
 
 HOSTED = "hosted"  # stands in for the engine of an API that somebody else runs
 
-_CHUNK_SECONDS, _LEAST_CHUNKS, _LEAST_CHUNK_TOKENS = 0.1, 4, 64
+_CHUNK_SECONDS = 0.1  # as long as a short call may be kept waiting
+_MIN_CHUNKS = 4  # in a long prompt, or short ones gain little
+_MIN_CHUNK_TOKENS = 64  # below this, a step's fixed cost outweighs its work
+
+# What to do, and with which setting on each engine.
 _REMEDIES: dict[Remedy, tuple[str, dict[str, str]]] = {
     "slots": (
         "Let more calls run at once, or add a replica",
@@ -23,6 +29,7 @@ _REMEDIES: dict[Remedy, tuple[str, dict[str, str]]] = {
             "ollama": "raise OLLAMA_NUM_PARALLEL",
         },
     ),
+    "replica": ("Add a replica, or send the server less work", {}),
     "prefill_wait": (
         "Let short prompts past long ones: give those a replica of their own, or prefill them in chunks, "
         "which delays their own first token",
@@ -32,28 +39,29 @@ _REMEDIES: dict[Remedy, tuple[str, dict[str, str]]] = {
     "refuse_early": (
         "Refuse calls that would time out anyway",
         {
-            "vllm": "set --max-num-queued-reqs",
-            "sglang": "set --max-queued-requests",
+            "vllm": "--max-num-queued-reqs, which counts running calls too, so set it to --max-num-seqs "
+            "plus the longest queue that you accept",
+            "sglang": "set --max-queued-requests to the longest queue that you accept",
             "tgi": "lower --max-concurrent-requests",
-            "ollama": "lower OLLAMA_MAX_QUEUE",
         },
     ),
     "priority": (
         "Use priority scheduling, in the engine or at a gateway, so that interactive calls go first",
         {
-            "vllm": "--scheduling-policy priority, and a priority in each request",
-            "sglang": "--enable-priority-scheduling, and a priority in each request",
+            "vllm": "--scheduling-policy priority; lower goes first, so send priority 10 with heavy calls",
+            "sglang": "--enable-priority-scheduling; higher goes first, so send priority 10 with "
+            "interactive calls and 0 with the rest",
         },
     ),
     "tenant_limits": ("Set per-tenant limits on concurrency or prompt size, in the app or at a gateway", {}),
     "prefill": (
         "Shorten the prompts, and put their fixed part first so that the prefix cache holds it",
         {
-            "vllm": "--enable-prefix-caching; raise --max-num-batched-tokens or --tensor-parallel-size",
+            "vllm": "leave prefix caching on; raise --max-num-batched-tokens or --tensor-parallel-size",
             "sglang": "leave --disable-radix-cache off; raise --chunked-prefill-size",
             "tgi": "raise --max-batch-prefill-tokens or --num-shard",
             "llama.cpp": "keep --cache-prompt on; set --cache-reuse; raise --ubatch-size",
-            "ollama": "set OLLAMA_FLASH_ATTENTION=1; raise the num_batch option",
+            "ollama": "raise the num_batch option",
         },
     ),
     "decode": (
@@ -71,10 +79,14 @@ _REMEDIES: dict[Remedy, tuple[str, dict[str, str]]] = {
         {
             "vllm": "--long-prefill-token-threshold {chunk}, or lower --max-num-batched-tokens",
             "sglang": "lower --chunked-prefill-size and set --enable-mixed-chunk",
-            "tgi": "raise --max-waiting-tokens",
+            "tgi": "lower --max-batch-prefill-tokens",
             "llama.cpp": "lower --batch-size",
             "ollama": "lower the num_batch option",
         },
+    ),
+    "lone_stalls": (
+        "Look for what holds tokens back: a tool-call parser, a proxy, or clients that are not traced",
+        {},
     ),
     "model_load": (
         "Keep the model in memory",
@@ -86,29 +98,59 @@ _REMEDIES: dict[Remedy, tuple[str, dict[str, str]]] = {
     "network": ("Reuse one client, so that connections stay open, and run it nearer to the server", {}),
     "pool": ("Raise max_connections in the client's httpx.Limits, and close streams when done with them", {}),
     "hosted": ("The provider runs this server: try a priority tier, another region or a smaller model", {}),
+    "usage": (
+        'Send stream_options={{"include_usage": True}}, as token counts and timings come only with it',
+        {},
+    ),
+    "stream": ("Stream the calls, so that the first token shows where the wait ends", {}),
     "timings": (
-        "Stream the calls, have the server report its timings, or collect more traffic",
+        "Have the server report its timings, or collect more traffic",
         {"vllm": "--enable-per-request-metrics", "ollama": "call /api/chat, not /v1"},
     ),
     "unseen": (
-        "Look for what these traces do not show: other clients of the server, or a gateway before it",
+        "Find the other clients of the server, such as batch jobs or embeddings, and trace or move them",
         {},
     ),
-    "reader": ("Read streams promptly: move slow work out of the reading loop and off the event loop", {}),
+    "gateway": (
+        "Look at what lies before the engine's scheduler: a gateway, a proxy, or its own API server's CPU",
+        {},
+    ),
+    "clocks": ("Synchronise the hosts' clocks with NTP, and collect new traces", {}),
+    "every_call": (
+        'Keep every call with instrument(every_call="calls.jsonl"), and run the report on that file',
+        {},
+    ),
+    "name_replicas": (
+        "Have the load balancer name the replica (in nginx: add_header X-Upstream-Addr $upstream_addr)",
+        {},
+    ),
+    "slow_replica": (
+        "Take it out of rotation, and compare its GPU, flags and neighbours with the others'",
+        {},
+    ),
+    "balance": ("Spread the calls evenly, as by least connections (in nginx: least_conn)", {}),
+    "slow_engine": ("Check what changed then: a deploy, a throttled GPU, or another process on it", {}),
+    "retries": ("Raise the rate limit that refuses them, or send fewer calls at once", {}),
+    "errors": ("Open one of these traces, and look up that moment in the server's log", {}),
+    "timeouts": ("Stream long replies, ask for fewer tokens, or raise the client's timeout", {}),
+    "event_loop": (
+        "Move blocking and CPU-heavy work off the event loop, with asyncio.to_thread or to another process",
+        {},
+    ),
+    "reader": ("Read streams promptly: move slow work out of the loop that reads them", {}),
     "buffering": ("Turn off response buffering in the proxy (in nginx: proxy_buffering off)", {}),
 }
-_NEEDS_THE_SERVER = {"slots", "prefill_wait", "refuse_early", "priority", "stalls", "model_load"}
+# Whether these help depends on the traffic, so where the engine model fits, its predictions replace them.
+PREDICTABLE = {"slots", "replica", "prefill_wait", "priority", "stalls", "tenant_limits"}
+_NEEDS_THE_SERVER = (PREDICTABLE - {"tenant_limits"}) | {"refuse_early", "model_load"}
 
 
 def chunk_tokens(long_prompt_tokens: float | None, prefill_tokens_per_second: float | None) -> int | None:
-    """How much of a long prompt to prefill in one step: as long as a short call may be kept waiting.
-
-    A power of two. Below the least, a step's fixed cost outweighs its work.
-    """
+    """How much of a long prompt to prefill in one step, as a power of two."""
     if not long_prompt_tokens or not prefill_tokens_per_second:
         return None
-    tokens = min(prefill_tokens_per_second * _CHUNK_SECONDS, long_prompt_tokens / _LEAST_CHUNKS)
-    return 1 << int(math.log2(max(tokens, _LEAST_CHUNK_TOKENS)))
+    tokens = min(prefill_tokens_per_second * _CHUNK_SECONDS, long_prompt_tokens / _MIN_CHUNKS)
+    return 1 << int(math.log2(max(tokens, _MIN_CHUNK_TOKENS)))
 
 
 def advise(remedies: Iterable[Remedy], engine: str | None, chunk: int | None = None) -> list[str]:
@@ -116,7 +158,7 @@ def advise(remedies: Iterable[Remedy], engine: str | None, chunk: int | None = N
 
     `chunk` is from `chunk_tokens`.
     """
-    sentences, size = [], chunk or f"at 1/{_LEAST_CHUNKS} of a long prompt or less"
+    sentences, size = [], chunk or f"at 1/{_MIN_CHUNKS} of a long prompt or less"
     for remedy in remedies:
         action, settings = _REMEDIES["hosted" if engine == HOSTED and remedy in _NEEDS_THE_SERVER else remedy]
         if engine in settings:

@@ -1,15 +1,27 @@
-"""What bounds one group's calls, on what evidence, and which remedies fit."""
+"""Where one group's time goes, on what evidence, and which remedies fit."""
 
 from dataclasses import dataclass, field
 
 from ... import _names as names
 from ..._text import counted, duration, listed, percent
-from ..result import UNREAD, WAIT_PHASES, Group, Options, Waited
+from ..groups import UNREAD, WAIT_PHASES, Group, Waited
+from ..options import Options
 from .advice import Remedy
 
 MIN_CALLS = 10
-FAILING_SHARE = 0.05
-_BAD_TAIL_RATIO, _BAD_TAIL_SECONDS = 3, 0.05  # p95 against the median
+FAILING_SHARE = 0.05  # of a group's calls: what a p95 cannot hide
+_MOST = 0.5
+_BAD_TAIL_RATIO = 3  # of p95 to the median
+_BAD_TAIL_SECONDS, _BAD_TAIL_SHARE = 0.05, 0.1  # between the two; the share is of a usual call's duration
+_NOTABLE_SHARE = 0.25  # for a kind of time to get a remedy
+_MENTIONED_SHARE = 0.1
+_SPOKEN = {
+    names.POOL_WAIT: "waiting for a connection",
+    names.NETWORK: "the network",
+    names.QUEUE: "the queue",
+    names.UNSPLIT: "time at the server that is not split",
+    UNREAD: "the app's reading",
+}
 
 
 @dataclass
@@ -20,67 +32,103 @@ class Bound:
     examples: str = "wait"  # which of a group's trace ids show it
 
 
-def bound_of(group: Group, options: Options) -> Bound:
+def bound_of(group: Group, options: Options, *, lagged: bool = False) -> Bound:
+    """`lagged`: the app's own lag is what makes this group slow."""
     if group.requests < MIN_CALLS:
-        return Bound("too_few", [f"{counted(group.requests, 'call')}, and a diagnosis needs {MIN_CALLS}."])
-    evidence = _slo_evidence(group)
+        enough = (
+            f"{counted(group.requests, 'call')}, and a diagnosis needs {MIN_CALLS}: collect more traffic."
+        )
+        return Bound("too_few", [enough])
+    slo = group.slo.get("all")
+    met = (
+        [f"{percent(slo.share)} of {counted(slo.judged, 'call')} met the SLO."] if slo and slo.judged else []
+    )
     if group.misses("all", options.slo_share) is False:
-        return Bound("within_slo", [*evidence, f"Most time goes to {_spoken(group.bottleneck)}."])
-    if group.errors > group.requests / 2 > group.gave_up and group.ttft.n < group.requests / 2:
-        return Bound("failing", [f"{percent(group.errors / group.requests)} failed."], examples="failed")
-    if group.gave_up >= FAILING_SHARE * group.requests and _mostly_gave_up(group):
-        return _gave_up(group, evidence)
-    if group.buffered >= group.requests / 2:
-        evidence.append(f"{percent(group.buffered / group.requests)} of the streams came in one burst.")
-        return Bound("buffered", evidence, ["buffering"], "total")
-    tail_share = group.tail_share if group.tail_share and _has_bad_tail(group, options) else {}
-    if tail_share.get(names.QUEUE, 0) >= 0.5:
-        evidence.append(_tail_evidence(group, f"{percent(tail_share[names.QUEUE])} of it in the queue"))
-        return _queueing("scheduling", group, evidence)
+        return Bound("within_slo", met)
+    bound = Bound("client_lag", [], ["event_loop"]) if lagged else _unanswered(group) or _slow(group, options)
+    bound.evidence[:0] = met
+    return bound
 
-    phase, measure = _slowest_phase(group, options)
-    if tail_share.get(names.UNSPLIT, 0) >= 0.5:
-        phase = names.UNSPLIT
-        measure = _tail_evidence(group, f"{percent(tail_share[phase])} of it in queue or prefill")
-    evidence.append(measure)
-    if phase == names.QUEUE:
-        return _queueing(names.QUEUE, group, evidence)
+
+def _unanswered(group: Group) -> Bound | None:
+    app = group.app
+    assert app is not None  # absent only from reports that were read back
+    if app.errors > _MOST * app.calls > group.gave_up and group.ttft.n < _MOST * app.calls:
+        return Bound("failing", [f"{percent(app.errors / app.calls)} failed."], examples="failed")
+    if group.retried >= FAILING_SHARE * app.calls:
+        seen, own = (app.ttft, group.ttft) if app.ttft.n else (app.total, group.total)
+        if (own.p95 or 0) < _MOST * (seen.p95 or 0):
+            evidence = (
+                f"The app waited {duration(seen.p95)} at p95, though the attempts that were answered took "
+                f"{duration(own.p95)}. The SDK made {group.requests:,} attempts for "
+                f"{counted(app.calls, 'call')}."
+            )
+            return Bound("retries", [evidence], ["retries"], "failed")
+    # A timeout has other causes if the client's side took as long.
+    other_seconds = group.seconds[names.POOL_WAIT], group.seconds[names.NETWORK]
+    if group.gave_up >= FAILING_SHARE * group.requests and group.gave_up_seconds > max(
+        *other_seconds, FAILING_SHARE * sum(group.seconds.values())
+    ):
+        evidence = (
+            f"{group.gave_up:,} of {counted(group.requests, 'call')} timed out or were cancelled after "
+            f"{duration(group.gave_up_seconds / group.gave_up)} on average. They are in no TTFT percentile."
+        )
+        bound = _queueing("gave_up", group, evidence)
+        bound.remedies.append("refuse_early")
+        return bound
+    return None
+
+
+def _slow(group: Group, options: Options) -> Bound:
+    if group.buffered >= _MOST * group.requests:
+        evidence = f"{percent(group.buffered / group.requests)} of the streams came in one burst."
+        return Bound("buffered", [evidence], ["buffering"], "total")
+
+    phase, evidence = _slowest_phase(group, options)
+    tail_share = group.tail_share if group.tail_share and _has_bad_tail(group, options) else {}
+    for slow_phase, where in (names.QUEUE, "the queue"), (names.UNSPLIT, "queue or prefill"):
+        if tail_share.get(slow_phase, 0) >= _MOST:
+            phase = "scheduling" if slow_phase == names.QUEUE else slow_phase
+            evidence = (
+                f"The first token takes {duration(group.wait.p50)} at the median but "
+                f"{duration(group.wait.p95)} "
+                f"at p95, of which {percent(tail_share[slow_phase])} is {where}."
+            )
+
+    if phase in (names.QUEUE, "scheduling"):
+        return _queueing(phase, group, evidence)
     if phase == names.PREFILL:
-        return Bound(phase, evidence + _prompt_evidence(group) + _split_evidence(group), ["prefill"])
+        return _prefilling(group, evidence)
     if phase == names.DECODE:
         return _decoding(group, evidence)
     if phase == names.UNSPLIT:
-        evidence.append(f"{percent(group.split['unknown'])} of the calls have no split.")
-        return Bound("unknown", evidence, ["timings"])
+        return _unsplit(group, evidence)
     if phase == UNREAD:
-        return Bound("reader", evidence, ["reader"], "total")
-    return (
-        Bound("pool", evidence, ["pool"]) if phase == names.POOL_WAIT else Bound(phase, evidence, ["network"])
-    )
-
-
-def _spoken(phase: str) -> str:
-    return {names.POOL_WAIT: "pool wait", names.UNSPLIT: "unsplit wait", UNREAD: "the app's reading"}.get(
-        phase, phase
-    )
+        return Bound("reader", [evidence], ["reader"], "total")
+    if phase == names.POOL_WAIT:
+        return Bound("pool", [evidence], ["pool"])
+    return Bound(phase, [evidence], ["network"])
 
 
 def _slowest_phase(group: Group, options: Options) -> tuple[str, str]:
     """Decode is the longest phase of most healthy calls, so a missed TTFT target looks past it."""
     ttft_missed, tpot_missed = (group.misses(target, options.slo_share) for target in ("ttft", "tpot"))
     wait_seconds = sum(group.seconds[phase] for phase in WAIT_PHASES)
-    wait_phase = max(WAIT_PHASES, key=group.seconds.__getitem__)
-    if ttft_missed and group.tail_share and (group.wait.p50 or 0) <= (options.ttft_slo or 0):
+    if ttft_missed and group.tail_share and _median_meets_ttft(group):
         phase = max(group.tail_share, key=group.tail_share.__getitem__)
         part = f"{percent(group.tail_share[phase])} of the TTFT of the slowest 5% of calls"
     elif ttft_missed and wait_seconds:
-        phase, part = wait_phase, f"{percent(group.seconds[wait_phase] / wait_seconds)} of the TTFT"
+        phase = max(WAIT_PHASES, key=group.seconds.__getitem__)
+        part = f"{percent(group.seconds[phase] / wait_seconds)} of the TTFT"
     else:
         phase = names.DECODE if tpot_missed else group.bottleneck
         part = f"{percent(group.share[phase])} of all time"
     ttft = f"; TTFT is {duration(group.ttft.p50)} at p50 and {duration(group.ttft.p95)} at p95"
-    spoken = _spoken(phase)
-    return phase, f"{spoken[0].upper()}{spoken[1:]} takes {part}{ttft if group.ttft.n else ''}."
+    return phase, f"{_SPOKEN.get(phase, phase).capitalize()} takes {part}{ttft if group.ttft.n else ''}."
+
+
+def _median_meets_ttft(group: Group) -> bool:
+    return (group.slo["ttft"].share or 0) >= _MOST
 
 
 def _has_bad_tail(group: Group, options: Options) -> bool:
@@ -88,104 +136,91 @@ def _has_bad_tail(group: Group, options: Options) -> bool:
     if p50 is None or p95 is None:
         return False
     if (missed := group.misses("ttft", options.slo_share)) is not None:
-        return missed and p50 <= (options.ttft_slo or 0)
-    noticeable_seconds = max(_BAD_TAIL_SECONDS, 0.1 * (group.total.p50 or 0))
+        return missed and _median_meets_ttft(group)
+    noticeable_seconds = max(_BAD_TAIL_SECONDS, _BAD_TAIL_SHARE * (group.total.p50 or 0))
     # A median that is itself mostly queue is not a good one.
-    queue_is_usual = group.bottleneck == names.QUEUE and group.queue_p50 > p50 / 2
+    queue_is_usual = group.bottleneck == names.QUEUE and group.queue_p50 > _MOST * p50
     return p95 >= _BAD_TAIL_RATIO * p50 and p95 - p50 >= noticeable_seconds and not queue_is_usual
 
 
-def _tail_evidence(group: Group, spent: str) -> str:
-    return (
-        f"The wait for a first token is {duration(group.wait.p50)} at the median but "
-        f"{duration(group.wait.p95)} at p95, and the slowest 5% of calls spend {spent}."
+def _queueing(kind: str, group: Group, evidence: str) -> Bound:
+    queued_seconds = group.seconds[names.QUEUE] + group.gave_up_seconds
+    if group.model_load_seconds > _MOST * queued_seconds:
+        loading = f"The server reports {percent(group.model_load_seconds / queued_seconds)} of it as loading."
+        return Bound("model_load", [evidence, loading], ["model_load"])
+    waited = group.waited
+    if waited is None or waited.queued <= _MOST * queued_seconds:
+        return Bound(kind, [evidence, *_split_evidence(group)], ["replica", "prefill_wait"])
+    parts = {
+        "for a free slot": waited.for_slot,
+        "behind other calls' prompts": waited.behind_prefill,
+        "behind calls that are not streamed": waited.behind_unsplit,
+        "with no traced call in the way": waited.queued_unexplained,
+    }
+    shares = {what: seconds / waited.queued for what, seconds in parts.items()}
+    said = listed(f"{percent(share)} {what}" for what, share in shares.items() if share >= _MENTIONED_SHARE)
+    return Bound(kind, [evidence, f"They waited {said}.", *_split_evidence(group)], _queue_remedies(waited))
+
+
+def _queue_remedies(waited: Waited) -> list[Remedy]:
+    seconds: dict[Remedy, float] = {
+        "slots": waited.for_slot + waited.behind_unsplit,
+        "prefill_wait": waited.behind_prefill,
+        "unseen": waited.queued_unexplained,
+    }
+    largest_first = sorted(seconds, key=seconds.__getitem__, reverse=True)
+    return [remedy for remedy in largest_first if seconds[remedy] >= _NOTABLE_SHARE * waited.queued]
+
+
+def _prefilling(group: Group, evidence: str) -> Bound:
+    bound = Bound(names.PREFILL, [evidence], ["prefill"])
+    if group.input_tokens_p50 is not None:
+        rate = group.cache_hit_rate
+        cache = "" if rate is None else f", and the cache hit rate is {percent(rate)}"
+        bound.evidence.append(f"The median prompt has {group.input_tokens_p50:,.0f} tokens{cache}.")
+    shared_seconds = (
+        group.waited.queued - group.seconds[names.QUEUE] - group.gave_up_seconds if group.waited else 0
     )
-
-
-def _mostly_gave_up(group: Group) -> bool:
-    """Whether waits that were given up outweigh the client's side, where a timeout has other causes."""
-    client_seconds = max(group.seconds[names.POOL_WAIT], group.seconds[names.NETWORK])
-    return group.gave_up_seconds > max(client_seconds, 0.05 * sum(group.seconds.values()))
-
-
-def _gave_up(group: Group, evidence: list[str]) -> Bound:
-    evidence.append(
-        f"{group.gave_up:,} of {counted(group.requests, 'call')} timed out or were cancelled before their "
-        f"first token, after {duration(group.gave_up_seconds / group.gave_up)} at the server on average. "
-        "They are in no TTFT percentile."
-    )
-    bound = _queueing("gave_up", group, evidence)
-    bound.remedies.append("refuse_early")
+    if shared_seconds > _MOST * group.seconds[names.PREFILL] > 0 and not group.seconds[names.UNSPLIT]:
+        bound.evidence[1:] = ["Most of that goes to longer prompts that share its steps."]
+        bound.remedies = ["prefill_wait"]
+    bound.evidence += _split_evidence(group)
     return bound
 
 
-def _queueing(kind: str, group: Group, evidence: list[str]) -> Bound:
-    queued_seconds = group.seconds[names.QUEUE] + group.gave_up_seconds
-    if group.model_load_seconds > queued_seconds / 2:
-        loading = percent(group.model_load_seconds / queued_seconds)
-        return Bound(
-            "model_load", [*evidence, f"The server reports {loading} of it as loading."], ["model_load"]
-        )
-    waited = group.waited
-    if waited is None or waited.queued < queued_seconds / 2:
-        evidence.append("What it waited for cannot be told without blame.")
-        return Bound(kind, evidence + _split_evidence(group), ["slots", "prefill_wait"])
-    parts = {
-        "for a free slot": waited.for_slot,
-        "behind other calls' prefill": waited.behind_prefill,
-        "behind calls of unknown phase": waited.behind_unsplit,
-        "with no visible call running": waited.queued_unexplained,
-    }
-    shares = {what: seconds / waited.queued for what, seconds in parts.items()}
-    said = listed(f"{percent(share)} {what}" for what, share in shares.items() if share >= 0.05)
-    evidence += [f"It waited {said}.", *_split_evidence(group)]
-    if waited.queued_unexplained > waited.queued / 2:
-        return Bound(kind, evidence, ["unseen", "slots"])
-    return Bound(kind, evidence, queue_remedies(waited))
-
-
-def queue_remedies(waited: Waited) -> list[Remedy]:
-    seconds: dict[Remedy, float] = {"slots": waited.for_slot, "prefill_wait": waited.behind_prefill}
-    largest_first = sorted(seconds, key=seconds.__getitem__, reverse=True)
-    return [remedy for remedy in largest_first if seconds[remedy] >= waited.queued / 4] or largest_first
-
-
-def _decoding(group: Group, evidence: list[str]) -> Bound:
-    if group.tpot.n:
-        unit = "chunk" if group.tpot_from_chunks > group.tpot.n / 2 else "token"
-        evidence.append(
-            f"A {unit} takes {duration(group.tpot.p50)} at p50 and {duration(group.tpot.p95)} at p95."
-        )
+def _decoding(group: Group, evidence: str) -> Bound:
     stalled_share = group.stall_seconds / (group.seconds[names.DECODE] or float("inf"))
-    if stalled_share >= 0.3:
-        evidence.append(f"{percent(min(stalled_share, 1))} of decode is {counted(group.stalls, 'stall')}.")
+    if stalled_share >= _NOTABLE_SHARE:
+        stalls = f"{percent(min(stalled_share, 1))} of decode is {counted(group.stalls, 'stall')}"
         if group.waited and group.waited.stalled_by_calls < group.waited.stalled_unexplained:
-            evidence.append("No visible call's prefill explains most of them.")
-            return Bound("stalls", evidence, ["unseen", "stalls"], "total")
-        return Bound("stalls", evidence, ["stalls"], "total")
-    return Bound(names.DECODE, evidence, ["decode"], "total")
+            return Bound("stalls", [f"{stalls}, which no traced call explains."], ["lone_stalls"], "total")
+        return Bound("stalls", [f"{stalls}."], ["stalls"], "total")
+    bound = Bound(names.DECODE, [evidence], ["decode"], "total")
+    if group.tpot.n:
+        unit = "chunk" if group.tpot_from_chunks > _MOST * group.tpot.n else "token"
+        bound.evidence.append(f"A {unit} takes {duration(group.tpot.p50)} at p50.")
+    if not group.slo:
+        bound.evidence.append("That is normal: give --ttft-slo or --tpot-slo to judge it.")
+    return bound
 
 
-def _slo_evidence(group: Group) -> list[str]:
-    slo = group.slo.get("all")
-    return (
-        [f"{percent(slo.share)} of {counted(slo.judged, 'call')} met the SLO."] if slo and slo.judged else []
-    )
-
-
-def _prompt_evidence(group: Group) -> list[str]:
-    if group.input_tokens_p50 is None:
-        return []
-    cache = (
-        "" if group.cache_hit_rate is None else f", and the cache hit rate is {percent(group.cache_hit_rate)}"
-    )
-    return [f"The median prompt has {group.input_tokens_p50:,.0f} tokens{cache}."]
+def _unsplit(group: Group, evidence: str) -> Bound:
+    if not group.wait.n:
+        return Bound("unknown", [evidence, "The calls are not streamed."], ["stream", "timings"], "total")
+    remedies: list[Remedy] = ["usage"] if group.input_tokens_p50 is None else []
+    return Bound("unknown", [evidence], [*remedies, "timings"])
 
 
 def _split_evidence(group: Group) -> list[str]:
     """Said whenever the line between queue and prefill is not the server's own."""
-    guessed = {"estimated": "estimated", "first_byte": "taken from the first byte", "unknown": "unknown"}
+    guessed = {
+        names.ESTIMATED: "estimated",
+        names.FROM_FIRST_BYTE: "taken from the first byte",
+        names.UNKNOWN: "unknown",
+    }
     parts = [
-        f"{how} for {percent(group.split[key])}" for key, how in guessed.items() if group.split[key] >= 0.1
+        f"{how} for {percent(group.split[source])}"
+        for source, how in guessed.items()
+        if group.split[source] >= _MENTIONED_SHARE
     ]
     return [f"The split is {listed(parts)} of the calls."] if parts else []

@@ -1,134 +1,231 @@
-"""The verdict in words: who is slow, why, and what to change."""
+"""The verdict in words: who is slow, why, and what to change.
+
+Causes come first (`waiting`, `replicas`, `client`), then failures, then where each group's time goes.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ... import _names as names
-from ..._text import counted, duration, listed, percent
+from ..._text import counted, listed, percent
 from ..blame.ledger import Ledger
-from ..blame.noisy import NoisyTenant
-from ..result import Finding, Group, Options, name_of
-from .advice import Remedy, advise, chunk_tokens
-from .bounds import FAILING_SHARE, Bound, bound_of, queue_remedies
-
-_ServerRow = Mapping[str, Any]  # of the store's table
+from ..blame.slow_calls import find_slow_calls
+from ..fleet import Fleet, FleetEngine
+from ..groups import Group, name_of
+from ..options import Options
+from ..result import Finding
+from ..store import Store
+from ..whatif.remedies import rank_remedies
+from .advice import HOSTED, PREDICTABLE, Remedy, advise, chunk_tokens
+from .bounds import FAILING_SHARE, Bound, bound_of
+from .cause import Cause
+from .client import lag_causes
+from .replicas import compare_replicas, slowdown
+from .waiting import EngineDiagnosis
 
 # Most pressing first.
 _HEADLINES = {
-    "gave_up": "calls give up while waiting",
-    names.QUEUE: "queue-bound",
-    "scheduling": "bound by scheduling, with a good median but a bad tail from queueing in bursts",
-    "model_load": "waiting for the model to load",
-    "pool": "pool-bound, waiting for a connection inside the app",
-    names.NETWORK: "network-bound",
-    names.PREFILL: "prefill-bound",
-    "stalls": "decode-bound, with streams that stall",
-    "reader": "bound by the app, which reads its streams slowly",
-    "buffered": "replies arrive all at once, so their phases cannot be told apart",
-    names.DECODE: "decode-bound",
-    "unknown": "the split between queue and prefill is unknown, so neither can be named",
+    "gave_up": "calls give up while they wait for a first token",
+    "retries": "calls are refused at first, and lose their time in the SDK's retries",
+    names.QUEUE: "queue-bound, as calls wait at the server before it starts on them",
+    "scheduling": "most calls start promptly, but there is a bad tail of calls that queue",
+    "model_load": "calls wait for the model to load",
+    "pool": "pool-bound, as calls wait inside the app for a free connection",
+    names.NETWORK: "network-bound, as calls are slow to reach the server",
+    names.PREFILL: "prefill-bound, as the server takes long to process the prompts",
+    "stalls": "streams stall in the middle of the reply",
+    "reader": "the app reads its streams more slowly than the server writes them",
+    "buffered": "replies arrive all at once, so something is holding the streams back",
+    names.DECODE: "decode-bound, as most of the time goes to generating the reply",
+    "unknown": "the time goes to the server, but the traces do not show to which phase",
     "failing": "calls fail before they are answered",
+    "client_lag": "the app's event loop delays the calls",
     "within_slo": "within the SLO",
     "too_few": "too few calls for a diagnosis",
 }
+# A group that is slow in one of these ways needs the remedy for its cause, where one was found.
+_SYMPTOMS = {"gave_up", names.QUEUE, "scheduling", "stalls", "client_lag"}
+_OF_THE_HARDWARE = ("slow_replica", "slowdown")  # worth knowing even while the SLO is met
+_MAX_PREDICTED = 2  # causes whose remedies are tried on the engine model, which takes a moment
+_NOTHING_HELPS = (
+    "No common setting is predicted to help. Run prefilltap whatif to see how many replicas would."
+)
+_REFUSALS = ("429", "503", "529")
 
 
-def diagnose(
-    overall: Group,
-    groups: list[Group],
-    ledger: Ledger,
-    servers: Sequence[_ServerRow],
-    options: Options,
-) -> list[Finding]:
-    """The findings, most pressing first. Also gives each group its own diagnosis."""
-    by_kind, server_named = defaultdict(list), {server["server"]: server for server in servers}
-    for group in (overall, *groups):
-        bound = bound_of(group, options)
-        group.bound_by, group.diagnosis = bound.kind, str(_finding([group], bound, server_named))
-        if group is not overall:
-            by_kind[bound.kind].append((group, bound))
-    # Many small groups still say something when taken together.
-    undiagnosed = sum(group.requests for group in groups if group.bound_by == "too_few")
-    if undiagnosed >= overall.requests / 2 and overall.bound_by != "too_few":
-        by_kind[overall.bound_by] = [(overall, bound_of(overall, options))]
+@dataclass
+class Diagnosis:
+    store: Store
+    fleet: Fleet
+    ledger: Ledger
+    options: Options
 
-    findings = [_noisy(tenant, servers[tenant.server_id]) for tenant in ledger.noisy]
-    if failing := [group for group in groups if group.errors >= FAILING_SHARE * group.requests]:
-        findings.append(_errors(sorted(failing, key=lambda group: -group.errors)))
-    for kind in filter(by_kind.__contains__, _HEADLINES):
-        worst_first = sorted(by_kind[kind], key=lambda item: -(item[0].wait.p95 or 0) * item[0].requests)
-        findings.append(_finding([group for group, _ in worst_first], worst_first[0][1], server_named))
-    queueing = [group for kind in ("gave_up", names.QUEUE, "scheduling") for group, _ in by_kind[kind]]
-    has_blame = queueing and all(group.waited for group in queueing)
-    if has_blame and ledger.compared_tenants and not ledger.noisy:
-        findings.append(_no_cause(overall))
-    return findings
+    def findings(self, overall: Group, groups: list[Group]) -> list[Finding]:
+        """Most pressing first. Also gives each group its own diagnosis."""
+        misses = [group.misses("all", self.options.slo_share) for group in groups]
+        all_is_well = False in misses and True not in misses
+        causes = self._engine_causes() + lag_causes(self.store, overall, groups, self.options)
+        causes = [cause for cause in causes if not all_is_well or cause.kind in _OF_THE_HARDWARE]
+        causes.sort(key=lambda cause: (cause.kind != "noisy_tenant", -cause.slowed_calls))
+        causes = _merged(causes)
+
+        findings = [self._cause_finding(cause, predict=n < _MAX_PREDICTED) for n, cause in enumerate(causes)]
+        if failing := [group for group in groups if _failed_share(group) >= FAILING_SHARE]:
+            findings.append(self._errors(sorted(failing, key=lambda group: -group.errors)))
+        findings += self._bound_findings(overall, groups, list(zip(causes, findings, strict=False)))
+        if all_is_well:
+            findings.sort(key=lambda finding: finding.kind not in ("errors", "within_slo"))
+        return findings
+
+    def _engine_causes(self) -> list[Cause]:
+        slow = find_slow_calls(self.store, self.ledger.contentions, self.options)
+        engine_names = [self._name_of(engine) for engine in self.fleet.engines]
+        replicas = {each[0]: each for each in compare_replicas(self.store, self.fleet, engine_names, slow)}
+        causes = []
+        for engine_id, slow_calls in slow.items():
+            engine, name = self.fleet.engines[engine_id], engine_names[engine_id]
+            _, is_slow, replica_cause = replicas.get(engine_id, (engine_id, False, None))
+            # On a slow replica every long prompt is in the way, through no fault of its sender.
+            found = (
+                [] if is_slow else EngineDiagnosis(self.store, self.ledger, engine, name, slow_calls).causes()
+            )
+            if replica_cause and not any(cause.tenant_id is not None for cause in found):
+                found = [replica_cause]
+            causes += [*filter(None, [slowdown(engine, name)]), *found]
+        return causes
+
+    def _name_of(self, engine: FleetEngine) -> str:
+        name = name_of(self._servers[engine.server_ids[0]]["server"], "server")
+        if engine.server_ids[0] in self._servers_with_several_models:
+            name = f"{name_of(engine.model, 'model')} at {name}"
+        return name if engine.replica is None else f"replica {name_of(engine.replica)} of {name}"
+
+    @cached_property
+    def _servers(self) -> list[dict[str, Any]]:
+        return self.store.rows("SELECT * FROM servers ORDER BY server_id")
+
+    @cached_property
+    def _servers_with_several_models(self) -> set[int]:
+        models = defaultdict(set)
+        for engine in self.fleet.engines:
+            models[engine.server_ids[0]].add(engine.model)
+        return {server_id for server_id, served in models.items() if len(served) > 1}
+
+    @cached_property
+    def _server_named(self) -> dict[str | None, dict[str, Any]]:
+        return {server["server"]: server for server in self._servers}
+
+    def _cause_finding(self, cause: Cause, *, predict: bool) -> Finding:
+        changes = None
+        if predict and cause.kind in ("noisy_tenant", "no_cause"):
+            changes = rank_remedies(self.store, self.fleet, self.options, cause.tenant_id, cause.engine_id)
+        if changes is None:
+            changes = _advice(
+                cause.remedies, self._servers[self.fleet.engines[cause.engine_id].server_ids[0]]
+            )
+        return Finding(
+            kind=cause.kind,
+            about=cause.about,
+            headline=cause.headline,
+            evidence=cause.evidence,
+            changes=changes or [_NOTHING_HELPS],
+            trace_ids=list(dict.fromkeys(map(self.store.trace_id, cause.rows))),
+        )
+
+    def _bound_findings(
+        self, overall: Group, groups: list[Group], causes: list[tuple[Cause, Finding]]
+    ) -> list[Finding]:
+        """One for each kind of bound, with the evidence of the group that waited longest."""
+        by_kind = defaultdict(list)
+        for group_id, group in enumerate([*groups, overall]):
+            own = [each for each in causes if group_id in each[0].group_ids or group is overall]
+            bound = bound_of(group, self.options, lagged=bool(own) and own[0][0].kind == "client_lag")
+            finding = self._bound_finding(group, bound)
+            if own and (bound.kind in _SYMPTOMS or own[0][0].kind in _OF_THE_HARDWARE) and finding.changes:
+                finding.changes = own[0][1].changes
+            group.bound_by, group.diagnosis = bound.kind, str(finding)
+            if group is not overall:
+                by_kind[bound.kind].append((group, finding))
+        # Many small groups still say something when taken together.
+        undiagnosed = sum(group.requests for group, _ in by_kind["too_few"])
+        if 2 * undiagnosed >= overall.requests and overall.bound_by != "too_few":
+            by_kind[overall.bound_by] = [(overall, finding)]
+
+        findings = []
+        for kind, headline in _HEADLINES.items():
+            if by_kind[kind] and kind != "client_lag":  # which has a finding among the causes
+                ranked = sorted(by_kind[kind], key=lambda each: -(each[0].wait.p95 or 0) * each[0].requests)
+                first, finding = ranked[0]
+                finding.about = [group.name for group, _ in ranked]
+                finding.headline = f"{listed(finding.about)}: {headline}."
+                if len(ranked) > 1:
+                    finding.evidence = f"For {first.name}: {finding.evidence}"
+                if kind == "within_slo" and len(ranked) == len(groups):
+                    finding.headline = "Within the SLO. Nothing needs to change."
+                    finding.evidence = f"Every group is within the SLO. {bound.evidence[0]}"
+                findings.append(finding)
+        return findings
+
+    def _bound_finding(self, group: Group, bound: Bound) -> Finding:
+        return Finding(
+            kind=bound.kind,
+            about=[group.name],
+            headline=f"{group.name}: {_HEADLINES[bound.kind]}.",
+            evidence=" ".join(bound.evidence),
+            changes=_advice(bound.remedies, self._server_named[group.slowest_server]),
+            trace_ids=group.trace_ids[bound.examples] or group.trace_ids["total"],
+        )
+
+    def _errors(self, groups: list[Group]) -> Finding:
+        first, about = groups[0], [group.name for group in groups]
+        least = percent(min(map(_failed_share, groups)))
+        error = first.top_error or ""
+        remedy: Remedy = "retries" if error in _REFUSALS else "errors"
+        if "timeout" in error.lower():
+            remedy = "timeouts"
+        attempts = "attempt" if first.retried else "call"
+        return Finding(
+            kind="errors",
+            about=about,
+            headline=f"{listed(about)}: {least}{' or more' * (len(groups) > 1)} of the calls fail.",
+            evidence=f"{first.errors:,} of {counted(first.requests, attempts)} of {first.name} failed, "
+            f"most often with {name_of(first.top_error, 'error type')}.",
+            changes=_advice([remedy], self._server_named[first.slowest_server]) if not first.gave_up else [],
+            trace_ids=first.trace_ids["failed"],
+        )
 
 
-def _no_cause(overall: Group) -> Finding:
-    evidence = "None both causes much of the others' waiting and sends heavier, more or burstier calls."
-    if overall.split["unknown"] >= 0.25:
-        evidence += f" But {percent(overall.split['unknown'])} of the calls have no split, and may hide one."
-    return Finding(
-        kind="no_cause", about=[], headline="No tenant stands out as the cause.", evidence=evidence
-    )
+def _merged(causes: list[Cause]) -> list[Cause]:
+    """The same cause on several engines is one finding, with the evidence of the first."""
+    first: dict[tuple[str, str | None], Cause] = {}
+    for cause in causes:
+        is_named = cause.kind in ("noisy_tenant", "client_lag", *_OF_THE_HARDWARE)
+        kept = first.setdefault((cause.kind, cause.about[0] if is_named else None), cause)
+        kept.group_ids |= cause.group_ids
+        kept.about = list(dict.fromkeys(kept.about + cause.about[1:]))
+    if any(cause.kind == "noisy_tenant" for cause in causes):
+        # Its calls may be too few to convict it on every replica that it uses.
+        covered = set().union(*(cause.group_ids for cause in causes if cause.kind == "noisy_tenant"))
+        return [
+            cause
+            for cause in first.values()
+            if cause.kind not in ("no_cause", "sampled") or not cause.group_ids & covered
+        ]
+    return list(first.values())
 
 
-def _finding(groups: list[Group], bound: Bound, server_named: Mapping[str | None, _ServerRow]) -> Finding:
-    """The evidence is that of the first group."""
-    first, evidence = groups[0], " ".join(bound.evidence)
-    about = [group.name for group in groups]
-    return Finding(
-        kind=bound.kind,
-        about=about,
-        headline=f"{listed(about)}: {_HEADLINES[bound.kind]}.",
-        evidence=f"For {first.name}: {evidence}" if len(groups) > 1 else evidence,
-        changes=_advice(bound.remedies, server_named[first.slowest_server]),
-        trace_ids=first.trace_ids[bound.examples] or first.trace_ids["total"],
-    )
+def _failed_share(group: Group) -> float:
+    """As the app saw it, so a retry that succeeded is no failure."""
+    return group.app.errors / group.app.calls if group.app and group.app.calls else 0.0
 
 
-def _advice(remedies: list[Remedy], server: _ServerRow) -> list[str]:
+def _advice(remedies: list[Remedy], server: dict[str, Any]) -> list[str]:
     chunk = chunk_tokens(server["long_prompt_tokens"], server["prefill_rate"])
-    return advise(remedies, server["engine"], chunk)
-
-
-def _errors(groups: list[Group]) -> Finding:
-    first, about = groups[0], [group.name for group in groups]
-    least = percent(min(group.errors / group.requests for group in groups))
-    return Finding(
-        kind="errors",
-        about=about,
-        headline=f"{listed(about)}: {least}{' or more' * (len(groups) > 1)} of the calls fail.",
-        evidence=f"{first.errors:,} of {counted(first.requests, 'call')} of {first.name} failed, "
-        f"most often with {name_of(first.top_error, 'error type')}.",
-        trace_ids=first.trace_ids["failed"],
+    sentences = (
+        f"General advice: {sentence}" if remedy in PREDICTABLE and server["engine"] != HOSTED else sentence
+        for remedy in remedies
+        for sentence in advise([remedy], server["engine"], chunk)
     )
-
-
-def _noisy(noisy: NoisyTenant, server: _ServerRow) -> Finding:
-    cause, victims = name_of(noisy.tenant), [name_of(victim) for victim in noisy.victims]
-    queued, stalled = noisy.waited.queued_behind_calls, noisy.waited.stalled_by_calls
-    harms = []
-    remedies: list[Remedy] = ["tenant_limits", "priority"]
-    if queued >= stalled / 4:
-        harms.append("queueing")
-        remedies += queue_remedies(noisy.waited)
-    if stalled >= queued / 4:
-        harms.append("stalls")
-        remedies += [] if "prefill_wait" in remedies else ["stalls"]
-    lost = [
-        f"{duration(time)} {how}" for how, time in (("queued", queued), ("stalled", stalled)) if time > 1e-3
-    ]
-    return Finding(
-        kind="noisy_tenant",
-        about=[cause, *victims],
-        headline=f"{listed(victims)} {'is' if len(victims) == 1 else 'are'} slowed by {listed(harms)}, "
-        f"caused by {cause}, a noisy tenant.",
-        evidence=f"On {server['name']} the victims' calls spent {listed(lost)} behind {cause}'s, "
-        f"{percent(noisy.share_of_waiting)} of their waiting. "
-        f"{cause} differs by more than chance: {'; '.join(noisy.differences)}.",
-        changes=_advice(remedies, server),
-        trace_ids=noisy.trace_ids,
-    )
+    return list(dict.fromkeys(sentences))

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from ..._text import counted, listed, percent
 from ..._traces.calls import Reading
-from ..._traces.source import Source
+from ..._traces.source import Readable
 from ..groups import Group, name_of
 from ..options import Options
 from ..store import Store
@@ -14,8 +14,14 @@ _MAX_LISTED = 3
 _ALL_SEEN = 0.99  # calls still running at the end of a window leave small gaps in the numbering
 _UNUSABLE = "impossible values, or no prefilltap.<phase>.duration"
 
+_WITHOUT_TENANT = """
+    SELECT service, operation, count(*) - count(tenant) AS unnamed, count(tenant) AS named,
+        sum(count(tenant)) OVER (PARTITION BY service) AS named_in_service
+    FROM calls JOIN tenants USING (tenant_id) WHERE counted GROUP BY service, operation
+    QUALIFY unnamed > 0 ORDER BY unnamed DESC, service, operation"""
 
-def why_empty(source: Source, store: Store, reading: Reading) -> str:
+
+def why_empty(source: Readable, store: Store, reading: Reading) -> str:
     if store.found:
         cause = f"it has {counted(store.found, 'call')}, but none for that service, tenant and time"
     elif reading.skipped_spans or reading.skipped_lines:
@@ -73,9 +79,29 @@ def list_notes(store: Store, overall: Group, options: Options, seen_share: float
 def _tenant_notes(store: Store) -> list[str]:
     tenants = [row["tenant"] for row in store.rows("SELECT tenant FROM tenants ORDER BY tenant")]
     if tenants == [None]:
-        return ["No call has a tenant. Name one with tenant() or the x-tenant-id header."]
+        return ["No call has a tenant. Name one with tenant(), TenantMiddleware or the x-tenant-id header."]
     spellings = defaultdict(list)
     for tenant in filter(None, tenants):
         spellings[unicodedata.normalize("NFKC", tenant).strip().casefold()].append(f'"{name_of(tenant)}"')
     alike = [listed(names) for names in spellings.values() if len(names) > 1]
-    return [f"{names} look alike, but are counted as different tenants." for names in alike[:_MAX_LISTED]]
+    notes = [f"{names} look alike, but are counted as different tenants." for names in alike[:_MAX_LISTED]]
+    return _why_no_tenant(store) + notes if None in tenants else notes
+
+
+def _why_no_tenant(store: Store) -> list[str]:
+    sources = store.rows(_WITHOUT_TENANT)
+    if not sources:
+        return []
+    largest, count = sources[0], sum(source["unnamed"] for source in sources)
+    service = name_of(largest["service"], "service name")
+    if not largest["named_in_service"]:
+        reason = f"The service {service} never names one: use tenant() or TenantMiddleware there."
+    elif not largest["named"]:
+        kind = name_of(largest["operation"], "operation")
+        reason = f"None of the {kind} calls of {service} has one: they are likely sent outside tenant()."
+    else:
+        reason = (
+            f"Other calls of {service} have one, so these were likely sent from a thread pool, or by a lazy "
+            "stream first read after the tenant() block ended. Open the block where the call is sent."
+        )
+    return [f"No tenant on {counted(count, 'call')} ({percent(count / store.counted)}). {reason}"]

@@ -1,0 +1,230 @@
+"""Why calls lost time on one engine: a noisy tenant, a full server, or something that is not traced."""
+
+import numpy as np
+
+from ..._engine import Array
+from ..._text import counted, duration, listed, percent
+from ..blame.contention import BEHIND_PREFILL, FOR_SLOT, SHARED_STEP, STALLED
+from ..blame.ledger import Ledger
+from ..blame.noisy import NoisyTenant, find_noisy_tenants
+from ..blame.slow_calls import MIN_SLOW_CALLS, SlowCalls
+from ..fleet import FleetEngine
+from ..groups import name_of
+from ..store import Store
+from .advice import Remedy
+from .cause import Cause
+
+_MOST = 0.5
+_NOTABLE_SHARE = 0.25  # of the lost time, for a kind of wait to be named and given a remedy
+_NOTABLE_RATIO = 2.0  # of a noisy tenant's calls to the others', for a difference to be mentioned
+_MIN_CALLS_TO_CLEAR = 2 * MIN_SLOW_CALLS  # with fewer slow calls, a noisy tenant could hide among them
+
+_REPORTED = """
+    SELECT rowid AS row, reported_queue + reported_prefill + model_load AS seconds FROM calls
+    WHERE engine_id = $engine_id AND seconds IS NOT NULL ORDER BY rowid"""
+
+
+class EngineDiagnosis:
+    def __init__(self, store: Store, ledger: Ledger, engine: FleetEngine, name: str, slow: SlowCalls) -> None:
+        self._store, self._ledger, self._engine, self._name = store, ledger, engine, name
+        self._slow, self._visits = slow, slow.contention.visits
+        self._sampled = engine.engine_id in ledger.sampled
+
+    def causes(self) -> list[Cause]:
+        slow, engine = self._slow, self._engine
+        if slow.count < MIN_SLOW_CALLS:
+            return []
+        if engine.unaligned_hosts:
+            return [self._clocks()]
+        if engine.mixed and not self._sampled:
+            return [self._mixed()]
+        noisy = find_noisy_tenants(slow, sampled=self._sampled, engine_count=len(self._ledger.contentions))
+        if noisy:
+            return [self._noisy(tenant) for tenant in noisy]
+
+        # A stall that nothing explains is more often a proxy's or a parser's than the sign of other load.
+        waited = slow.where(slow.waited)
+        lost = waited.contention.lost_waiting * waited.waited
+        explained = sum(seconds for kind, seconds in waited.behind(None).items() if kind != STALLED)
+        unexplained = float(1 - np.sum(explained) / lost.sum()) if waited.count >= MIN_SLOW_CALLS else 0.0
+        if unexplained > _MOST and not (engine.fit and engine.fit.trusted):
+            if cause := self._outside_engine(waited):
+                return [cause]
+            return [self._too_small_a_sample() if self._sampled else self._unseen_load(waited, unexplained)]
+        if self._sampled:
+            return [self._too_small_a_sample()]
+        is_explained = slow.caused.sum() > _MOST * slow.lost.sum()
+        return [self._full()] if is_explained and slow.count >= _MIN_CALLS_TO_CLEAR else []
+
+    def _noisy(self, noisy: NoisyTenant) -> Cause:
+        own, slow = self._visits.tenant == noisy.tenant_id, noisy.slow
+        behind = slow.behind(own)
+        behind_it = np.sum(list(behind.values()), axis=0)
+        name, victims = name_of(self._ledger.tenants[noisy.tenant_id]), self._tenants_by(behind_it)
+        stalled = behind[STALLED].sum() / behind_it.sum()
+        harms = ["queueing"] * int(stalled < 1 - _NOTABLE_SHARE) + ["stalls"] * int(stalled > _NOTABLE_SHARE)
+        culprit = (
+            f"{name}, a noisy tenant" if self._ledger.tenants[noisy.tenant_id] else "calls with no tenant"
+        )
+        share = percent(noisy.share)
+        if self._sampled:
+            low, high = max(noisy.share - noisy.margin, 0), min(noisy.share + noisy.margin, 1)
+            share = f"about {share} (from this sample, likely {percent(low)} to {percent(high)})"
+        cause = self._cause(
+            "noisy_tenant",
+            slow,
+            f"{listed(victims)} {'is' if len(victims) == 1 else 'are'} slowed by {listed(harms)}, "
+            f"caused by {culprit}.",
+            f"{name} sends {percent(noisy.call_share)} of the calls on {self._name}, but causes {share} of "
+            f"the delay of the others' {counted(slow.count, 'slow call')}. {self._difference(own)}",
+            ["tenant_limits", "priority", *_remedies(behind)],
+        )
+        cause.group_ids |= set(self._visits.group[own].tolist())
+        cause.about, cause.tenant_id = [name, *victims], noisy.tenant_id
+        cause.rows = self._rows(slow.caused * own, 1) + self._rows(behind_it, 2)
+        return cause
+
+    def _difference(self, own: Array) -> str:
+        """What makes its calls harmful, for the reader. The verdict does not depend on it."""
+        visits = self._visits
+        running = visits.ended - visits.began - visits.stalled
+        ours, theirs = visits.prompt[own].mean(), visits.prompt[~own].mean()
+        if ours >= _NOTABLE_RATIO * theirs > 0:
+            if self._engine.tokens_estimated:
+                return f"Its prompts are about {ours / theirs:.0f} times as long as theirs."
+            return f"Its prompts average {ours:,.0f} tokens against their {theirs:,.0f}."
+        ours, theirs = running[own].mean(), running[~own].mean()
+        if ours >= _NOTABLE_RATIO * theirs:
+            return f"Its calls run for {duration(ours)} on average against their {duration(theirs)}."
+        return "Its calls come in bursts."
+
+    def _full(self) -> Cause:
+        slow, behind = self._slow, self._slow.behind(None)
+        lost_by_tenant, caused_by_tenant = (
+            np.bincount(self._visits.tenant, s) for s in (slow.lost, slow.caused)
+        )
+        worst = lost_by_tenant.argmax()
+        if self._visits.tenant[slow.either].min() == self._visits.tenant[slow.either].max() and (
+            caused_by_tenant[worst] > _MOST * caused_by_tenant.sum()
+        ):
+            headline = (
+                f"{name_of(self._ledger.tenants[worst])} waits behind its own calls. The server is full."
+            )
+        else:
+            headline = "No single tenant is the cause. The server is full."
+        mostly = "for a free slot" if _remedies(behind)[0] == "slots" else "behind other calls' prompts"
+        return self._cause(
+            "no_cause",
+            slow,
+            headline,
+            f"On {self._name}, {counted(slow.count, 'slow call')} {self._typical_loss(slow)}, mostly "
+            f"{mostly}. "
+            "No tenant delays the others far beyond its share of the calls.",
+            sorted(["replica", *_remedies(behind)], key=lambda remedy: remedy != "slots"),
+        )
+
+    def _unseen_load(self, slow: SlowCalls, unexplained: float) -> Cause:
+        return self._cause(
+            "unseen_load",
+            slow,
+            f"{self._name} is busy with work that these traces do not show.",
+            f"{counted(slow.count, 'slow call')} {self._typical_loss(slow)}, and for {percent(unexplained)} "
+            "of "
+            "that time no traced call was in the way, so no tenant is blamed.",
+            ["unseen"],
+        )
+
+    def _outside_engine(self, slow: SlowCalls) -> Cause | None:
+        visits = self._visits
+        reported = self._store.arrays(_REPORTED, engine_id=self._engine.engine_id)
+        timed = slow.waited & np.isin(visits.row, reported["row"])
+        if timed.sum() < _MOST * slow.count:
+            return None
+        inside = reported["seconds"][np.searchsorted(reported["row"], visits.row[timed])]
+        waited = (visits.first_token - visits.arrived)[timed]
+        # vLLM's figures leave out the wait for a step that is under way, which the running streams feel too.
+        if (
+            inside.sum() > _NOTABLE_SHARE * waited.sum()
+            or slow.contention.paused.sum() > _MOST * waited.sum()
+        ):
+            return None
+        return self._cause(
+            "outside_engine",
+            slow,
+            f"Calls to {self._name} lose their time outside the engine.",
+            f"{counted(slow.count, 'slow call')} typically waited {duration(np.median(waited))} for a first "
+            f"token, of which the engine reports {duration(np.median(inside))}. No other call explains the "
+            "rest.",
+            ["gateway"],
+        )
+
+    def _too_small_a_sample(self) -> Cause:
+        seen = percent(1 / self._visits.represents.mean())
+        return self._cause(
+            "sampled",
+            self._slow,
+            f"Calls wait on {self._name}, but this sample cannot tell for whom.",
+            f"{counted(self._slow.count, 'slow call')} {self._typical_loss(self._slow)}. The traces hold "
+            "about "
+            f"{seen} of the calls, and among those no tenant stands out by more than chance.",
+            ["every_call"],
+        )
+
+    def _clocks(self) -> Cause:
+        hosts = listed(name_of(host) for host in self._engine.unaligned_hosts)
+        return self._cause(
+            "clocks",
+            self._slow,
+            f"Calls wait on {self._name}, but the hosts' clocks may disagree, so no tenant is blamed.",
+            f"The times from {hosts} could not be matched with the others'. If the clocks are right, the "
+            "server has clients that are not traced.",
+            ["clocks", "unseen"],
+        )
+
+    def _mixed(self) -> Cause:
+        return self._cause(
+            "unknown_replicas",
+            self._slow,
+            f"Calls wait on {self._name}, which seems to be several replicas, so no tenant is blamed.",
+            "The traces do not say which replica served each call, so they cannot show who shared one.",
+            ["name_replicas"],
+        )
+
+    def _cause(
+        self, kind: str, slow: SlowCalls, headline: str, evidence: str, remedies: list[Remedy]
+    ) -> Cause:
+        return Cause(
+            kind=kind,
+            about=[self._name, *self._tenants_by(slow.lost)],
+            headline=headline,
+            evidence=evidence,
+            remedies=remedies,
+            engine_id=self._engine.engine_id,
+            slowed_calls=slow.count,
+            group_ids=set(np.unique(self._visits.group[slow.either]).tolist()),
+            rows=self._rows(slow.lost, 3),
+        )
+
+    def _tenants_by(self, seconds: Array) -> list[str]:
+        totals = np.bincount(self._visits.tenant, seconds)
+        return [name_of(self._ledger.tenants[each]) for each in np.argsort(-totals)[: np.sum(totals > 0)]]
+
+    def _rows(self, seconds: Array, count: int) -> list[int]:
+        rows: list[int] = self._visits.row[np.argsort(-seconds, kind="stable")[:count]].tolist()
+        return rows
+
+    def _typical_loss(self, slow: SlowCalls) -> str:
+        return f"typically lost {duration(float(np.median(slow.lost[slow.either])))} waiting"
+
+
+def _remedies(behind: dict[str, Array]) -> list[Remedy]:
+    """For each kind of wait that matters, the largest first."""
+    seconds: dict[Remedy, float] = {
+        "slots": behind[FOR_SLOT].sum(),
+        "prefill_wait": behind[BEHIND_PREFILL].sum() + behind[SHARED_STEP].sum(),
+        "stalls": behind[STALLED].sum(),
+    }
+    remedies = [name for name in seconds if seconds[name] >= _NOTABLE_SHARE * sum(seconds.values())]
+    if "prefill_wait" in remedies and "stalls" in remedies:  # one setting mends both
+        remedies.remove("stalls")
+    return sorted(remedies, key=seconds.__getitem__, reverse=True)

@@ -49,9 +49,6 @@ _HEADLINES = {
 _SYMPTOMS = {"gave_up", names.QUEUE, "scheduling", "stalls", "client_lag"}
 _OF_THE_HARDWARE = ("slow_replica", "slowdown")  # worth knowing even while the SLO is met
 _MAX_PREDICTED = 2  # causes whose remedies are tried on the engine model, which takes a moment
-_NOTHING_HELPS = (
-    "No common setting is predicted to help. Run prefilltap whatif to see how many replicas would."
-)
 _REFUSALS = ("429", "503", "529")
 
 
@@ -130,7 +127,7 @@ class Diagnosis:
             about=cause.about,
             headline=cause.headline,
             evidence=cause.evidence,
-            changes=changes or [_NOTHING_HELPS],
+            changes=changes or [_last_resort(cause)],
             trace_ids=list(dict.fromkeys(map(self.store.trace_id, cause.rows))),
         )
 
@@ -214,6 +211,12 @@ def _merged(causes: list[Cause]) -> list[Cause]:
             if cause.kind not in ("no_cause", "sampled") or not cause.group_ids & covered
         ]
     return list(first.values())
+
+
+def _last_resort(cause: Cause) -> str:
+    if cause.tenant_id is not None:
+        return f"Give {cause.about[0]} a replica of its own: no limit or setting is predicted to help."
+    return "No setting is predicted to help. Run prefilltap whatif to see how many replicas would."
 
 
 def _failed_share(group: Group) -> float:

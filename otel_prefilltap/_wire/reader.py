@@ -40,10 +40,6 @@ class ReplyReader:
         self._frames: FrameReader | None = None
         self._compressed = self._has_events = self._has_output = False
 
-    @property
-    def blind(self) -> bool:
-        return self.unreadable
-
     def read_headers(self, headers: Iterable[tuple[bytes, bytes]]) -> bool:
         """Return whether the body is compressed."""
         by_name = read_headers(headers, self.reply)

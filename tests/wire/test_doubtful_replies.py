@@ -5,8 +5,8 @@ import zlib
 
 import pytest
 
-from .harness import document, facts, in_pieces, sse
-from .streams import APIS, DONE, chunk
+from .harness import STREAM, document, facts, in_pieces, sse
+from .streams import APIS, DONE, chunk, gemini
 
 WHOLE_STREAM = b"".join(APIS["chat"].reads())
 
@@ -84,3 +84,37 @@ def test_total_that_is_less_than_its_part_is_left_out(tracer, details, absent):
 def test_more_drafts_accepted_than_drafted_gives_no_rate(tracer):
     span = tracer.call([sse(chunk({"content": "Hi"}, "stop", timings={"draft_n": 2, "draft_n_accepted": 3}))])
     assert [name for name in span if "speculative" in name] == []
+
+
+def paced(events):
+    return [step for event in events for step in (0.01, sse(event))]
+
+
+def test_batch_of_prompts_has_no_time_per_token(tracer):
+    tokens = [{"choices": [{"index": index, "text": "a"}]} for index in (0, 1) * 6]
+    ends = [{"choices": [{"index": index, "finish_reason": "length"}]} for index in (0, 1)]
+    last = {"choices": [], "usage": {"completion_tokens": 12}, "metrics": {"mean_itl_ms": 1}}
+    span = tracer.call(
+        paced([*tokens, *ends, last, DONE]), "/v1/completions", STREAM | {"prompt": ["a", "b"]}
+    )
+
+    assert facts(span)["chunks"] == 12
+    assert not {"prefilltap.tpot", "prefilltap.reported.per_token"} & span.keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "event"),
+    [
+        ("messages", {"type": "content_block_start", "content_block": {"type": "web_search_tool_result"}}),
+        ("responses", {"type": "response.output_item.done", "item": {"type": "web_search_call"}}),
+        ("gemini", gemini({"codeExecutionResult": {"output": "1"}})),
+        ("chat", chunk({"executed_tools": [{"type": "search"}]})),
+    ],
+)
+def test_pause_for_a_tool_that_the_server_ran_is_not_decoding(tracer, name, event):
+    api = APIS[name]
+    words = paced([api.word("Hi")] * 4)
+    span = tracer.call([*words, 0.1, sse(event), *words, *map(sse, api.closing)], api.path, api.request)
+
+    assert span["prefilltap.outcome"] == "ok"
+    assert not {"prefilltap.tpot", "prefilltap.longest_gap", "prefilltap.stall.count"} & span.keys()

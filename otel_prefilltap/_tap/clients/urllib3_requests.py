@@ -81,7 +81,10 @@ def _begin(tap: Tap | None, pool: Any, given: dict[str, Any]) -> Urllib3Attempt 
         url = urlsplit(target)
         server = (url.hostname or pool.host, url.port or (443 if url.scheme == "https" else 80))
         headers = pool.headers if given.get("headers") is None else given["headers"]
-        attempt = tap.begin(describe(target, server, url.path, headers, given.get("body"), is_async=False))
+        outgoing = describe(target, server, url.path, headers, given.get("body"), is_async=False)
+        # The requests and botocore instrumentors set that switch only so that urllib3's adds no span.
+        outgoing.obeys_http_switch = False
+        attempt = tap.begin(outgoing)
         return Urllib3Attempt(attempt, pool, headers) if attempt else None
     except Exception:
         log_internal_error("looking at a request")

@@ -11,6 +11,7 @@ import httpx
 import pytest
 import trustme
 import urllib3
+from opentelemetry import context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
@@ -142,3 +143,14 @@ def test_patched_in_twice_there_is_one_tree(spans, monkeypatch):
         client.post(server.chat_url, json=CHAT)
 
     assert spans.tree()["prefilltap.chunks"] == 3
+
+
+def test_under_the_switch_that_the_requests_and_botocore_instrumentors_set_we_still_trace(spans):
+    attached = context.attach(context.set_value(context._SUPPRESS_HTTP_INSTRUMENTATION_KEY, True))
+    try:
+        with serve() as server, session() as client:
+            client.post(server.chat_url, json=CHAT)
+    finally:
+        context.detach(attached)
+
+    assert spans.tree()["prefilltap.outcome"] == "ok"

@@ -12,7 +12,9 @@ LAUNCHERS = {"instrument": [], "auto": [Path(sys.executable).with_name("opentele
 
 
 @pytest.mark.parametrize("mode", LAUNCHERS)
-@pytest.mark.parametrize("framework", ["langchain", "llamaindex", "litellm", "pydantic_ai", "openai_agents"])
+@pytest.mark.parametrize(
+    "framework", ["langchain", "llamaindex", "litellm", "pydantic_ai", "openai_agents", "requests"]
+)
 def test_each_call_is_one_whole_tree_with_its_parent_and_tenant(framework, mode, base_url, jaeger, service):
     app = subprocess.run(
         [*LAUNCHERS[mode], sys.executable, "-m", "tests.stacks.app", mode, framework, base_url],
@@ -39,6 +41,4 @@ def test_each_call_is_one_whole_tree_with_its_parent_and_tenant(framework, mode,
     } == {name: (name, ["network", "queue", "prefill", "decode"], "ok", MAX_TOKENS) for name in tenants}
     for call in calls:
         call.assert_whole()
-        # LiteLLM's async calls go through an aiohttp transport, which does not report its steps.
-        is_silent = framework == "litellm" and call[_names.TENANT].startswith("a")
-        assert (call[_names.RTT] is None) == is_silent
+        assert call[_names.RTT] > 0  # also where httpx sends through aiohttp

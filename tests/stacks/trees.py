@@ -6,6 +6,7 @@ from itertools import pairwise
 from otel_prefilltap import _names
 from tests.e2e.programs import wait_for
 
+ON_A_BUSY_MACHINE = ("pool_wait", "client_lag")
 ROUNDING_US = 2  # Jaeger cuts a span's start and its duration to whole microseconds
 
 
@@ -20,7 +21,11 @@ class Call:
 
     @property
     def phases(self):
-        return [child["operationName"] for child in self.children if child["operationName"] != "pool_wait"]
+        return [
+            child["operationName"]
+            for child in self.children
+            if child["operationName"] not in ON_A_BUSY_MACHINE
+        ]
 
     def assert_whole(self):
         edges = [self.span["startTime"]]
@@ -54,8 +59,16 @@ def _calls(spans):
     for span in spans:
         if _names.OUTCOME in tags(span):
             children = [child for child in spans if _parent_id(child) == span["spanID"]]
-            children.sort(key=lambda child: _names.PHASES.index(child["operationName"]))
-            yield Call(span, by_id.get(_parent_id(span)), children)
+            children.sort(key=_order)
+            parent = by_id.get(_parent_id(span))
+            if parent and parent["operationName"] == "POST":  # the requests instrumentor's
+                parent = by_id.get(_parent_id(parent))
+            yield Call(span, parent, children)
+
+
+def _order(child):
+    """By time. Phases that begin within one microsecond are in their own order, before any lag."""
+    return child["startTime"], (*_names.PHASES, "client_lag").index(child["operationName"])
 
 
 def _parent_id(span):

@@ -2,6 +2,9 @@ import litellm
 
 from . import MAX_TOKENS, MODEL, QUESTION
 
+# So the async calls pass through two hooked libraries: httpx, and aiohttp as its transport.
+assert not litellm.disable_aiohttp_transport
+
 
 def options(base_url, headers, provider="openai"):
     return {

@@ -50,7 +50,7 @@ def date_end(timeline: Timeline, cadence: Cadence | None, is_whole: bool) -> flo
     seen_at, earliest = timeline.ended_at, timeline.end_since
     if earliest is None:
         return seen_at
-    if is_whole and timeline.end_by and not timeline.shared_connection:
+    if is_whole and timeline.end_by:
         at = timeline.end_by
         if not cadence and timeline.headers_lagged and timeline.headers_by and timeline.headers_at:
             # The rest of a large document could not come until we had emptied the socket's buffer.

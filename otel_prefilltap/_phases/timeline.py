@@ -34,7 +34,6 @@ class Timeline(msgspec.Struct, gc=False):
     sending_at: float | None = None
     sent_at: float | None = None
     rtt: float | None = None
-    shared_connection: bool = False  # with other calls, over HTTP/2
 
     headers_at: float | None = None
     headers_by: float | None = None

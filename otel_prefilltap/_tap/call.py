@@ -12,6 +12,7 @@ from .._guard import log_internal_error
 from .._names import RUNNING
 from .._phases.breakdown import Breakdown
 from .._phases.estimator.estimator import Watch
+from .._phases.lag import Pause
 from .._phases.split import break_down
 from .._phases.stream.cadence import Cadence
 from .._phases.stream.follower import Follower
@@ -63,7 +64,7 @@ class Call(ReadLog):
         timeline.network_seen = timeline.sending_at is not None
         self.followed = status < 300
         self.compressed = follower.reader.read_headers(headers)
-        follower.take_headers(self._active_at, self._heartbeat.pauses_since(timeline.started_at))
+        follower.take_headers(self._active_at, self._pauses_since(timeline.started_at))
         self._peer_replica = network.route.replica_at(network.socket, headers)
         if self._replica_header:
             for name, value in headers:
@@ -83,8 +84,8 @@ class Call(ReadLog):
         # Time that the app let pass without reading is not the call's.
         active_at = self._last_active_at()
         timeline.ended_at = clock() if self.asked_at >= active_at else active_at
-        if self._heartbeat.pauses_since(timeline.started_at):
-            timeline.end_by = self.network.received_by()
+        if self._pauses_since(timeline.started_at):
+            timeline.end_by = self.network.last_received_at(self._heartbeat.pauses_since(timeline.started_at))
         self._release()
         lifetime.finish_when_safe(self)
 
@@ -129,20 +130,23 @@ class Call(ReadLog):
     ) -> Breakdown:
         reply.replica = reply.replica or self._peer_replica
         if cadence is None:
-            timeline.pauses = self._heartbeat.pauses_since(timeline.started_at)
+            timeline.pauses = self._pauses_since(timeline.started_at)
         return break_down(
             self._request, reply, timeline, cadence, watch, hosted=self._hosted, followed=self.followed
         )
 
     def _release(self) -> None:
-        self._start_watch = None  # it holds the prompt
+        self._start_watch = self.network.socket = None  # the first holds the prompt
         self._heartbeat.leave(self)
-        self.network.release()
+
+    def _pauses_since(self, at: float) -> Sequence[Pause]:
+        pauses, waits = self._heartbeat.pauses_since(at), self.network.waits_behind_others
+        return sorted([*pauses, *(wait for wait in waits if wait[1] > at)]) if waits else pauses
 
     def _read_batch(self, *, is_last: bool = False) -> None:
         follower = self._follower
         reads, waits, arrivals = self._take_log()
-        pauses = self._heartbeat.pauses_since(follower.read_until)
+        pauses = self._pauses_since(follower.read_until)
         # A transport of the app's own may yield a buffer, which it will overwrite after this read.
         yields_buffers = bool(reads) and type(reads[-1]) is not bytes
         try:
@@ -164,7 +168,7 @@ class Call(ReadLog):
     def _note_first_token(self) -> None:
         timeline, start_watch = self.timeline, self._start_watch
         timeline.first_token_by = self.network.received_by()
-        timeline.pauses = self._heartbeat.pauses_since(timeline.started_at)
+        timeline.pauses = self._pauses_since(timeline.started_at)
         if start_watch is not None:
             self._start_watch = None
             self._watch = watch = start_watch(self._follower.reader.reply.replica or self._peer_replica)

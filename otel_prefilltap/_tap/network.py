@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from time import perf_counter as clock
 from time import thread_time
 from typing import Any
 
-from .._phases.lag import MIN_PAUSE
+from .._phases.lag import MIN_PAUSE, Pause, late_since
 from .._phases.timeline import Timeline
+from .heartbeat import MAX_PAUSES
 from .kernel import tcp_info
 from .route import Route
 
@@ -19,11 +21,12 @@ class Network:
         self._timeline = timeline
         self.route = route
         self.socket: Any = None
+        self.waits_behind_others: Sequence[Pause] = ()  # other streams of an HTTP/2 connection
         self._cpu_at_start = self._cpu_at_sent = thread_time()
         self._waiting_since: float | None = timeline.started_at
         self._connecting_at = 0.0
         self._handshake_seconds: float | None = None
-        self._http2_number = 0
+        self._frame_at: float | None = None
 
     def waiting(self) -> None:
         """It waits for a connection, or for a stream on one, until the next step."""
@@ -70,29 +73,24 @@ class Network:
         if timeline.sent_at and timeline.sent_at - info.sent_by > MIN_PAUSE:  # we noted it after a pause
             timeline.sent_at = max(info.sent_by, timeline.earliest_at_server)
 
-    def use_http2(self) -> None:
-        route = self.route
-        if not self._http2_number:
-            self._timeline.shared_connection = bool(route.http2_calls)
-            route.http2_calls.add(self)
-            self._http2_number = route.http2_calls_begun = route.http2_calls_begun + 1
+    def took_frame(self, queued_at: float) -> None:
+        """On HTTP/2, with the time at which whichever stream was reading took that frame off the socket."""
+        self._frame_at, now, waits = queued_at, clock(), self.waits_behind_others
+        if now - queued_at > MIN_PAUSE and not (waits and queued_at < waits[-1][1]):
+            self.waits_behind_others = [*waits[1 - MAX_PAUSES :], (queued_at, now)]
 
     def received_by(self) -> float | None:
         """A time by which all that has been read had arrived."""
         info = tcp_info(self.socket)
-        return info.received_by if info else None
+        return min(filter(None, (info and info.received_by, self._frame_at)), default=None)
+
+    def last_received_at(self, pauses: Sequence[Pause]) -> float | None:
+        """When the last that was read arrived. On HTTP/2 the kernel's time may be another stream's."""
+        if self._frame_at is None:
+            return self.received_by()
+        return None if late_since(pauses, self._timeline.started_at, self._frame_at) else self._frame_at
 
     def waiting_for(self) -> float:
         """For how long it has been waiting for a connection, if it still is."""
-        since = self._waiting_since
-        return (
-            clock() - since
-            if since and self._timeline.network_seen and not self._timeline.sending_at
-            else 0.0
-        )
-
-    def release(self) -> None:
-        self.socket = None
-        if self._http2_number:
-            self.route.http2_calls.discard(self)
-            self._timeline.shared_connection |= self.route.http2_calls_begun > self._http2_number
+        since, timeline = self._waiting_since, self._timeline
+        return clock() - since if since and timeline.network_seen and not timeline.sending_at else 0.0

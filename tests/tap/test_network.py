@@ -18,7 +18,7 @@ import trustme
 
 from otel_prefilltap._tap import kernel
 from tests.support.clients import PLAIN
-from tests.support.server import CHAT, DONE, FINISH, REPLY, ROLE, Script, serve, token
+from tests.support.server import DONE, FINISH, REPLY, ROLE, Script, serve, token
 
 PATH = "/v1/chat/completions"
 DELAY = 0.06
@@ -50,10 +50,11 @@ def http2_url(authority, tmp_path_factory):
             while (await receive()).get("more_body"):
                 pass
             await send({"type": "http.response.start", "status": 200})
-            stalls = scope["query_string"] == b"stall"
-            for piece in [*REPLY[1:2] * 12, None, *REPLY[1:]] if stalls else REPLY:
-                await send({"type": "http.response.body", "body": piece or b"", "more_body": True})
-                await asyncio.sleep(0.005 if piece else 1)
+            scripts = {b"pause": [0.01, b"".join(REPLY)], b"long": [0.03, *REPLY]}
+            for step in scripts.get(scope["query_string"], REPLY):
+                if isinstance(step, bytes):
+                    await send({"type": "http.response.body", "body": step, "more_body": True})
+                await asyncio.sleep(0.001 if isinstance(step, bytes) else step)
             await send({"type": "http.response.body"})
 
     config, listener, over = hypercorn.Config(), socket.create_server(("127.0.0.1", 0)), threading.Event()
@@ -138,18 +139,19 @@ def test_http2_streams_on_one_connection_are_trees_of_their_own(flavour, spans, 
     assert all(tree.seconds("network") > 0 for tree in spans.trees())
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_a_wait_on_a_shared_http2_connection_is_no_stall_of_the_servers(spans, http2_url, trust, shared):
-    client = PLAIN.make(verify=trust, http2=True)
-    with client, client.stream("POST", f"{http2_url}?stall", json=CHAT) as response:
-        reads = response.iter_bytes()
-        next(reads)
-        if shared:
-            client.post(http2_url, json=CHAT)
-        list(reads)
+def test_frames_that_another_http2_stream_read_are_dated_from_then(flavour, spans, http2_url, trust):
+    async def scenario(caller):
+        waiter = await caller.open(f"{http2_url}?pause")
+        await caller.post(f"{http2_url}?long")  # its reads queue the other's frames
+        await anyio.sleep(DELAY)
+        await caller.reads(waiter).rest()
 
-    assert ("prefilltap.longest_gap" in spans.trees()[-1]) is not shared
-    assert not (shared and "prefilltap.stall.count" in spans.trees()[-1])
+    flavour.run(scenario, verify=trust, http2=True)
+
+    tree = spans.trees()[1]
+    assert tree["prefilltap.client_lag.duration"] >= DELAY
+    assert tree.seconds() - sum(map(tree.seconds, tree.phases)) >= DELAY
+    assert "prefilltap.stall.count" not in tree
 
 
 def test_a_tunnels_set_up_is_network_time(flavour, spans, tls, trust):

@@ -25,9 +25,7 @@ def add_rates(result: Breakdown, cadence: Cadence, first: FirstToken) -> None:
     if result.buffered:
         return
 
-    # Over a shared connection a read also waits for other streams' reads, and we cannot tell for how long.
-    gaps_are_the_engines = not (timeline.shared_connection or reply.ran_tools)
-    if gaps_are_the_engines:
+    if not reply.ran_tools:  # the server paused the reply while they ran
         result.stall_count, result.stall_seconds = cadence.stall_count, cadence.stall_seconds
         result.stalls = cadence.stalls
     if result.slow_reader:
@@ -35,12 +33,11 @@ def add_rates(result: Breakdown, cadence: Cadence, first: FirstToken) -> None:
     answer_at = timeline.first_answer_at
     if answer_at is not None and answer_at > cadence.first_at and not timeline.first_answer_lagged:
         result.time_to_first_answer = answer_at - origin
-    if cadence.bursts == 1:
+    if cadence.bursts == 1 or reply.ran_tools:
         return
-    if gaps_are_the_engines:
-        result.longest_gap = cadence.longest_wait
+    result.longest_gap = cadence.longest_wait
     last_at = cadence.last_by_pace if cadence.ends_late else cadence.last_at
-    if last_at and first.is_known and sequences == 1 and not reply.ran_tools:
+    if last_at and first.is_known and sequences == 1:
         last_at = min(last_at, cadence.last_at)
         result.chunk_interval = (last_at - first.at) / (cadence.chunks - 1)
         result.tpot = _time_per_token(result, cadence, first.at, last_at)

@@ -7,6 +7,7 @@ from inspect import CO_COROUTINE
 from typing import Any
 
 from ..network import Network
+from .httpcore_http2 import time_frames
 
 _STEPS = {
     "connect_tcp.started": Network.connecting,
@@ -53,14 +54,14 @@ class StepListener(dict[str, Any]):
             self._in_tunnel_setup = getattr(info.get("request"), "method", None) == b"CONNECT"
         if step and self._network and not self._in_tunnel_setup:
             step(self._network)
-            if name == "http2.send_request_headers.started":
-                self._network.use_http2()
 
     def _trace(self, name: str, info: Any) -> Any:
         """Async httpcore wants a coroutine back, and sync httpcore refuses one. Either can be below either
         kind of client, so it goes by who calls.
         """
         self.note(name, info)
+        if name == "http2.send_request_headers.started" and self._network:
+            time_frames(sys._getframe(1), info.get("stream_id"), self._network)
         if theirs := super().get("trace"):
             return theirs(name, info)
         return _do_nothing() if sys._getframe(1).f_code.co_flags & CO_COROUTINE else None

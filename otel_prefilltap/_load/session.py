@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .. import _process as process
 from .._show.status import progress, warn
 from .._telemetry import Telemetry
 from .client.address import Address
@@ -29,7 +28,6 @@ else:
 _Result = TypeVar("_Result")
 
 SERVICE = "prefilltap"
-_FLUSH_SECONDS = 10.0
 _WANTED_OPEN_FILES = 65_536
 _THREAD_SWITCH_SECONDS = 0.0005  # with Python's 5 ms, the export thread would keep replies waiting
 
@@ -71,9 +69,7 @@ def run_load(server: ServerOptions, load: Callable[[Target], Awaitable[None]]) -
         run_loop(main())
     finally:
         if telemetry:
-            if not process.flush([telemetry], _FLUSH_SECONDS):
-                warn(f"Some traces did not reach {telemetry.describe()}.")
-            telemetry.retire()
+            telemetry.close()  # which logs how many calls each destination lacks, and why
 
 
 def show(result: dict[str, Any], print_text: Callable[[], object], *, as_json: bool) -> None:

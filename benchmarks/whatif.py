@@ -1,0 +1,223 @@
+"""Score `prefilltap whatif` against reruns of the same workload after each change.
+
+    make bench-whatif
+
+For each engine profile of the rig it fits on one run, traced by four workers with no server timing. The error
+is the mean relative error of all tenants' p50 and p95, of TTFT and of time per token. It then reruns the
+change that the search ranks first, and checks that no other does better. Runs that the folder lacks are
+recorded first, in about 80 s each, for which the machine must be quiet. It exits 1 if a target is missed.
+"""
+
+import argparse
+import gzip
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import recordings, traces
+
+from .rig.recorder import record
+from .rig.runs import HELD_OUT, RUNS
+
+CHANGES = {
+    "without-globex": ["--without", "globex"],
+    "limit-2": ["--limit", "globex=2"],
+    "low-priority": ["--low-priority", "globex"],
+    "chunks-512": ["--long-prefill-token-threshold", "512"],
+    "budget-2048": ["--max-num-batched-tokens", "2048"],
+    "slots-16": ["--max-num-seqs", "16"],
+    "replicas-2": ["--replicas", "2"],
+}
+FLAGS = {
+    "slots": "--max-num-seqs",
+    "token_budget": "--max-num-batched-tokens",
+    "chunk_cap": "--long-prefill-token-threshold",
+}
+MAX_MEAN_ERROR, MAX_ERROR, MAX_SHORTFALL = 0.08, 0.15, 0.1
+TIMED_CALLS, MAX_SECONDS = 10_000, 10
+TTFT_SLO = 0.5  # whatif's default
+VTC = Path(__file__).resolve().parents[2] / "shared/gpu/vtc"
+
+
+def whatif(path, *options):
+    command = [sys.executable, "-m", "otel_prefilltap", "whatif", str(path), *options, "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
+
+
+def measured(calls):
+    """For each call of a recording: its tenant, its TTFT with any wait at a limit, and its time per token."""
+    for call in calls:
+        first, last = recordings.first_token_at(call), call["chunks"][-1][0]
+        yield (
+            call["tenant"],
+            first + call.get("held", 0),
+            (last - first) / (call["truth"]["output_tokens"] - 1),
+        )
+
+
+def error(answer, calls):
+    by_tenant = defaultdict(list)
+    for tenant, *times in calls:
+        by_tenant[tenant].append(times)
+    predicted = {group["tenant"]: group["predicted"] for group in answer["groups"]}
+    return np.mean(
+        [
+            abs(predicted[tenant][name][f"p{percentile}"] / np.percentile(values, percentile) - 1)
+            for tenant, times in by_tenant.items()
+            for name, values in zip(("ttft", "tpot"), zip(*times, strict=True), strict=True)
+            for percentile in (50, 95)
+        ]
+    )
+
+
+def slo_met(calls):
+    return np.mean([ttft <= TTFT_SLO for _, ttft, _ in calls])
+
+
+def rerun(folder, name, run):
+    """The run's recording. With no `run`, None if the folder lacks it."""
+    path = folder / f"{name}.jsonl.gz"
+    if not path.exists() and run:
+        print(f"Recording {name}.", flush=True)
+        calls, _ = record(run)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(gzip.compress("".join(f"{json.dumps(call)}\n" for call in calls).encode()))
+    return recordings.load(path) if path.exists() else None
+
+
+def changed(run, change):
+    """The rig's run for one of whatif's changes."""
+    flags = [part for name, flag in FLAGS.items() if name in change for part in (flag, str(change[name]))]
+    flags += ["--scheduling-policy", "priority"] if "low_priority" in change else []
+    return replace(
+        run,
+        flags=tuple(flags),
+        paces=run.paces * change.get("replicas", 1),
+        limits=change.get("limits", {}),
+        priorities=dict.fromkeys(change.get("low_priority", ()), 1),
+    )
+
+
+def score_profile(profile, folder, path, *, may_record):
+    """Print its rows, and return whether it met the targets."""
+    run = HELD_OUT.get(profile) if may_record else None
+    if not (base := rerun(folder, f"{profile}/bursts", run)):
+        return True
+    recordings.trace(base, path, workers=4)
+    if "refused" in (searched := whatif(path)):
+        print(f"\n{profile}: {searched['refused']}")
+        return False
+    found = {
+        name: value for name, value in searched["deployment"]["replicas"][0].items() if name != "step_cost"
+    }
+    print(
+        f"\n{profile}: {len(base)} calls, unchanged {error(searched, measured(base)):.1%} off, found {found}"
+    )
+    print(f"  {'change':<28}{'error':>7}   SLO met: predicted, measured")
+    errors, shares = [], {}
+
+    def compare(name, answer, calls):
+        shares[name] = answer["slo_met"]["predicted"], slo_met(measured(calls))
+        off = error(answer, measured(calls))
+        print(f"  {name:<28}{off:>7.1%}   {shares[name][0]:.0%}, {shares[name][1]:.0%}")
+        return off
+
+    for name, options in CHANGES.items():
+        if calls := rerun(folder, f"{profile}/{name}", run and RUNS[f"{profile}/{name}"]):
+            errors.append(compare(name, whatif(path, *options), calls))
+    shares.pop("without-globex", None)  # sending a tenant away is no remedy
+    first = max(shares, key=lambda name: shares[name][0])
+    best = next(each for each in searched["best_changes"] if "fair" not in each["change"])  # vLLM cannot
+    name = "-".join(re.findall(r"\w+", str(best["change"])))
+    if calls := rerun(folder, f"{profile}/{name}", run and changed(run, best["change"])):
+        compare(first := name, best, calls)
+    shortfall = 1 - shares[first][1] / max(share for _, share in shares.values())
+    print(f"  Mean error {np.mean(errors):.1%} over {len(errors)} changes, worst {max(errors):.1%}.")
+    print(f"  Ranked first: {first}, measured {shortfall:.1%} short of the best.")
+    met = np.mean(errors) <= MAX_MEAN_ERROR and max(errors) <= MAX_ERROR and shortfall <= MAX_SHORTFALL
+    return met or profile not in HELD_OUT
+
+
+def score_fair(workload, path):
+    """Fit on a real GPU's run under first come, first served, and predict its run under fair queueing."""
+
+    def load(policy):
+        return json.loads(gzip.decompress((VTC / f"{workload}-{policy}.json.gz").read_bytes()))["result"][
+            "responses"
+        ]
+
+    def spans(each):
+        wait, tokens = each["first_token_latency"], each["output_len"]
+        sizes = {"gen_ai.usage.input_tokens": each["prompt_len"], "gen_ai.usage.output_tokens": tokens}
+        phases = {"network": 0, "prefill": wait, "decode": each["request_latency"] - wait}
+        return traces.call(
+            each["adapter_dir"], each["req_time"], source="unknown", attributes=sizes, **phases
+        )
+
+    path.write_text(traces.lines(list(map(spans, load("FCFS")))))
+    if "refused" in (answer := whatif(path, "--fair")):
+        print(f"\n{workload}: {answer['refused']}")
+        return
+    calls = [
+        (
+            each["adapter_dir"],
+            wait := each["first_token_latency"],
+            (each["request_latency"] - wait) / (each["output_len"] - 1),
+        )
+        for each in load("VTC")
+    ]
+    print(f"\n--fair on {workload}: error {error(answer, calls):.1%}. TTFT p50 now, predicted and measured:")
+    for group in answer["groups"]:
+        truth = np.median([ttft for tenant, ttft, _ in calls if tenant == group["tenant"]])
+        now, predicted = (group[when]["ttft"]["p50"] for when in ("now", "predicted"))
+        print(f"  {group['tenant']}: {now:.1f} s, {predicted:.1f} s, {truth:.1f} s")
+
+
+def time_large(path):
+    """One recording again and again, each time after the last has ended."""
+    once = recordings.load("rig/bursts")
+    length = max(call["sent"] + call["chunks"][-1][0] for call in once)
+    calls = [
+        call | {"sent": call["sent"] + turn * length}
+        for turn in range(TIMED_CALLS // len(once) + 1)
+        for call in once
+    ]
+    recordings.trace(calls[:TIMED_CALLS], path, workers=4)
+    seconds = []
+    for what, options in (("A prediction", CHANGES["limit-2"]), ("A search", [])):
+        began_at = time.perf_counter()
+        assert whatif(path, *options)["groups"]
+        seconds.append(time.perf_counter() - began_at)
+        print(f"{what} for {TIMED_CALLS:,} calls took {seconds[-1]:.1f} s.")
+    return max(seconds) < MAX_SECONDS
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path, nargs="?", default=Path(".cache/recordings"))
+    parser.add_argument("--no-record", action="store_true", help="score only the runs that the folder holds")
+    parser.add_argument("--only", nargs="+", default=[*HELD_OUT, "gpu", "fair", "time"], metavar="PART")
+    options, passed = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "traces.jsonl")
+        for part in options.only:
+            if part == "time":
+                passed.append(time_large(path))
+            elif part != "fair":
+                passed.append(score_profile(part, options.folder, path, may_record=not options.no_record))
+            elif VTC.is_dir():
+                for workload in ("proportional", "on_off_less"):
+                    score_fair(workload, path)
+    sys.exit(0 if all(passed) else "A target was missed.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,49 +1,84 @@
-"""Follow the report's advice on a real vLLM, and measure what it gains and what it costs.
+"""Ask `whatif` for the best changes on a real vLLM, make them, and compare each outcome with its prediction.
 
     make worked-case
 
-Replays bursty traffic of three tenants, takes the flag and its value from the report, restarts the engine
-with them, replays again and compares. It exits 1 unless the report names the right tenant and the flag helps.
+It measures the engine's speed, and replays bursty traffic of three tenants sized to that. Of the ranked
+changes it tries the best limit on a tenant, and the best engine flag after a restart. It exits 1 unless the
+report names the right tenant, and the change that was ranked first helps and is within 10% of the best.
 """
 
 import argparse
 import csv
 import json
 import random
-import re
 import shlex
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from statistics import mean
 
 from tests.e2e import engines
 
-LENGTH_S = 80
+from .rig.servers import replica
+from .whatif import FLAGS, MAX_SHORTFALL
+
 CHATTY, NOISY = ("acme", "initech"), "globex"
-CHATS_EACH, BURSTS, BURST_SIZE = 24, 3, 4
-LEAST_GAIN = 2  # in the TTFT p95 of each chatty tenant
-FLAG_WITH_VALUE = re.compile(r"(--[a-z-]+) (\d+)")
+SECONDS, BURST_SECONDS = 65, 6.5  # to aim at: three replays and two starts then take about six minutes
+DOCUMENT_TOKENS = (900, 1400)
+BURSTS_A_PERIOD = 3  # from one burst to the next, in the time that one takes to prefill
+CHATS_A_PERIOD = 8  # of each tenant
+SLO_BURSTS = 0.25  # the TTFT target, in that time too
+MIN_GAIN = 1.5  # in the TTFT p95 of each chatty tenant
 
 
-def write_workload(path, seed):
-    """Two tenants chat at random times. The third sends a few long documents at once, now and then."""
+@contextmanager
+def rig(*flags):
+    with replica("8b", *flags) as server:
+        yield server.url
+
+
+@contextmanager
+def simulated(*flags):
+    command = [sys.executable, "-m", "otel_prefilltap", "simulate", "--port", "0", "--slots", "256", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().split()[-1].removesuffix("/v1")
+        finally:
+            process.terminate()
+
+
+ENGINES = {"vllm": engines.vllm, "rig": rig, "simulated": simulated}
+
+
+def write_workload(path, tokens_per_second, seed):
+    """Two tenants chat, and the third sends a few long documents at once. Returns a burst's prefill time.
+
+    Every time is a multiple of that, so a faster engine is as crowded as a slow one.
+    """
+    burst_size = min(max(round(tokens_per_second * BURST_SECONDS / mean(DOCUMENT_TOKENS)), 2), 4)
+    burst = burst_size * mean(DOCUMENT_TOKENS) / tokens_per_second
+    period = BURSTS_A_PERIOD * burst
     rng, rows = random.Random(seed), []
-    for tenant in CHATTY:
-        for _ in range(CHATS_EACH):
-            rows.append((rng.uniform(0, LENGTH_S), rng.randint(45, 100), rng.randint(10, 30), tenant))
-    for burst in range(BURSTS):
-        start_s = (burst + rng.uniform(0.1, 0.4)) * LENGTH_S / BURSTS
-        for _ in range(BURST_SIZE):
-            rows.append((start_s + rng.uniform(0, 0.2), rng.randint(900, 1400), rng.randint(5, 15), NOISY))
+    for number in range(min(max(round(SECONDS / period), 3), 20)):
+        for tenant in CHATTY:
+            for slot in range(CHATS_A_PERIOD):  # one in each slot, so that every burst meets some
+                at = (number + (slot + rng.random()) / CHATS_A_PERIOD) * period
+                rows.append((at, rng.randint(45, 100), rng.randint(10, 30), tenant))
+        start = (number + rng.uniform(0.1, 0.4)) * period
+        for _ in range(burst_size):
+            at = start + rng.uniform(0, 0.02) * burst
+            rows.append((at, rng.randint(*DOCUMENT_TOKENS), rng.randint(5, 15), NOISY))
     with path.open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["time", "input_tokens", "output_tokens", "tenant"])
-        writer.writerows((round(at_s, 4), *rest) for at_s, *rest in sorted(rows))
+        writer.writerows((round(at, 4), *rest) for at, *rest in sorted(rows))
+    return burst
 
 
 class Case:
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self.slo = folder, ()
 
     def show(self, *arguments):
         print(f"\n$ prefilltap {shlex.join(arguments)}", flush=True)
@@ -55,72 +90,93 @@ class Case:
     def replay(self, url, output, *options):
         arguments = ("replay", "workload.csv", "--base-url", f"{url}/v1", "--output", output, *options)
         print(f"\n$ prefilltap {shlex.join(arguments)}", flush=True)
-        result = self.json(*arguments)
+        result = self.json(*arguments, *self.slo)
         print(f"{result['succeeded']} of {result['planned']} calls succeeded in {result['seconds']:.0f}s.")
         return result["report"]
 
     def _run(self, *arguments, **options):
         command = [sys.executable, "-m", "otel_prefilltap", *arguments]
-        return subprocess.run(command, cwd=self.folder, check=True, **options).stdout
+        if (done := subprocess.run(command, cwd=self.folder, **options)).returncode:
+            sys.exit(f"prefilltap {arguments[0]} failed.")
+        return done.stdout
 
 
-def advised_flag(report):
-    """The first setting that the finding about the noisy tenant gives a value for."""
-    noisy = [finding for finding in report["findings"] if finding["kind"] == "noisy_tenant"]
-    if [finding["about"][0] for finding in noisy] != [NOISY]:
-        sys.exit(f"The report does not name {NOISY}, and only it, as noisy.")
-    if not (match := FLAG_WITH_VALUE.search(" ".join(noisy[0]["changes"]))):
-        sys.exit("The report names no flag with a value.")
-    return match.groups()
+def announce(change):
+    print(f"\n{change['description']}.\nPredicted: {change['effect']}.", flush=True)
 
 
-def print_table(reports):
-    print("\n| Run | Tenant | TTFT p50 | TTFT p95 | Token p50 | Token p95 | Total p50 | Total p95 | Failed |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
-    for run, report in reports.items():
-        for group in sorted(report["groups"], key=lambda group: group["tenant"] == NOISY):
-            cells = [f"{group[what][p]:.2f}" for what in ("ttft", "tpot", "total") for p in ("p50", "p95")]
-            print(f"| {run} | {group['tenant']} | {' | '.join(cells)} | {group['errors']} |")
-
-
-def ttft_p95(report, tenant):
-    return next(group["ttft"]["p95"] for group in report["groups"] if group["tenant"] == tenant)
+def print_outcome(change, report):
+    """Return the share of calls that met the SLO, and the chatty tenants' smallest gain in TTFT p95."""
+    print("\n| Tenant | Figure | Before | Predicted | Measured |\n|---|---|--:|--:|--:|")
+    outcome, errors, gains = {group["tenant"]: group for group in report["groups"]}, [], []
+    for group in change["groups"]:
+        for name, percentile in (("ttft", "p50"), ("ttft", "p95"), ("tpot", "p50"), ("tpot", "p95")):
+            cases = (group["now"], group["predicted"], outcome[group["tenant"]])
+            before, predicted, after = (each[name][percentile] for each in cases)
+            print(
+                f"| {group['tenant']} | {name} {percentile} | {before:.3f} | {predicted:.3f} | {after:.3f} |"
+            )
+            errors.append(abs(predicted / after - 1))
+            if group["tenant"] in CHATTY and (name, percentile) == ("ttft", "p95"):
+                gains.append(before / after)
+    share = report["overall"]["slo"]["all"]["share"]
+    print(
+        f"\nThe prediction's mean error is {mean(errors):.1%}. {share:.0%} of calls met the SLO, "
+        f"where {change['slo_met']['predicted']:.0%} were predicted to."
+    )
+    return share, min(gains)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--folder", type=Path, default=Path(".cache/worked-case"), help="for the files")
     parser.add_argument("--seed", type=int, default=1, help="of the workload")
-    parser.add_argument("--uniform", action="store_true", help="also replay it evenly spaced, before")
-    parser.add_argument("--also", metavar="FLAGS", help="also replay it with these engine flags, after")
+    parser.add_argument("--engine", choices=ENGINES, default="vllm", help="the others run no model")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    write_workload(options.folder / "workload.csv", options.seed)
-    case, reports = Case(options.folder), {}
+    case, start, outcomes = Case(options.folder), ENGINES[options.engine], {}
 
-    print("Starting vLLM with its default scheduler settings.", flush=True)
-    with engines.vllm() as url:
-        if options.uniform:
-            reports["uniform"] = case.replay(url, "uniform.jsonl", "--uniform")
-        before = reports["before"] = case.replay(url, "before.jsonl")
-    case.show("report", "before.jsonl")
+    print(f"Starting {options.engine} with its default scheduler settings.", flush=True)
+    with start() as url:
+        length = round(mean(DOCUMENT_TOKENS))
+        sizes = ("--input-length", str(length), "--max-tokens", "2", "--samples", "3")
+        probed = case.json("probe", "--base-url", url, *sizes)
+        speed = length / probed["percentiles_ms"]["ttft"]["p50"] * 1000
+        burst = write_workload(options.folder / "workload.csv", speed, options.seed)
+        case.slo = ("--ttft-slo", f"{SLO_BURSTS * burst * 1000:.0f}ms")
+        print(f"It prefills {speed:,.0f} tokens a second, so a burst takes it {burst:.1f}s.")
+        before = case.replay(url, "before.jsonl")
+        case.show("report", "before.jsonl", *case.slo)
+        case.show("whatif", "before.jsonl", *case.slo)
+        ranked = case.json("whatif", "before.jsonl", *case.slo)["best_changes"]
+        if limit := next((each for each in ranked if "limits" in each["change"]), None):
+            announce(limit)
+            [(tenant, calls)] = limit["change"]["limits"].items()
+            limited = case.replay(url, "limited.jsonl", "--limit", f"{tenant}={calls}")
+            outcomes[ranked.index(limit)] = print_outcome(limit, limited)
 
-    flag = advised_flag(before)
-    print(f"\nRestarting vLLM with {' '.join(flag)}.", flush=True)
-    with engines.vllm(*flag) as url:
-        after = reports["after"] = case.replay(url, "after.jsonl")
-    case.show("report", "after.jsonl", "--compare", "before.jsonl", "--html", "report.html")
-    if options.also:
-        print(f"\nRestarting vLLM with {options.also}.", flush=True)
-        with engines.vllm(*shlex.split(options.also)) as url:
-            reports[options.also] = case.replay(url, "also.jsonl")
+    if setting := next((each for each in ranked if each["change"].keys() <= FLAGS.keys()), None):
+        [(name, value)] = setting["change"].items()
+        announce(setting)
+        print(f"\nRestarting {options.engine} with {FLAGS[name]} {value}.", flush=True)
+        with start(FLAGS[name], str(value)) as url:
+            outcomes[ranked.index(setting)] = print_outcome(setting, case.replay(url, "after.jsonl"))
+        case.show("report", "after.jsonl", "--compare", "before.jsonl", "--html", "report.html", *case.slo)
 
-    print_table(reports)
-    print(f"\nTimes are in seconds. The workload, the traces and report.html are in {options.folder}.")
-    gain = min(ttft_p95(before, tenant) / ttft_p95(after, tenant) for tenant in CHATTY)
-    if gain < LEAST_GAIN or after["overall"]["errors"]:
-        sys.exit(f"The advice did not help: a gain of {gain:.1f}x, and {after['overall']['errors']} errors.")
-    print(f"The advice helped: the TTFT p95 of {' and '.join(CHATTY)} fell by at least {gain:.1f}x.")
+    print(f"\nTimes are in seconds. The workload and the traces are in {options.folder}.")
+    if [each["about"][0] for each in before["findings"] if each["kind"] == "noisy_tenant"] != [NOISY]:
+        sys.exit(f"The report does not name {NOISY}, and only it, as noisy.")
+    if not outcomes:
+        sys.exit("whatif ranked no limit and no flag.")
+    share, gain = outcomes[min(outcomes)]
+    shortfall = 1 - share / max(each for each, _ in outcomes.values())
+    verdict = (
+        f"Change {min(outcomes) + 1}, the highest that can be tried here, cut the chatty tenants' TTFT p95 by "
+        f"{gain:.1f}x or more, and is {shortfall:.0%} short of the best tried."
+    )
+    if gain < MIN_GAIN or shortfall > MAX_SHORTFALL:
+        sys.exit(verdict)
+    print(verdict)
 
 
 if __name__ == "__main__":

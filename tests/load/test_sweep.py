@@ -169,6 +169,14 @@ def test_a_false_start_spares_the_earlier_file():
     assert Path("sweep.csv").read_text() == "earlier"
 
 
+def test_a_collector_that_takes_nothing_is_named_and_the_file_is_not(caplog):
+    with chat_server() as server, refusing_url() as collector:
+        prefilltap(*arguments(server.url), "--traces", "t.jsonl", "--endpoint", collector)
+
+    assert len(read_calls(["t.jsonl"])) == 2
+    assert "2 calls" in caplog.text and "connection refused" in caplog.text and "t.jsonl" not in caplog.text
+
+
 def test_a_second_sweep_takes_another_name():
     Path("sweep.csv").write_text("earlier")
     with chat_server() as server:

@@ -6,8 +6,14 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from otel_prefilltap._analysis.slo import Slo
+from otel_prefilltap._engine import Job, Scheduler, SchedulerSettings, StepCost
+from otel_prefilltap._load.figures.row import Row
+from otel_prefilltap._load.sweep.advice import CallLog
+from otel_prefilltap._load.sweep.findings import Findings
 from tests.load.servers import only_line, prefilltap
 
 # Written by release 0.1.0. Never change it: every later release must open it.
@@ -58,6 +64,48 @@ def test_time_per_token_can_break_first(reopen):
     assert (
         "4, over 5% of calls miss it: time per token p95 is 80ms, and decode breaks first" in cliff["verdict"]
     )
+
+
+def test_general_advice_offers_slots_only_if_the_engine_is_not_busy_with_prefill(reopen):
+    def advice(length):
+        header, *lines = FIRST_RELEASE.read_text().splitlines()
+        own = [line for line in lines if line.startswith(f"{length},")]
+        return json.loads(reopen("\n".join([header, *own]), "--ttft-slo", "500ms").stdout)["advice"]
+
+    assert advice(64)[0].startswith("General advice:") and "--max-num-seqs" in advice(64)[0]
+    assert advice(512) and "--max-num-seqs" not in " ".join(advice(512))
+
+
+@pytest.mark.parametrize(
+    ("settings", "prompt", "helps"),
+    [({"slots": 2}, 20, "--max-num-seqs 16"), ({"token_budget": 1024}, 2000, "2 replicas")],
+)
+def test_a_live_sweep_predicts_what_would_help(settings, prompt, helps):
+    """The calls are those of a closed loop on the model's scheduler, so no clock is involved."""
+    scheduler, log, rows, now = (
+        Scheduler(StepCost(0.01, 2e-4), SchedulerSettings(**settings)),
+        CallLog(),
+        [],
+        0.0,
+    )
+    for streams in (1, 4, 16):
+        sent, left = {}, 3 * streams + 9
+        while left or any(job.ended_at > now for job in sent):
+            for _ in range(min(left, streams - sum(job.ended_at > now for job in sent))):
+                scheduler.submit(job := Job(prompt, 16), now)
+                sent[job], left = now, left - 1
+            now = scheduler.step(now)
+        waits = [job.first_token_at - at for job, at in sent.items()]
+        for (job, at), wait in zip(sent.items(), waits, strict=True):
+            log._calls.append((at, prompt, 0, 16, wait, job.ended_at - at, np.nan))
+        p95 = np.percentile(waits, 95) * 1000
+        figures = {"ttft_p95_ms": p95, "wait_p95_ms": p95, "output_tokens_mean": 16}
+        rows.append(Row(input_length=prompt, concurrency=streams, samples=len(sent), errors=0, **figures))
+
+    changes = Findings(rows, Slo(rows[1].ttft_p95_ms / 900), log).changes
+
+    assert helps in changes[0] and "Predicted" in changes[0]
+    assert ("--max-num-seqs" in " ".join(changes)) == ("slots" in settings)
 
 
 def test_the_first_releases_file_opens_with_every_column(reopen):

@@ -171,8 +171,8 @@ def main():
     share, gain = outcomes[min(outcomes)]
     shortfall = 1 - share / max(each for each, _ in outcomes.values())
     verdict = (
-        f"Change {min(outcomes) + 1}, the highest that can be tried here, cut the chatty tenants' TTFT p95 by "
-        f"{gain:.1f}x or more, and is {shortfall:.0%} short of the best tried."
+        f"Change {min(outcomes) + 1}, the highest tried, cut the chatty tenants' TTFT p95 by "
+        f"{gain:.1f}x or more, and is {shortfall:.0%} short of the best."
     )
     if gain < MIN_GAIN or shortfall > MAX_SHORTFALL:
         sys.exit(verdict)

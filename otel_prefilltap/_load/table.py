@@ -127,9 +127,12 @@ class SavedTable:
             self._separator in (",", _JSON) and not self._decimal
         ):  # such a file's points are never for thousands
             marks["comma"] = (",", "")
+        if self._decimal:
+            marks = {self._decimal: marks[self._decimal]}
+        elif not self.select(f"bool_or(regexp_matches(concat({', '.join(names)}), '[.,]'))")[0]:
+            del marks["comma"]  # it would give the same
         readings = {
-            mark: [self.convert(name, self._number(name, *marks[mark])) for name in names]
-            for mark in ([self._decimal] if self._decimal else marks)
+            way: [self.convert(name, self._number(name, *marks[way])) for name in names] for way in marks
         }
         return self.settle(names, readings, "--decimal")
 

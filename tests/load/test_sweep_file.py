@@ -108,11 +108,12 @@ def test_a_live_sweep_predicts_what_would_help(settings, prompt, helps):
     assert ("--max-num-seqs" in " ".join(changes)) == ("slots" in settings)
 
 
-def test_the_first_releases_file_opens_with_every_column(reopen):
-    with open(FIRST_RELEASE, newline="") as file:
+@pytest.mark.parametrize("path", [FIRST_RELEASE, FIRST_RELEASE.with_name("sweep-0.1.0-failures.csv")])
+def test_the_first_releases_file_opens_with_every_column(reopen, path):
+    with open(path, newline="") as file:
         written = list(csv.DictReader(file))
 
-    read = json.loads(reopen(FIRST_RELEASE.read_bytes()).stdout)["rows"]
+    read = json.loads(reopen(path.read_bytes()).stdout)["rows"]
 
     assert [
         {name: "" if row[name] is None else str(row[name]) for name in written[0]} for row in read

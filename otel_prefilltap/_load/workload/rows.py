@@ -14,7 +14,7 @@ from .times import from_clocks, from_numbers
 
 # Characters read by the end of each pass. The first is about 100,000 rows, and the last holds the largest
 # public trace. A file in order of time is read only until it covers the window.
-_PASSES = (2**22, 2**25, 2**28, 2**31)
+_PASSES = (2**22, 2**27, 2**29, 2**31)
 
 
 def _spellings(*parts: str) -> list[str]:

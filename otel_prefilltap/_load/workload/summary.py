@@ -1,6 +1,7 @@
 """What a workload will ask of a server, in figures and in words."""
 
 from collections import Counter
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,9 @@ def summarise(workload: Workload) -> tuple[dict[str, Any], list[str]]:
         "tenants": dict(tenants.most_common(_MAX_TENANTS)),
         "notes": workload.notes,
     }
+    length = duration(seconds) if seconds < 600 else str(timedelta(seconds=round(seconds)))
     pace = (
-        f"over {duration(seconds)}, {rate:.3g} a second on average and {busiest:,} in the busiest"
-        if rate
-        else ""
+        f"over {length}, {rate:.3g} a second on average and {busiest:,} in the busiest second" if rate else ""
     )
     spread = "{p50:,} at p50, {p95:,} at p95, {max:,} at most, {total:,} in all"
     lines = [

@@ -1,4 +1,4 @@
-"""A workload's column of times, as seconds from its first row."""
+"""A workload's column of times, in seconds."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,16 @@ _MAX_PLAIN_SECONDS = 1e11  # over 3,000 years, so a larger number is in some sma
 _DAY_NUMBERS = (43831, 54789)  # 2020 to 2049, as a spreadsheet counts days
 _DATES = ["%d %b %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %m %d"]
 _DAY_AND_MONTH = {"day-first": "%d %m", "month-first": "%m %d"}
-# The last is how Excel shows a time that has a fraction.
-_CLOCKS = ["%H:%M:%S.%f%z", "%H:%M:%S%z", "%I:%M:%S.%f%p%z", "%I:%M:%S%p%z", "%M:%S.%f%z"]
+_CLOCKS = ["%H:%M:%S%z", "%I:%M:%S%p%z"]
+_ISO = (
+    r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d)?"  # which DuckDB casts several times faster
+)
+_CLOCK_REWRITES = {
+    r"[ \x{202f}]|Z$|UTC|GMT": "",
+    r"^(\d+:\d+[.,])": r"0:\1",  # 17:04.5, as Excel shows a time that has a fraction, has no hours
+    r"[.,]\d+": "",  # the fraction is read apart, since releases of DuckDB differ on short ones
+    r"^([^-+]*)$": r"\1+00",
+}
 
 
 def from_numbers(table: SavedTable, numbers: Values, unit: str | None, chosen: str | None) -> Values:
@@ -38,21 +46,25 @@ def _possible_units(numbers: Values, unit: str | None) -> list[str]:
 
 def from_clocks(table: SavedTable, wanted: NDArray[np.bool_], chosen: str | None) -> Values:
     """Dates with times, or times of day. The rows that are not `wanted` get NaN."""
+    if table.select(f"bool_and(regexp_full_match(coalesce(time, ''), '{_ISO}'))")[0]:
+        times = table.convert("time", "epoch_us(TRY_CAST(time AS TIMESTAMPTZ)) / 1e6")
+        return table.settle(["time"], {"": [np.where(wanted, times, np.nan)]}, "")[0]
     has_dates = table.select(r"coalesce(bool_or(regexp_matches(time, '^[^:]*\d[ ,T]+\d+:')), false)")[0]
     text = "time"
     if not has_dates and "date" in table.positions:
         text, has_dates = "(date || ' ' || time)", True
     date = rf"regexp_replace(regexp_extract({text}, '^([^:]*\d)[ ,T]+\d+:', 1), '[-/., ]+', ' ', 'g')"
-    clock = rf"regexp_replace(upper(regexp_extract({text}, '\d+:.*')), '[ \x{{202f}}]|Z$|UTC|GMT', '', 'g')"
-    clock = rf"regexp_replace({clock}, '[.,](\d{{1,6}})\d*', '.\1')"  # to the microsecond
-    zoned = rf"regexp_replace({clock}, '^([^-+]*)$', '\1+00')"
-    seconds = f"(epoch_us(try_strptime({zoned}, {_CLOCKS})) - epoch_us(DATE '1900-01-01'))"
+    clock = rf"upper(regexp_extract({text}, '\d+:.*'))"
+    for pattern, replacement in _CLOCK_REWRITES.items():
+        clock = f"regexp_replace({clock}, '{pattern}', '{replacement}', 'g')"
+    fraction = rf"('0.' || regexp_extract({text}, ':\d\d[.,](\d+)', 1) || '0')::DOUBLE"
+    seconds = f"epoch(try_strptime({clock}, {_CLOCKS})) - epoch(DATE '1900-01-01') + {fraction}"
 
     readings = {}
     for order in [chosen] if chosen in _DAY_AND_MONTH else _DAY_AND_MONTH:
         formats = [f"{_DAY_AND_MONTH[order]} %y", f"{_DAY_AND_MONTH[order]} %Y", *_DATES]
-        midnight = f"epoch_us(try_strptime({date}, {formats}))" if has_dates else "0"
-        values = np.where(wanted, table.convert("time", f"({midnight} + {seconds}) / 1e6"), np.nan)
+        midnight = f"epoch(try_strptime({date}, {formats}))" if has_dates else "0"
+        values = np.where(wanted, table.convert("time", f"{midnight} + ({seconds})"), np.nan)
         # Only the gaps matter, so within one day the order of day and month does not.
         readings[order] = [values - next(iter(values[np.isfinite(values)]), 0)]
     [times] = table.settle(["time"], readings, "--time-format")

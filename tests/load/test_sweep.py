@@ -174,7 +174,7 @@ def test_a_collector_that_takes_nothing_is_named_and_the_file_is_not(caplog):
         prefilltap(*arguments(server.url), "--traces", "t.jsonl", "--endpoint", collector)
 
     assert len(read_calls(["t.jsonl"])) == 2
-    assert "2 calls" in caplog.text and "connection refused" in caplog.text and "t.jsonl" not in caplog.text
+    assert f"2 call(s) did not reach {collector}" in caplog.text and "t.jsonl" not in caplog.text
 
 
 def test_a_second_sweep_takes_another_name():

@@ -64,5 +64,5 @@ def _changes(cliff: Cliff, rows: list[Row], fit: EngineFit | None) -> Iterator[s
     if cliff.phase == names.QUEUE:  # a row's prompts are all as long, so there are no short ones to let past
         lightest = next(row for row in rows if row.input_length == bad.input_length)
         in_prefill = (bad.requests_per_second or 0) * (lightest.seconds(names.PREFILL, 50) or 0)
-        remedies = ["prefill"] if in_prefill > _BUSY_SHARE or predicted is not None else ["slots"]
+        remedies = ["replica", "prefill"] if in_prefill > _BUSY_SHARE or predicted is not None else ["slots"]
     yield from (f"General advice: {sentence}" for sentence in advise(remedies, bad.engine))

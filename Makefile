@@ -72,7 +72,7 @@ $(BIN)/pip:
 .PHONY: bench
 bench: .venv/.has-dev
 	$(BIN)/python -m benchmarks.cost peers
-	$(BIN)/python -m benchmarks.cost cases --rounds 11
+	$(BIN)/python -m benchmarks.cost cases
 	$(BIN)/python -m benchmarks.cost footprint
 
 # Replay the recordings of real engines and score our prefill against theirs. About 5 minutes.
@@ -96,3 +96,8 @@ bench-whatif: .venv/.has-dev
 .PHONY: bench-delivery
 bench-delivery: .venv/.has-dev
 	$(BIN)/python -m benchmarks.delivery
+
+# How much of a blocked event loop, or a held GIL, is recorded as the client's. About 5 minutes.
+.PHONY: bench-lag
+bench-lag: .venv/.has-dev
+	$(BIN)/python -m benchmarks.lag

@@ -182,6 +182,13 @@ def test_a_change_far_outside_the_traces_gets_a_range_until_the_cache_is_given(b
     assert settled["deployment"]["replicas"][0]["kv_tokens"] == 400_000
 
 
+def test_chunks_are_in_doubt_and_not_advised_where_the_cache_is_full(bursts):
+    full = ("--current", "kv-tokens=160000")
+
+    assert "preempt" in whatif(bursts[0], *full, "--long-prefill-token-threshold", "512")["warnings"][0]
+    assert not any("chunk_cap" in each["change"] for each in whatif(bursts[0], *full)["best_changes"])
+
+
 def test_a_large_input_is_sampled_by_stretches(write, monkeypatch):
     monkeypatch.setattr(ask, "_MAX_CALLS_TO_PREDICT", 2000)
     workload = arrivals(5000, rate=1.5)

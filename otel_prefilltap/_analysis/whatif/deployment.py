@@ -27,6 +27,7 @@ from .figures import CallTimes, Figures
 _STRETCH_CALLS = 1000  # long enough to hold whole bursts, and short enough for a sample to cover the day
 # A queue that takes this share of the traffic's own length to drain, after the last arrival, only grows.
 _BACKLOG_SHARE = 0.2
+_FULL_SHARE = 0.9  # of a KV cache: a long prompt no longer fits
 
 
 class Outcome(NamedTuple):
@@ -71,8 +72,14 @@ class Deployment:
     def keeps_up(self, outcome: Outcome) -> bool:
         return outcome.backlog <= max(_BACKLOG_SHARE, self.unchanged.backlog)
 
+    @property
+    def full_kv_tokens(self) -> int | None:
+        """The size of the KV cache, if today's traffic fills it."""
+        size = min(filter(None, (fit.settings.kv_tokens for fit in self.fits)), default=None)
+        return size if size and self.unchanged.peak_kv_tokens > _FULL_SHARE * size else None
+
     def run(self, change: Change, kv_tokens: int | None = None, cache_hits: float = 1.0) -> Outcome:
-        """`kv_tokens` applies where the fit found no limit. `cache_hits` is the share of them that remain."""
+        """`kv_tokens` bounds the KV cache further. `cache_hits` is the share of them that remain."""
         parts, runs, peak, backlog = [], [], 0.0, 0.0
         for part in self._stretches:
             part = part.where(~np.isin(part.arrivals.tenant, self._ids(change.without)))
@@ -85,7 +92,9 @@ class Deployment:
             for number in np.unique(replica).tolist():
                 fit, own = self.fits[number % len(self.fits)], replica == number
                 settings = self._settings(fit.settings, change)
-                settings = replace(settings, kv_tokens=settings.kv_tokens or kv_tokens)
+                settings = replace(
+                    settings, kv_tokens=min(filter(None, (settings.kv_tokens, kv_tokens)), default=None)
+                )
                 for column, values in zip(times, run(arrivals.where(own), fit.cost, settings), strict=True):
                     column[own] = values
                 peak = max(peak, _peak_kv_tokens(arrivals.where(own), times.started[own], times.ended[own]))

@@ -35,6 +35,12 @@ def predict(deployment: Deployment, change: Change) -> Prediction:
             "that the traces show at most, so its KV cache may fill. The range goes from a cache that never "
             "fills to one that only just held today's calls. --current kv-tokens=N settles it."
         )
+    if change.chunk_cap and deployment.full_kv_tokens:
+        estimates.append(deployment.run(change, deployment.full_kv_tokens // 2).figures.percentiles)
+        doubts.append(
+            "The KV cache is full, and chunks let more long prompts begin than it can hold, so the engine "
+            "would preempt calls and compute them again. The range allows for losing half the cache to that."
+        )
     arrivals, replicas = deployment.calls.arrivals, len(deployment.fits)
     if (
         change.replicas or 0

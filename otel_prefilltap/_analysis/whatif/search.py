@@ -124,7 +124,7 @@ def _candidates(deployment: Deployment, suspects: list[int]) -> Iterator[list[Ch
         len(deployment.fits),
     )
     longest = float(np.max(deployment.calls.arrivals.prompt - deployment.calls.arrivals.cached))
-    if software in FLAGS["chunk_cap"]:
+    if software in FLAGS["chunk_cap"] and not deployment.full_kv_tokens:  # or calls would be preempted
         yield [Change(chunk_cap=size) for size in _CHUNKS if longest / 128 <= size < longest]
     if software in FLAGS["token_budget"]:
         budget = found.token_budget or 2 ** round(np.log2(2 * longest))

@@ -9,10 +9,9 @@ from rich.text import Text
 
 from .. import _names as names
 from .._analysis.explain.result import CLIENT_LAG, Explanation, TimedCall
-from .._analysis.groups import UNREAD, WAIT_PHASES
+from .._analysis.groups import UNREAD, WAIT_PHASES, name_of
 from .._text import duration
 from .screen import shorten_apart
-from .tables import full_name
 
 STALL = "stall"
 # Each has a texture too, for output without colour.
@@ -48,6 +47,9 @@ class Waterfall(NamedTuple):
     start: float  # of the axis; a bar may run past either end
     end: float
 
+    def visible(self, bar: Bar) -> list[Segment]:
+        return [part for part in bar.segments if part.end > self.start and part.start < self.end]
+
 
 def bar_of(call: TimedCall, label: str, start: float = 0.0) -> Bar:
     """The call as if it began at `start`."""
@@ -77,7 +79,7 @@ def with_calls_in_the_way(call: Explanation, max_listed: int) -> Waterfall:
     """The axis is of the call's delays, which a long reply or a long neighbour would squeeze out of view."""
     own = bar_of(call, "this call")
     others = [
-        bar_of(other, f"{number}. {full_name({'tenant': other.tenant})}", other.start - call.start)
+        bar_of(other, f"{number}. {name_of(other.tenant)}", other.start - call.start)
         for number, other in enumerate(call.delayed_by[:max_listed], start=1)
     ]
     if not others:

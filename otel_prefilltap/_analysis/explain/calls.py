@@ -1,0 +1,107 @@
+"""Explain rows of the store."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ... import _names as names
+from ..analysis import Analysis
+from ..groups import SHARES
+from ..store import Store
+from .result import CLIENT_LAG, CallInTheWay, Explanation, TimedCall, Usual
+from .wording import Obstacle, what_is_usual, why_slow
+
+# In SQL, how long a call's user saw nothing new: until the first token or the reply, or in an average stall.
+SLOWNESS = """greatest(
+    retry_elapsed + coalesce(wait + lag_before_first_token, total), stall_seconds / greatest(stall_count, 1))"""
+
+_CALLS = f"""
+    SELECT row, tenant, trace_id, span_id, start_us / 1e6 AS start, model, server, replica, outcome,
+        error_type, source, streamed, gave_up, input_tokens, output_tokens, ttft, per_token AS tpot, total,
+        {", ".join(SHARES)}, {CLIENT_LAG}, lag_before_send, lag_before_first_token, retry_elapsed,
+        stall_seconds
+    FROM calls JOIN wanted ON calls.rowid = row
+    JOIN tenants USING (tenant_id) JOIN servers USING (server_id)"""
+
+_STALLS = """
+    SELECT row, (stalls.start_us - calls.start_us) / 1e6 AS start, seconds
+    FROM calls JOIN wanted ON calls.rowid = row JOIN stalls USING (trace_id, span_id) ORDER BY start"""
+
+_KIND = "{'tenant': tenant_id, 'model': model, 'operation': operation, 'streamed': streamed}"
+_USUAL = f"""
+    WITH kinds AS (SELECT row, {_KIND} AS kind FROM calls JOIN wanted ON calls.rowid = row),
+    usual AS (
+        SELECT {_KIND} AS kind, count(*) AS calls, median(waited) AS wait,
+            quantile_cont(waited, 0.95) AS wait_p95, median(per_token) AS tpot,
+            median(input_tokens) AS input_tokens, median(output_tokens) AS output_tokens
+        FROM (SELECT *, retry_elapsed + coalesce(ttft + lag_before_first_token, total) AS waited FROM calls)
+        WHERE outcome = '{names.OK}' GROUP BY kind)
+    SELECT * FROM kinds JOIN usual ON kinds.kind IS NOT DISTINCT FROM usual.kind"""
+
+
+def explain_rows(analysis: Analysis, rows: Collection[int], max_listed: int) -> list[Explanation]:
+    """Each lists at most `max_listed` of the calls in its way. Its sentences take all into account."""
+    store = analysis.store
+    who = store.arrays(
+        "SELECT rowid, tenant_id, coalesce(input_tokens, 0) AS input_tokens FROM calls ORDER BY rowid"
+    )
+    tenants = [row["tenant"] for row in store.rows("SELECT tenant FROM tenants ORDER BY tenant_id")]
+    usuals = {row["row"]: msgspec.convert(row, Usual) for row in _select(store, _USUAL, rows)}
+    calls = timed_calls(store, rows)
+
+    explanations, listed = [], []
+    for row in rows:
+        delays, usual = analysis.ledger.delayed_by(row), usuals.get(row, Usual())
+        by_call = sorted(delays.by_call, key=lambda delay: -delay.seconds)
+        at = np.searchsorted(who["rowid"], [delay.row for delay in by_call])
+        obstacles = [
+            Obstacle(tenants[tenant_id], tokens, delay.seconds - delay.stalled, delay.stalled)
+            for delay, tenant_id, tokens in zip(
+                by_call, who["tenant_id"][at].tolist(), who["input_tokens"][at].tolist(), strict=True
+            )
+        ]
+        why = why_slow(calls[row], usual, obstacles, delays.withheld)
+        listed.append(by_call[:max_listed])
+        explanations.append(
+            Explanation(
+                **msgspec.structs.asdict(calls[row]),
+                delayed_by=[],
+                other_calls=len(by_call[max_listed:]),
+                other_seconds=sum(delay.seconds for delay in by_call[max_listed:]),
+                unexplained=delays.unexplained,
+                usual=usual,
+                sentences=(why, what_is_usual(calls[row], usual)),
+            )
+        )
+
+    others = timed_calls(store, {delay.row for own in listed for delay in own})
+    for explanation, own in zip(explanations, listed, strict=True):
+        explanation.delayed_by = [
+            CallInTheWay(**msgspec.structs.asdict(others[row]), seconds=seconds, stalled=stalled)
+            for row, seconds, stalled in own
+        ]
+    return explanations
+
+
+def timed_calls(store: Store, rows: Collection[int]) -> dict[int, TimedCall]:
+    """By `rowid`."""
+    stalls = defaultdict(list)
+    for stall in _select(store, _STALLS, rows):
+        stalls[stall["row"]].append((stall["start"], stall["seconds"]))
+    calls = {}
+    for call in _select(store, _CALLS, rows):
+        known = (names.QUEUE, names.PREFILL) if call[names.PREFILL] else ()  # A queue can be exactly zero.
+        phases = {phase: call[phase] for phase in (*SHARES, CLIENT_LAG) if call[phase] or phase in known}
+        calls[call["row"]] = msgspec.convert(
+            call | {"phases": phases, "stalls": stalls[call["row"]]}, TimedCall
+        )
+    return calls
+
+
+def _select(store: Store, sql: str, rows: Collection[int]) -> list[dict[str, Any]]:
+    """Run a query in which `wanted` is a table of those rows."""
+    store.db.register("wanted", {"row": np.array(list(rows), np.int64)})
+    return store.rows(sql)

@@ -1,0 +1,149 @@
+"""Find the calls that a user asks about, reading no more of a backend than it takes to explain them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+
+from ... import _names as names
+from ..._text import counted, listed
+from ..._traces.calls import SourceError
+from ..._traces.files import Files
+from ..._traces.source import Progress, Selection
+from ..analysis import analysed
+from ..groups import name_of
+from ..options import Options
+from ..store import Store
+from .calls import SLOWNESS, explain_rows
+from .result import Explanation
+
+# How far from the time given a call may be, and how much earlier traffic shows what is usual.
+_NEARBY = timedelta(minutes=2)
+_MAX_LISTED = 50  # calls in the way of each
+_DAY_SECONDS = 86_400
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """A trace id, a response id, or a tenant and a time."""
+
+    trace_id: str | None = None
+    response_id: str | None = None
+    tenant: str | None = None
+    at: datetime | None = None
+    on_any_day: bool = False  # `at` was given as a time of day
+
+
+@dataclass
+class Answer:
+    calls: list[Explanation]  # in order of start
+    notes: list[str]
+    warnings: list[str]
+
+
+def explain(selection: Selection, question: Question, progress: Progress) -> Answer:
+    """Raises SourceError if no call answers the question."""
+    source, service, since, until = selection
+    if not isinstance(source, Files):  # Files are read once and whole, since they cannot be searched.
+        since, until = _stretch(selection, question)
+        source = source.between(since, until)
+    with analysed(source, Options(service=service, since=since, until=until), progress) as analysis:
+        rows, notes = (
+            _rows_at(analysis.store, question) if question.at else (_rows(analysis.store, question), [])
+        )
+        if not rows:
+            raise _not_found(selection, question)
+        calls = explain_rows(analysis, rows, _MAX_LISTED)
+    _mark_waited_for(calls)
+    return Answer(calls, notes, analysis.report.warnings)
+
+
+def _stretch(selection: Selection, question: Question) -> tuple[datetime, datetime]:
+    if question.at:
+        return question.at - _NEARBY, question.at + _NEARBY
+    found = selection.source.find(trace_id=question.trace_id, response_id=question.response_id)
+    if not found:
+        raise _not_found(selection, question)
+    first = min(call.start_us / 1e6 for call in found)
+    last = max(call.start_us / 1e6 + call.seconds for call in found)
+    return _utc(first) - _NEARBY, _utc(last)
+
+
+def _not_found(selection: Selection, question: Question) -> SourceError:
+    wanted = f"trace id {question.trace_id}" if question.trace_id else f"response id {question.response_id}"
+    return SourceError(
+        f"No call in {selection.source} has the {wanted}. It may be outside --since and --until, or not "
+        "have been sampled. If you know whose it was and when, try --tenant and --at."
+    )
+
+
+def _rows(store: Store, question: Question) -> list[int]:
+    found = store.arrays(
+        "SELECT rowid FROM calls WHERE trace_id = $trace_id OR response_id = $response_id ORDER BY start_us",
+        trace_id=question.trace_id,
+        response_id=question.response_id,
+    )
+    return list(map(int, found["rowid"]))
+
+
+def _rows_at(store: Store, question: Question) -> tuple[list[int], list[str]]:
+    """The tenant's slowest call under way in that minute or second, or else the nearest."""
+    assert question.at
+    tenant = name_of(question.tenant)
+    own = "FROM calls JOIN tenants USING (tenant_id) WHERE counted AND coalesce(tenant, '') = $tenant"
+    first, last = store.value(
+        f"SELECT [min(start_us) / 1e6, max(start_us / 1e6 + total)] {own}", tenant=question.tenant
+    )
+    if first is None:
+        others = listed(name_of(row["tenant"]) for row in store.rows("SELECT tenant FROM tenants ORDER BY 1"))
+        raise SourceError(f"No call of {tenant} was found. The calls are of {others}.")
+
+    at, nearby = question.at.timestamp(), _NEARBY.total_seconds()
+    if question.on_any_day:
+        at -= math.ceil((at - last - nearby) / _DAY_SECONDS) * _DAY_SECONDS  # the latest that fits
+    unit, length = ("second", 1) if at % 60 else ("minute", 60)
+    [call] = store.rows(
+        "SELECT row, away, count(*) FILTER (away = 0) OVER () AS under_way FROM ("
+        f"SELECT calls.rowid AS row, {SLOWNESS} AS slowness, "
+        f"greatest(start_us / 1e6 - $until, $since - start_us / 1e6 - total, 0) AS away {own}"
+        ") ORDER BY away, slowness DESC LIMIT 1",
+        tenant=question.tenant,
+        since=at,
+        until=at + length,
+    )
+    when = f"{_utc(at):%Y-%m-%d %H:%M:%S} UTC"
+    if call["away"] > nearby:
+        raise SourceError(
+            f"{tenant} has no call near {when}. Its calls are from {_utc(first):%Y-%m-%d %H:%M:%S} to "
+            f"{_utc(last):%Y-%m-%d %H:%M:%S} UTC. For a local time, add its offset, as in 14:05+02:00."
+        )
+    if call["away"]:
+        return [call["row"]], [f"{tenant} had no call under way at {when}. This is the nearest."]
+    among = counted(call["under_way"], "call")
+    return [call["row"]], [f"The slowest of {among} of {tenant} in the {unit} from {when}."]
+
+
+def _mark_waited_for(calls: Sequence[Explanation]) -> None:
+    """Follow the chain of calls back from the last to end: each began when the one before it ended.
+
+    Traces do not say which call needed which, so this is inferred from their times.
+    """
+    finished = [call for call in calls if call.outcome == names.OK]
+    # A call that was cancelled once a parallel one had answered lost a race, and nobody waited for it.
+    candidates = [
+        call
+        for call in calls
+        if call.outcome != names.CANCELLED or not any(call.start < it.end <= call.end for it in finished)
+    ]
+    for call in calls:
+        call.waited_for = False
+    last: Explanation | None = max(candidates, key=lambda call: call.end)
+    while last:
+        last.waited_for, start = True, last.start
+        # The next call may begin just before a stream is closed, so mostly earlier is enough.
+        candidates = [call for call in candidates if call.start + call.total / 2 < start]
+        last = min(candidates, key=lambda call: abs(start - call.end), default=None)
+
+
+def _utc(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, timezone.utc)

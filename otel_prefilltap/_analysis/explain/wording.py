@@ -1,0 +1,135 @@
+"""Two sentences about a call: why it was slow, and what is usual for it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ... import _names as names
+from ..._text import counted, duration
+from ..groups import UNREAD, WAIT_PHASES, name_of
+from .result import CLIENT_LAG, TimedCall, Usual
+
+_UNUSUAL_RATIO = 1.5  # to the median; less is the ordinary scatter of calls
+_NOTABLE_SHARE = 0.1  # of a call's time; a smaller part is not why it was slow
+_MIN_USUAL_CALLS = 5  # the median of fewer is mostly the slow call itself
+_RETRIES = "retries"
+_PLACES = {
+    _RETRIES: "on earlier attempts, which the SDK retried",
+    CLIENT_LAG: "in the app itself, whose event loop or threads were busy",
+    names.POOL_WAIT: "in the app, waiting for a free connection",
+    names.NETWORK: "on the network",
+    names.QUEUE: "in the queue",
+    names.PREFILL: "in the prefill of its own prompt",
+    names.UNSPLIT: "at the server, which did not show how much was queue and how much was work",
+}
+
+
+class Obstacle(NamedTuple):
+    """A call in the way, and the delay that it caused before and after the first token."""
+
+    tenant: str | None
+    input_tokens: int
+    before: float
+    after: float
+
+
+def why_slow(call: TimedCall, usual: Usual, obstacles: Sequence[Obstacle], withheld: str | None) -> str:
+    """Names the largest part of the wait for a first token, then whatever was notable after it."""
+    parts = {phase: call.phases.get(phase, 0) for phase in WAIT_PHASES}
+    lag = call.phases.get(CLIENT_LAG, 0) if call.ttft is None else call.lag_before_first_token
+    parts |= {_RETRIES: call.retry_elapsed, CLIENT_LAG: lag}
+    wait, main = sum(parts.values()), max(parts, key=parts.__getitem__)
+
+    def behind(seconds: float, delay: Callable[[Obstacle], float]) -> str:
+        if withheld:
+            return f" (the calls in its way are not named, because {withheld})"
+        return _behind(call, seconds, [(obstacle, delay(obstacle)) for obstacle in obstacles])
+
+    if call.stall_seconds >= _NOTABLE_SHARE * call.total > 0:
+        later = f"its stream stalled for {duration(call.stall_seconds)}"
+        later += behind(call.stall_seconds, lambda obstacle: obstacle.after)
+    else:
+        later = _slow_stream(call, usual)
+    if call.ttft is not None and call.outcome not in (names.OK, names.RUNNING):
+        later += f"{' and ' * bool(later)}it {_ending(call)}"
+
+    text = _opening(call, wait)
+    was_late = _is_unusual(wait, usual.wait)
+    if was_late or wait >= _NOTABLE_SHARE * call.total or not later:
+        text += f", {duration(parts[main])} of it {_PLACES[main]}"
+        if main == names.QUEUE or (main == names.UNSPLIT and any(obstacle.before for obstacle in obstacles)):
+            text += behind(parts[main], lambda obstacle: obstacle.before)
+        elif main == names.PREFILL and call.input_tokens:
+            text += f" of {counted(call.input_tokens, 'token')}"
+    if later:
+        text += f"; then {later}"
+    elif call.outcome == names.OK and usual.calls >= _MIN_USUAL_CALLS and not was_late:
+        text = f"It was no slower than usual: {text}"
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def what_is_usual(call: TimedCall, usual: Usual) -> str:
+    tenant = name_of(call.tenant)
+    if usual.calls < _MIN_USUAL_CALLS:
+        return f"{tenant} has too few such calls that succeeded to say what is usual."
+    prompt = f", for a prompt of {usual.input_tokens:,.0f} tokens" if usual.input_tokens else ""
+    pace = f" and each later token {duration(usual.tpot)}" if usual.tpot and call.streamed else ""
+    awaited = "a first token" if call.streamed else "a reply"
+    return (
+        f"For {tenant} {awaited} usually takes {duration(usual.wait)} "
+        f"(p95 {duration(usual.wait_p95)}, of {counted(usual.calls, 'call')}){pace}{prompt}."
+    )
+
+
+def _opening(call: TimedCall, wait: float) -> str:
+    if call.ttft is not None:
+        return f"its first token took {duration(wait)}"
+    if call.outcome == names.RUNNING:
+        return f"it had waited {duration(wait)} when last seen"
+    if call.outcome == names.OK:
+        return f"its reply{'' if call.streamed else ', which was not streamed,'} took {duration(wait)}"
+    return f"it {_ending(call)} after {duration(wait)}"
+
+
+def _ending(call: TimedCall) -> str:
+    if call.outcome == names.CANCELLED:
+        return "was cancelled"
+    return (
+        f"failed with {name_of(call.error_type)}" if call.error_type else f"ended as {name_of(call.outcome)}"
+    )
+
+
+def _behind(call: TimedCall, seconds: float, delays: list[tuple[Obstacle, float]]) -> str:
+    """A tenant is named only if its calls account for most of the time."""
+    by_tenant: Counter[str | None] = Counter()
+    for obstacle, delay in delays:
+        by_tenant[obstacle.tenant] += delay  # type: ignore[assignment]
+    if by_tenant.total() < seconds / 2:
+        return ", most of which no traced call explains"
+    [(tenant, largest)] = by_tenant.most_common(1)
+    if largest < seconds / 2:
+        calls = counted(sum(delay > 0 for _, delay in delays), "call")
+        return f", behind {calls} of {counted(len(+by_tenant), 'tenant')}"
+    sizes = [obstacle.input_tokens for obstacle, delay in delays if delay and obstacle.tenant == tenant]
+    prompts = "a prompt of" if len(sizes) == 1 else "prompts of up to"
+    return (
+        f", mostly behind {counted(len(sizes), 'other call' if tenant == call.tenant else 'call')} "
+        f"of {name_of(tenant)}{f' with {prompts} {max(sizes):,} tokens' if max(sizes) else ''}"
+    )
+
+
+def _slow_stream(call: TimedCall, usual: Usual) -> str:
+    in_app = call.phases.get(UNREAD, 0) + call.phases.get(CLIENT_LAG, 0) - call.lag_before_first_token
+    decode = call.phases.get(names.DECODE, 0)
+    if call.ttft is not None and in_app >= _NOTABLE_SHARE * call.total > 0:
+        return f"the app spent {duration(in_app)} not reading the stream"
+    if decode >= _NOTABLE_SHARE * call.total:
+        if _is_unusual(call.tpot, usual.tpot):
+            return f"each token took {duration(call.tpot)}"
+        if _is_unusual(call.output_tokens, usual.output_tokens):
+            return f"its long reply of {call.output_tokens:,} tokens took {duration(decode)}"
+    return ""
+
+
+def _is_unusual(value: float | None, median: float | None) -> bool:
+    return bool(value and median and value >= _UNUSUAL_RATIO * median)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .options import OutputFile, slo_settings, traced_slo_options
+from .options import OutputFile, Url, slo_settings, traced_slo_options
 from .source import BadSource, select_source, source_options
 
 if TYPE_CHECKING:
@@ -60,6 +60,11 @@ def _share(context: click.Context, parameter: click.Parameter, text: str | None)
 @click.option(
     "--html", "html_path", type=OutputFile(".html", ".htm"), help="Write a page to explore offline."
 )
+@click.option(
+    "--jaeger-ui", type=Url(), help="Link the page's trace ids to this Jaeger.  [default: --jaeger]"
+)
+@click.option("--grafana", type=Url(), help="Link the page's trace ids to this Grafana.")
+@click.option("--grafana-data-source", metavar="UID", help="Its Tempo data source.  [default: tempo]")
 @click.option("--compare", metavar="BASELINE", help="Earlier trace files, or a report saved with --json.")
 @click.option("--fail-on-regression", is_flag=True, help="Exit 1 if a group is worse by more than chance.")
 @click.option(
@@ -108,13 +113,13 @@ def command(
             _follow(options, given)
             return
         source, service, since, until = select_source(**given)
-        options = replace(options, service=service, since=since, until=until, charts=bool(outputs.html_path))
+        options = replace(options, service=service, since=since, until=until)
         with ExitStack() as stack:
             with progress("Reading traces") as bar:
                 baseline = load_baseline(compare, options, bar.read) if compare else None
                 analysis = stack.enter_context(analysed(source, options, bar.read))
             comparison = Comparison(baseline, analysis.report) if baseline else None
-            outputs.write(analysis, comparison)
+            replace(outputs, jaeger_ui=outputs.jaeger_ui or given["jaeger"]).write(analysis, comparison)
     except SourceError as error:
         raise BadSource(inert(str(error))) from error
     failures = [

@@ -8,11 +8,14 @@ import click
 
 from .._analysis.analysis import Analysis
 from .._analysis.compare import Comparison
+from .._analysis.result import Report
+from .html.links import grafana_link, jaeger_link
 from .spreadsheet import write_calls, write_groups
 from .status import output_file, warn
 from .terminal import print_details, print_report
 
 _STANDARD_OUTPUT = Path("-")
+_USUAL_DATA_SOURCE = "tempo"  # the uid in Tempo's own examples, and in ours
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Outputs:
     csv_path: Path | None = None
     calls_path: Path | None = None
     html_path: Path | None = None
+    jaeger_ui: str | None = None
+    grafana: str | None = None
+    grafana_data_source: str | None = None
 
     @property
     def printed_formats(self) -> int:
@@ -33,7 +39,7 @@ class Outputs:
         if self.html_path:
             from .html.report import render_html  # jinja2 is slow to import
 
-            page = render_html(report, comparison)
+            page = render_html(analysis, comparison, self._trace_link(report))
             with output_file(self.html_path) as file:
                 file.write(page)
         if self.csv_path:
@@ -47,9 +53,15 @@ class Outputs:
             compared = {"compare": comparison.to_dict()} if comparison else {}
             click.echo(json.dumps(report.to_dict() | compared, indent=2))
         elif self.printed_formats:
-            for warning in report.warnings:
+            for warning in report.warnings + report.notes:
                 warn(warning)
         elif self.details:
             print_details(report, comparison)
         else:
             print_report(report, comparison=comparison)
+
+    def _trace_link(self, report: Report) -> str | None:
+        if self.grafana:
+            uid = self.grafana_data_source or _USUAL_DATA_SOURCE
+            return grafana_link(self.grafana, uid, report.start, report.end)
+        return self.jaeger_ui and jaeger_link(self.jaeger_ui)

@@ -6,7 +6,7 @@ rank for as long as they fit, so no input can make the screen longer, and a smal
 
 from collections import Counter
 from collections.abc import Iterator
-from enum import IntEnum, auto
+from enum import IntEnum
 from typing import NamedTuple
 
 from rich.text import Text
@@ -14,25 +14,24 @@ from rich.text import Text
 from .._analysis.compare import Comparison
 from .._analysis.ranking import worst_first
 from .._analysis.result import Finding, Report
-from .._text import counted, listed
+from .._text import counted, inert, listed
 from .comparison import comparison_tables
-from .screen import Screen
-from .sentences import counting_notes, group_noun, slo_statement, summary
+from .screen import Screen, shorten_apart
+from .sentences import HARMLESS_KINDS, counting_notes, group_noun, slo_statement, summary
 from .tables import Table, blame_table, overview_table
 
 MAX_LINES = 40
-_MAX_PARAGRAPH_LINES = 5  # names can make a sentence of any length
+_MAX_PARAGRAPH_LINES, _MAX_WORD_WIDTH = 5, 60  # names can make a sentence of any length
 _MAX_ROWS, _FIRST_ROWS = 24, 5  # a day of hours; and those that come before a second finding's evidence
 _FIRST_WARNINGS = _FIRST_HEADLINES = 3
 _IN_OWN_ORDER = {"hour", "day", "prompt_length"}
-_HARMLESS_KINDS = ("within_slo", "too_few", "no_cause")
 
 
 class _Rank(IntEnum):
-    ESSENTIAL = auto()
-    IMPORTANT = auto()
-    USEFUL = auto()
-    LATER_ROW = auto()  # each further row of the table is one more
+    ESSENTIAL = 0
+    IMPORTANT = 1
+    USEFUL = 2
+    LATER_ROW = 3  # each further row of the table is one more
     OPTIONAL = LATER_ROW + _MAX_ROWS
 
 
@@ -65,17 +64,17 @@ def overview(
 
 
 def headline_style(finding: Finding) -> str:
-    if finding.kind in _HARMLESS_KINDS:
+    if finding.kind in HARMLESS_KINDS:
         return "bold"
     return "bold red" if finding.kind == "noisy_tenant" else "bold yellow"
 
 
 def _clipped(screen: Screen, text: str, style: str = "", label: str = "") -> list[Text]:
-    lines = screen.wrap(text, style, label)
+    """Long names give way first. Then the middle does, since a headline ends with its cause."""
+    lines = screen.wrap(" ".join(shorten_apart(inert(text).split(" "), _MAX_WORD_WIDTH)), style, label)
     if len(lines) > _MAX_PARAGRAPH_LINES:
-        del lines[_MAX_PARAGRAPH_LINES:]
-        lines[-1].truncate(screen.width - 1)
-        lines[-1].append("…")
+        kept = _MAX_PARAGRAPH_LINES // 2
+        lines[kept:-kept] = [Text(" " * len(label) + "…", "dim")]
     return lines
 
 

@@ -71,7 +71,7 @@ def shorten_apart(names: list[str], width: int) -> list[str]:
     alike = defaultdict(set)
     for name in names:
         alike[_fit(name, width)].add(name)
-    short = {}
+    short: dict[str, str] = {}
     for label, own in alike.items():
         short |= dict.fromkeys(own, label)
         # A little of what they share stays, so that the difference can be placed.

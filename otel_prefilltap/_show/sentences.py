@@ -5,6 +5,7 @@ from .._analysis.result import Report
 from .._analysis.slo import Slo
 from .._text import counted, duration, listed, percent, shorten
 
+HARMLESS_KINDS = ("within_slo", "too_few")  # of findings
 _TARGETS = {"ttft": "first token within {}", "tpot": "{} a token", "total": "whole call within {}"}
 _MAX_SOURCE_LENGTH = 200  # a glob may have expanded to thousands of files
 
@@ -37,9 +38,9 @@ def slo_statement(report: Report) -> str:
     if not report.overall.slo["all"].judged:
         result = "No call can be judged by it."
     elif any(verdicts):
-        result = f"Missed for {verdicts.count(True):,} of {judged}."
+        result = f"Missed (✗) for {verdicts.count(True):,} of {judged}."
     else:
-        result = f"Met for {judged}."
+        result = f"Met (✓) for {judged}."
     return f"SLO: {targets}, for {options.slo_share * 100:g}% of calls. {result}"
 
 

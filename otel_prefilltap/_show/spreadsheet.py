@@ -7,8 +7,7 @@ from typing import Any, TextIO
 from .._analysis.analysis import Analysis
 from .._analysis.call_table import call_table
 from .._analysis.result import Report
-from .._text import _cell as csv_cell
-from .._text import write_csv
+from .._text import csv_cell, write_csv
 
 
 def write_calls(file: TextIO, analysis: Analysis) -> None:

@@ -9,11 +9,10 @@ from typing import NamedTuple
 from .. import _names as names
 from .._analysis.groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread, name_of
 from .._analysis.result import Report
-from .._text import MISSING, duration, inert, percent, shorten
+from .._text import MISSING, duration, percent
 
 _Columns = Mapping[str, Callable[[Group], str]]  # by heading
 
-MAX_NAME_LENGTH = 256  # the library records no longer name, but a file may hold anything
 _PHASE_HEADINGS = {names.POOL_WAIT: "pool", names.NETWORK: "net"}
 _ALWAYS_SHOWN = (names.NETWORK, names.QUEUE, names.PREFILL, names.DECODE)
 _SOURCE_HEADINGS = {
@@ -34,11 +33,7 @@ class Table(NamedTuple):
 
 
 def full_name(key: Mapping[str, str | None]) -> str:
-    """A group's name for a table, which has its own ways to make it fit."""
-    return " / ".join(
-        shorten(inert(value), MAX_NAME_LENGTH) if value else name_of(value, dimension)
-        for dimension, value in key.items()
-    )
+    return " / ".join(name_of(value, dimension) for dimension, value in key.items())
 
 
 def name_heading(report: Report) -> str:
@@ -60,7 +55,7 @@ def overview_table(report: Report, groups: Sequence[Group]) -> Table:
         "failed": _count("app.errors"),
         "gave up": overall.gave_up and _count("gave_up"),
         "running": overall.running and _count("running"),
-        "SLO": overall.slo and _slo(report, "all"),
+        "met\nSLO": overall.slo and _slo(report, "all"),
         "TTFT\np50": overall.ttft.n and _time("app.ttft.p50"),
         "TTFT\np95": overall.ttft.n and _time("app.ttft.p95"),
         "token\np95": overall.tpot.n and _time("tpot.p95"),
@@ -95,7 +90,7 @@ def detail_tables(report: Report, groups: Sequence[Group]) -> list[Table]:
         **{heading: _share("split", source) for source, heading in _SOURCE_HEADINGS.items()},
     }
     in_app = {"retried": _count("retried"), "client\nlag": _time("client_lag_seconds")}
-    slos = {f"SLO:\n{target}": _slo(report, target) for target in overall.slo if target != "all"}
+    slos = {f"met\n{target}": _slo(report, target) for target in overall.slo if target != "all"}
     tables = {
         "Each attempt, and its time to first token": counts | _spread("ttft", "TTFT"),
         "Time per token, and total time of completed calls": _spread("tpot", "token")
@@ -126,7 +121,7 @@ def legend(report: Report) -> list[str]:
 
 
 def _table(report: Report, groups: Sequence[Group], title: str, columns: _Columns) -> Table:
-    rows = [[full_name(group.key), *(cell(group) for cell in columns.values())] for group in groups]
+    rows = [[group.name, *(cell(group) for cell in columns.values())] for group in groups]
     return Table(title, [name_heading(report), *columns], rows)
 
 
@@ -153,7 +148,7 @@ def _share(field: str, key: str) -> Callable[[Group], str]:
 
 
 def _slo(report: Report, target: str) -> Callable[[Group], str]:
-    marks = {True: " missed", False: "    met", None: ""}
+    marks = {True: " ✗", False: " ✓", None: ""}
     wanted = report.options.slo_share
     return lambda group: slo_share(group.slo[target].share) + marks[group.misses(target, wanted)]
 
@@ -165,26 +160,21 @@ def _spread(field: str, heading: str) -> dict[str, Callable[[Group], str]]:
     }
 
 
-def waits_by_victim(report: Report) -> dict[str | None, float]:
+def blame_table(report: Report, max_victims: int) -> Table:
     totals: dict[str | None, float] = defaultdict(float)
     for entries in (report.blame, report.blame_other_causes, report.unexplained):
         for entry in entries:
             totals[entry.victim] += entry.seconds
-    return dict(sorted(totals.items(), key=lambda item: -item[1]))
-
-
-def blame_table(report: Report, max_victims: int) -> Table:
-    totals = waits_by_victim(report)
     unexplained = {entry.victim: entry.seconds for entry in report.unexplained}
     pairs = defaultdict(list)
     for pair in report.blame:
         pairs[pair.victim].append(pair)
     rows = []
-    for victim, total in list(totals.items())[:max_victims]:
+    for victim, total in sorted(totals.items(), key=lambda item: -item[1])[:max_victims]:
         named = pairs[victim][:_BLAME_ROWS_PER_VICTIM]
         causes = [
             (
-                "(its own calls)" if pair.cause == victim else full_name({"tenant": pair.cause}),
+                "(its own calls)" if pair.cause == victim else name_of(pair.cause),
                 pair.seconds,
                 pair,
             )
@@ -192,10 +182,10 @@ def blame_table(report: Report, max_victims: int) -> Table:
         ]
         rest = total - sum(pair.seconds for pair in named) - unexplained.get(victim, 0)
         remainders = [("(other tenants)", rest, None), ("(unexplained)", unexplained.get(victim, 0), None)]
-        for cause, seconds, pair in (*causes, *remainders):
+        for cause, seconds, blame in (*causes, *remainders):
             if seconds >= _MIN_BLAME_SECONDS:
-                parts = [duration(pair.queued), duration(pair.stalled)] if pair else ["", ""]
-                name = full_name({"tenant": victim})
+                parts = [duration(blame.queued), duration(blame.stalled)] if blame else ["", ""]
+                name = name_of(victim)
                 rows.append([name, cause, duration(seconds), percent(seconds / total), *parts])
     title = "Whose calls were in the way while a tenant was queued or stalled"
     if len(totals) > max_victims:

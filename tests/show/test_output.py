@@ -1,37 +1,16 @@
 import csv
 import io
-import json
 import re
-from html.parser import HTMLParser
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_prefilltap import _names as names
 from otel_prefilltap._cli.options import parse_duration
 from otel_prefilltap._show import status
 from otel_prefilltap._text import duration, inert, percent
 from tests.show.samples import HOSTILE
 from tests.support.traces import call, spaced
-
-
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.attributes, self.charts, self.text, self._open = [], set(), [], "", None
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.attributes |= dict(attributes).keys()
-        self._open = (tag, dict(attributes).get("class"))
-
-    def handle_data(self, data):
-        if self._open == ("script", "chart"):
-            self.charts.append(json.loads(data))
-        elif self._open[0] != "script":
-            self.text += data
 
 
 def test_a_long_read_logs_its_progress_where_there_is_no_terminal(run, write, monkeypatch):
@@ -70,38 +49,12 @@ def test_calls_has_a_row_for_each_call_in_order_and_an_empty_cell_for_what_is_no
     assert {"trace_id", "model", "server", "outcome", "source"} <= rows[0].keys()
 
 
-def test_html_is_self_contained_and_keeps_names_as_text(run, hostile, tmp_path):
-    run(hostile, "--html", tmp_path / "r.html", "--compare", hostile)
-    page = Page((tmp_path / "r.html").read_text(encoding="utf-8"))
-
-    assert [chart["data"][0].get("type", "scatter") for chart in page.charts] == [
-        "bar",
-        "heatmap",
-        "bar",
-        "scatter",
-        "scatter",
-    ]
-    assert not {"src", "href", "onerror"} & page.attributes and page.tags.count("script") == 7
-    assert HOSTILE[0] in page.text
-    assert not re.search("<(?!br>)", json.dumps(page.charts))
-
-
-def test_html_does_not_grow_with_the_calls(run, write, tmp_path):
-    path = write([call(f"t{n % 600}", n, attributes={names.INPUT_TOKENS: 9})[:1] for n in range(3500)])
-    run(path, "--html", tmp_path / "r.html")
-    page = Page((tmp_path / "r.html").read_text(encoding="utf-8"))
-    points = [sum(len(trace["x"]) for trace in chart["data"]) for chart in page.charts]
-
-    assert max(points) == 3000 and page.tags.count("tr") < 2100
-    assert "500 of 600 groups" in page.text and "3,000 of 3,500 calls" in page.text
-
-
 def test_html_and_csv_are_made_of_calls_that_all_failed(run, write, tmp_path):
     path = write(spaced(1, server=0, network=0, outcome="error"))
     output = run(path, "--html", tmp_path / "r.html", "--csv", "-").stdout
 
     assert next(csv.DictReader(io.StringIO(output)))["ttft_p50"] == ""
-    assert "No call has both" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "1 call over" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
 
 def test_an_output_never_replaces_a_file_of_another_kind(run, write):

@@ -31,7 +31,7 @@ def test_one_screen_has_the_verdict_the_slo_one_table_worst_first_and_one_change
     output = run(write([*bursts(), *spaced(20, "fine", at=200)]), "--ttft-slo", "chat").output
 
     assert "globex" in output.splitlines()[0]
-    assert "SLO: first token within 500ms, for 95% of calls. Missed for 3 of 4 tenants." in output
+    assert "SLO: first token within 500ms, for 95% of calls. Missed (✗) for 3 of 4 tenants." in output
     assert [row[0] for row in rows(output)] == ["globex", "initech", "acme", "fine"]
     assert output.count("Best change:") == 1
 
@@ -41,14 +41,14 @@ def test_details_have_every_table(run, write):
 
     assert "globex" in output.splitlines()[0] and "As above" not in output
     assert re.search(r"^initech +61 +1 +0 +1 +60ms +2\.76s +2\.76s +60$", output, re.MULTILINE)
-    assert re.search(r"^initech +61 .* 59\.0% missed", output, re.MULTILINE)
+    assert re.search(r"^initech +61 .* 59\.0% ✗", output, re.MULTILINE)
     assert re.search(r"^initech +globex +3\d\.\ds", output, re.MULTILINE)
 
 
 def test_a_share_just_under_the_target_does_not_read_as_the_target(run, write):
     path = write([*spaced(474), *spaced(25, at=0.5, prefill=1)])  # 94.99%
 
-    assert "94.9% missed" in run(path, "--ttft-slo", "chat").output
+    assert "94.9% ✗" in run(path, "--ttft-slo", "chat").output
 
 
 def test_many_tenants_fit_and_the_rest_are_counted(run, write):
@@ -82,6 +82,14 @@ def test_the_terminal_view_fits_and_keeps_names_inert(details, run, hostile, wri
     assert max(map(cell_len, output.splitlines())) <= 100
     assert all(line.isprintable() for line in output.split("\n"))
     assert "\\x1b[2J[bold red]x[/] :fire:" in words(output)
+
+
+def test_the_verdict_survives_the_longest_names(run, write):
+    small = [f"{'org-' * 30}{number}{'-prod' * 25}" for number in range(4)]
+    output = run(write(bursts(small=small, heavy="globex " * 36)), "--ttft-slo", "chat").output
+
+    assert len(output.splitlines()) <= 40 and "noisy tenant" in words(output)
+    assert len({row[0] for row in rows(output)}) == 5
 
 
 @given(st.lists(st.text("ab名", max_size=3), unique=True, min_size=1), st.integers(12, 40))

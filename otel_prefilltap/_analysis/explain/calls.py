@@ -16,7 +16,8 @@ from .wording import Obstacle, what_is_usual, why_slow
 
 # In SQL, how long a call's user saw nothing new: until the first token or the reply, or in an average stall.
 SLOWNESS = """greatest(
-    retry_elapsed + coalesce(wait + lag_before_first_token, total), stall_seconds / greatest(stall_count, 1))"""
+    retry_elapsed + coalesce(wait + lag_before_first_token, total),
+    stall_seconds / greatest(stall_count, 1))"""
 
 _CALLS = f"""
     SELECT row, tenant, trace_id, span_id, start_us / 1e6 AS start, model, server, replica, outcome,

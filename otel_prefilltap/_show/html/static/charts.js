@@ -28,7 +28,7 @@ function tickDuration(seconds) {
 function logAxis(scale, label, spell, ticks) {
   const roundValues = (min, max) => {
     const values = [];
-    const digits = max / min > 300 ? [1] : [1, 2, 5];
+    const digits = max / min > 2000 ? [1] : [1, 2, 5];
     for (let power = Math.floor(Math.log10(min)); 10 ** power <= max; power++) {
       values.push(...digits.map(digit => digit * 10 ** power));
     }

@@ -1,0 +1,168 @@
+// The page's one state, a group, a period and a measure, and all that is drawn again when it changes.
+
+const MEASURES = {
+  wait_p95: {label: "TTFT p95", target: "ttft"},
+  tpot_p95: {label: "time per token p95", target: "tpot"},
+  total_p95: {label: "total time p95", target: "total"},
+};
+
+const byId = id => document.getElementById(id);
+
+async function unpack(base64) {
+  const binary = atob(base64);
+  const bytes = new Uint8Array(binary.length);
+  for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+class ReportPage {
+  constructor(report) {
+    this.report = report;
+    this.periods = new Periods(report);
+  }
+
+  async start() {
+    const {report, periods} = this;
+    const measures = Object.keys(MEASURES).filter(key => periods.cells[key].some(value => value != null));
+    this.state = {group: periods.everyone, period: periods.whole, measure: measures[0] ?? "wait_p95"};
+    byId("measure").append(...measures.map(value => element("option", {value}, MEASURES[value].label)));
+    this.fillFindings();
+    this.connectControls();
+
+    const whole = periods.figures(periods.everyone, periods.whole);
+    const toggle = ({id}) => this.change({group: id === this.state.group ? periods.everyone : id});
+    [this.groups, this.slowCalls] = await Promise.all([
+      makeTable(byId("groups"), groupColumns(report, whole), {
+        rowFormatter: choosableRows(toggle, ({id}) => id === this.state.group),
+      }),
+      makeTable(byId("slow-calls"), slowCallColumns(report), {
+        rowFormatter: choosableRows(call => openCall(report, call)),
+      }),
+    ]);
+    byId("phase-legend").append(...legend(report.phases.filter(phase => whole[phase]).map(phase => [phase])));
+    byId("comparison")?.append(...report.comparison.map((table, at) => textTable(table, at === 0)));
+    byId("details").append(...report.details.map(table => textTable(table)));
+    await this.change({period: periods.whole});
+  }
+
+  fillFindings() {
+    const {report} = this;
+    for (const list of document.querySelectorAll("[data-about]")) {
+      list.lastElementChild.textContent = report.about[list.dataset.about].join(", ");
+    }
+    for (const example of document.querySelectorAll("[data-trace]")) {
+      const call = report.explained[report.cited[example.dataset.trace]];
+      const open = element("button", {onclick: () => openCall(report, call)}, `A call of ${call.tenant}`);
+      example.append(open, " ", traceLink(report, call.trace_id, 8));
+    }
+  }
+
+  connectControls() {
+    const {periods} = this;
+    const [first, last] = [byId("first-step"), byId("last-step")];
+    for (let step = 0; step < periods.steps; step++) {
+      first.append(element("option", {value: step}, periods.clock(periods.timeOf(step))));
+      last.append(element("option", {value: step}, periods.clock(periods.timeOf(step + 1))));
+    }
+    first.onchange = () => this.change({period: [+first.value, Math.max(first.value, last.value)]});
+    last.onchange = () => this.change({period: [Math.min(first.value, last.value), +last.value]});
+    byId("whole-period").onclick = () => this.change({period: periods.whole});
+    byId("every-group").onclick = () => this.change({group: periods.everyone});
+    byId("measure").onchange = event => this.change({measure: event.target.value});
+    byId("search").oninput = event => this.groups.setFilter(nameFilter("name", event.target.value));
+    byId("call").onclick = event => {
+      if (event.target === event.currentTarget) event.target.close(); // a click beside it
+    };
+
+    byId("worst").hidden = !periods.worst || periods.isWhole(periods.worst);
+    if (periods.worst) {
+      const {met, judged} = periods.figures(periods.everyone, periods.worst);
+      byId("worst-period").textContent = `Worst period: ${periods.name(periods.worst)}`;
+      byId("worst-period").onclick = () => this.change({period: periods.worst});
+      byId("worst").lastElementChild.textContent = periods.worst_is_by_slo
+        ? `${fixed(judged - met)} of ${counted(judged, "call")} then missed the SLO.`
+        : "The calls that were slowest, or failed, cluster there.";
+    }
+  }
+
+  async change(changes) {
+    const {report, periods} = this;
+    const {group, period} = Object.assign(this.state, changes);
+    const whose = group === periods.everyone ? "" : ` of ${report.groups[group].name}`;
+    [byId("first-step").value, byId("last-step").value] = period;
+    byId("whole-period").disabled = periods.isWhole(period);
+    byId("every-group").hidden = !whose;
+    byId("every-group").textContent = `Only ${report.groups[group].name} ×`;
+    byId("timeline-caption").textContent =
+      `Drag across a chart, or tap it, to choose a period: every figure follows. Steps are ${tickDuration(periods.step_seconds)}, ` +
+      "and a call belongs to the step in which it began. One that gave up is drawn with the time that it waited.";
+    byId("slow-title").textContent = `Slow calls${whose}`;
+
+    this.showTiles();
+    this.showBlame(whose);
+    drawTimeline(report, periods, this.state, period => this.change({period}));
+    drawScatter(report, periods, this.state);
+    if (changes.period) await this.groups.setData(this.groupRows());
+    else this.groups.getRows("visible").forEach(row => row.reformat());
+    const isChosen = call => (!whose || call.group === group) && period[0] <= call.step && call.step <= period[1];
+    await this.slowCalls.setData(report.slow_calls.filter(isChosen).map(call => report.explained[call.row]));
+  }
+
+  groupRows() {
+    const {report, periods, state: {period}} = this;
+    const rows = report.groups.slice(0, -1).map(({name, from_chunks}, id) => {
+      const figures = periods.figures(id, period);
+      const [cause] = periods.causes(id, period).filter(cause => cause.isTenant);
+      return {id, name, from_chunks, cause, slo_met: figures.judged ? figures.met / figures.judged : null, ...figures};
+    });
+    if (periods.isWhole(period)) return rows;
+    const slowness = row => (row.ttft_p95 ?? row.total_p95 ?? [0, 0])[1];
+    const badCalls = row => (row.judged ? row.judged - row.met : row.failed);
+    return rows.filter(row => row.calls).sort((a, b) => badCalls(b) - badCalls(a) || slowness(b) - slowness(a));
+  }
+
+  showTiles() {
+    const {report, periods, state: {group, period}} = this;
+    const figures = periods.figures(group, period);
+    const tiles = {
+      "calls": fixed(figures.calls),
+      "failed": fixed(figures.failed),
+      "met SLO": report.slo_share && sloMark(report, figures),
+      "TTFT p50": percentileText(figures.ttft_p50),
+      "TTFT p95": percentileText(figures.ttft_p95),
+      "token p95": percentileText(figures.tpot_p95, report.groups[group].from_chunks),
+      "total p95": percentileText(figures.total_p95),
+    };
+    byId("tiles").replaceChildren(...Object.entries(tiles).filter(([, value]) => value).map(([label, value]) =>
+      element("div", {}, element("span", {className: "quiet"}, label), element("b", {}, value))));
+
+    const [since, until] = [period[0], period[1] + 1].map(step => periods.clock(periods.timeOf(step), true).replace(" ", "T"));
+    byId("ranges").hidden = periods.hasPercentiles(period);
+    byId("ranges").replaceChildren(
+      "There are too many calls for this page to hold each, so a percentile of several steps is shown as the lowest " +
+        "and the highest of the steps' own. Counts are exact. For one figure, choose one step, or run the report with ",
+      element("code", {}, `--since ${since}`), " ", element("code", {}, `--until ${until}`),
+    );
+  }
+
+  showBlame(whose) {
+    const {report, periods, state: {group, period}} = this;
+    const causes = periods.causes(group, period);
+    // For all calls together, a tenant's share would lack the groups for which it is among the other tenants.
+    byId("blame").hidden = !whose;
+    byId("blame").querySelector("h2").textContent = `Who delayed the calls${whose}`;
+    byId("diagnosis").textContent = `Over the whole report, ${report.groups[group].diagnosis}`;
+    byId("blame").querySelector(".quiet").textContent = causes.length
+      ? "Time queued or stalled, by whose calls were in the way. Being in the way is not the same as being to blame."
+      : "No time queued or stalled can be put down to any call.";
+    byId("blame").querySelector(".bars").replaceChildren(...causes.flatMap(({name, seconds, share, isTenant}) => [
+      element("span", {}, name),
+      element("span", {className: "bar"}, element("i", {className: isTenant ? "queue" : "unsplit", style: `width: ${100 * share}%`})),
+      element("span", {className: "figure"}, `${duration(seconds)} (${Math.round(100 * share)}%)`),
+    ]));
+  }
+}
+
+unpack(byId("data").textContent)
+  .then(report => new ReportPage(report).start())
+  .then(() => (document.body.dataset.ready = "true"));

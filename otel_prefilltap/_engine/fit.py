@@ -1,7 +1,7 @@
 """Fit a model to an engine's calls, and say how far it can be trusted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from .search import Search, paired_waits
 MIN_CALLS = 20  # with a first token: fewer would fit any model
 MAX_ERROR = 0.2  # fits of real engines are within 0.15, and hidden replicas or load give 0.3 or more
 _MAX_DELAY = 0.1  # no engine takes longer to take in a request, so more was spent somewhere else
-_CLOSE_ERROR = 0.06  # no other starting point is tried
+_CLOSE_ERROR = 0.1  # no other starting point is tried
 _MAX_ROUNDS = 3
-_WORTHWHILE_GAIN = 0.05  # of the mismatch, for another round to follow
+_WORTHWHILE_GAIN = 0.1  # of the mismatch, for another round to follow
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,10 @@ def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> En
     """How well this model reproduces these calls."""
     model, observed = paired_waits(run(calls.arrivals, cost, settings), calls)
     count = len(calls.row)
+    # No run knows where in a step a call arrived, so half a step either way is no error.
+    half_step = cost.step(0, 0, 1, 0) / 2
     missed = observed - model
+    missed -= missed.clip(-half_step, half_step)
     outside = max(0.0, cost.delay - _MAX_DELAY)
 
     def share(part: Array, whole: Array) -> float:
@@ -55,34 +58,41 @@ def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> En
 
 
 def fit_engine(
-    calls: EngineCalls, size_group: Array | None = None, known: Mapping[str, Any] = {}
+    calls: EngineCalls,
+    size_group: Array | None = None,
+    known: Mapping[str, Any] = {},
+    similar: EngineFit | None = None,
 ) -> tuple[EngineFit, Array]:
     """The best model of these calls, of which MIN_CALLS have a first token, and each size group's factor.
 
     `size_group` is -1 for a call whose tokens were counted. `known` holds settings that are not searched for.
+    `similar` is the fit of another replica, which is the first starting point to be tried.
     """
     size_group = np.full(len(calls.row), -1) if size_group is None else size_group
+    estimate, factors = estimate_cost(calls, size_group)
 
-    def begin(cost: StepCost, ahead: bool) -> Search:
-        search = Search(
-            calls, size_group, cost, factors, SchedulerSettings(**{"ahead": ahead, **known}), known
-        )
-        search.improve()
-        return search
+    def error(search: Search) -> float:
+        return judge(calls._replace(arrivals=search.arrivals), search.cost, search.settings).error
 
-    def result(search: Search) -> EngineFit:
-        return judge(calls._replace(arrivals=search.arrivals), search.cost, search.settings)
-
-    # Scheduling ahead shifts every other value a little, so each way gets a search of its own.
-    cost, factors = estimate_cost(calls, size_group)
-    best = min((begin(cost, ahead) for ahead in (False, True)), key=lambda search: search.mismatch)
-    if result(best).error > _CLOSE_ERROR:
-        best = min(
-            best, begin(estimate_alone(calls), best.settings.ahead), key=lambda search: search.mismatch
-        )
+    # The delay of an estimate includes the wait for the step after next, which a run adds by itself.
+    starts = [
+        (cost._replace(delay=cost.delay - 1.5 * cost.floor), SchedulerSettings(ahead=True))
+        for cost in (estimate, estimate_alone(calls))
+    ]
+    if similar:
+        starts.insert(0, (similar.cost, similar.settings))
+    searches = []
+    for cost, settings in starts:
+        searches.append(Search(calls, size_group, cost, factors, replace(settings, **known), known))
+        searches[-1].improve()
+        if error(searches[-1]) <= _CLOSE_ERROR:
+            break
+    best = min(searches, key=lambda search: search.mismatch)
     for _ in range(_MAX_ROUNDS):
         before = best.mismatch
+        if "ahead" not in known:
+            best.choose_ahead()
         best.improve()
         if best.mismatch > (1 - _WORTHWHILE_GAIN) * before:
             break
-    return result(best), best.factors
+    return judge(calls._replace(arrivals=best.arrivals), best.cost, best.settings), best.factors

@@ -29,7 +29,8 @@ _MIN_COST = StepCost(MIN_FLOOR, MIN_PER_TOKEN)
 _MAX_COST = StepCost(*[np.inf] * _COSTS)._replace(delay_per_token=5e-6)  # or it could stand in for prefill
 _MIN_FACTOR, _MAX_FACTOR = 0.3, 3.0  # from a prefix cache's savings to Chinese and digits
 _BUDGETS = (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
-_CLEAR_GAIN = 0.02  # of the mismatch, for a limit to be believed
+_CLEAR_GAIN = 0.06  # of the mismatch, for a limit to be believed
+_AHEAD_PRIOR = 0.01  # in light traffic it looks just like a longer delay, and GPU engines do it by default
 # Added to both sides of a ratio. No run knows where in a step a call arrived, so short times count for less.
 _PADDING_STEPS = 8
 _PROBE = 0.05  # the share by which a cost is changed to measure its effect
@@ -66,8 +67,6 @@ class Search:
         self._padding = _PADDING_STEPS * cost.step(0, 0, 1, 0)
         self._lower = np.append(_MIN_COST, np.full(len(factors), _MIN_FACTOR))
         self._upper = np.append(_MAX_COST, np.full(len(factors), _MAX_FACTOR))
-        # An estimate's delay includes the wait for the next step, which a run adds by itself.
-        cost = cost._replace(delay=cost.delay - cost.floor * (0.5 + settings.ahead))
         self._values = np.append(cost, factors).clip(self._lower, self._upper)
         self.settings = settings
         self._residuals = self._run(self._values, settings)
@@ -93,6 +92,16 @@ class Search:
         self._choose_settings()
         self._move_costs()
         self._rounds += 1
+
+    def choose_ahead(self) -> None:
+        """Try the other way, with the delay changed by the step that it adds or takes away."""
+        values, settings, residuals = self._values, self.settings, self._residuals
+        cost = self.cost._replace(delay=self.cost.delay + self.cost.floor * (1 if settings.ahead else -1))
+        self._values = np.append(cost, self.factors).clip(self._lower, self._upper)
+        self.settings = replace(settings, ahead=not settings.ahead)
+        self._residuals = self._run(self._values, self.settings)
+        if _penalised(settings, residuals) <= _penalised(self.settings, self._residuals):
+            self._values, self.settings, self._residuals = values, settings, residuals
 
     def _run(self, values: Array, settings: SchedulerSettings) -> Array:
         arrivals = resized(self._calls.arrivals, self._size_group, values[_COSTS:])
@@ -156,9 +165,7 @@ class Search:
             settings = replace(self.settings, **free)
             if all(settings != other for other, _ in tried):
                 tried.append((settings, self._run(self._values, settings)))
-        self.settings, self._residuals = min(
-            tried, key=lambda each: _mismatch(each[1]) * (1 + _CLEAR_GAIN * _count_limits(each[0]))
-        )
+        self.settings, self._residuals = min(tried, key=lambda each: _penalised(*each))
 
     def _move_costs(self) -> None:
         probes = self._probes()
@@ -206,7 +213,7 @@ def _mismatch(residuals: Array) -> float:
     return float(np.abs(residuals).mean())
 
 
-def _count_limits(settings: SchedulerSettings) -> int:
+def _penalised(settings: SchedulerSettings, residuals: Array) -> float:
     limits = (
         settings.token_budget,
         settings.slots,
@@ -214,4 +221,4 @@ def _count_limits(settings: SchedulerSettings) -> int:
         settings.kv_tokens,
         settings.low_priority,
     )
-    return sum(map(bool, limits))
+    return _mismatch(residuals) * (1 + _CLEAR_GAIN * sum(map(bool, limits)) - _AHEAD_PRIOR * settings.ahead)

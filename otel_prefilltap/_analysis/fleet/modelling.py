@@ -21,6 +21,7 @@ from ..._engine import (
     run,
     sample_stretches,
 )
+from ..._engine.cache import guess_cached
 from .replicas import infer_replicas, seem_mixed
 from .table import CallTable, Pauses, positions_by_value
 
@@ -74,6 +75,8 @@ class Modeller:
             return [whole]
         if replicas := self._replicas(whole, table, pauses):
             return replicas
+        if cached := self._unreported_cache(whole):
+            return [cached]
         whole.mixed = not whole.trusted and seem_mixed(_sample(table, _SPEED_CALLS))
         return [whole]
 
@@ -84,7 +87,7 @@ class Modeller:
         if self._allowance > 0:
             self._allowance -= len(sample.row) + _FIT_OVERHEAD
             tenants, group = _size_groups(table)
-            fit, factors = fit_engine(sample, np.where(sample.row == CARRIED, -1, group[sample.row]))
+            fit, factors = fit_engine(sample, np.where(sample.row == CARRIED, -1, group[sample.row]), similar=sibling.fit if sibling else None)
             size_factors = dict(zip(tenants, factors.tolist(), strict=False))
             return Modelled(_resize(table, size_factors), fit, size_factors)
         if sibling is None or sibling.fit is None:
@@ -118,6 +121,14 @@ class Modeller:
         later.earlier, later.slowed_by = earlier, factor
         return later
 
+    def _unreported_cache(self, whole: Modelled) -> Modelled | None:
+        table = whole.table
+        if not table.cache_unknown.any():
+            return None
+        arrivals = table.calls.arrivals._replace(cached=guess_cached(table.calls, table.cache_unknown))
+        found = self._fit(table._replace(calls=table.calls._replace(arrivals=arrivals)), self._fit_calls)
+        return found if found.trusted and found.error < _CLEAR_GAIN * whole.error else None
+
     def _replicas(self, whole: Modelled, table: CallTable, pauses: Pauses) -> list[Modelled]:
         """The calls that there is no time to assign stay together, as the last engine."""
         count = min(len(table.route), self._assignable)
@@ -133,7 +144,10 @@ class Modeller:
             return []
         max_calls = max(self._allowance // len(parts) - _FIT_OVERHEAD, _MIN_FIT_CALLS)
         self._allowance = max(self._allowance, len(parts) * (_MIN_FIT_CALLS + _FIT_OVERHEAD))
-        replicas = [self._fit(assigned.where(part), min(max_calls, self._fit_calls)) for part in parts]
+        replicas: list[Modelled] = []
+        for part in parts:
+            sibling = next((each for each in replicas if each.trusted), None)
+            replicas.append(self._fit(assigned.where(part), min(max_calls, self._fit_calls), sibling))
         fitted = [each for each in replicas if each.fit]
         waits = [np.nansum(each.table.calls.ttft) for each in fitted]
         if (

@@ -2,7 +2,7 @@
 
 from .arrays import Array
 from .cost import StepCost
-from .fit import MIN_CALLS, EngineFit, fit_engine, judge
+from .fit import MAX_ERROR, MIN_CALLS, EngineFit, fit_engine, judge
 from .observed import CARRIED, EngineCalls, joined, sample_stretches, stretch
 from .run import Arrivals, RunTimes, run
 from .scheduler import Job, Scheduler, SchedulerSettings
@@ -11,6 +11,7 @@ from .split import split_waits
 
 __all__ = [
     "CARRIED",
+    "MAX_ERROR",
     "MIN_CALLS",
     "Array",
     "Arrivals",

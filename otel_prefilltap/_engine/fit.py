@@ -31,8 +31,12 @@ class EngineFit:
     unexplained: float  # the share of the observed TTFT that the traced calls do not account for
 
     @property
+    def worst_error(self) -> float:
+        return max(self.error, self.decode_error)
+
+    @property
     def trusted(self) -> bool:
-        return max(self.error, self.decode_error, self.unexplained) <= MAX_ERROR
+        return max(self.worst_error, self.unexplained) <= MAX_ERROR
 
 
 def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> EngineFit:
@@ -71,8 +75,8 @@ def fit_engine(
     size_group = np.full(len(calls.row), -1) if size_group is None else size_group
     estimate, factors = estimate_cost(calls, size_group)
 
-    def error(search: Search) -> float:
-        return judge(calls._replace(arrivals=search.arrivals), search.cost, search.settings).error
+    def result(search: Search) -> EngineFit:
+        return judge(calls._replace(arrivals=search.arrivals), search.cost, search.settings)
 
     # The delay of an estimate includes the wait for the step after next, which a run adds by itself.
     starts = [
@@ -85,7 +89,7 @@ def fit_engine(
     for cost, settings in starts:
         searches.append(Search(calls, size_group, cost, factors, replace(settings, **known), known))
         searches[-1].improve()
-        if error(searches[-1]) <= _CLOSE_ERROR:
+        if result(searches[-1]).worst_error <= _CLOSE_ERROR:
             break
     best = min(searches, key=lambda search: search.mismatch)
     for _ in range(_MAX_ROUNDS):
@@ -95,4 +99,4 @@ def fit_engine(
         best.improve()
         if best.mismatch > (1 - _WORTHWHILE_GAIN) * before:
             break
-    return judge(calls._replace(arrivals=best.arrivals), best.cost, best.settings), best.factors
+    return result(best), best.factors

@@ -64,6 +64,9 @@ class Search:
     ) -> None:
         self._calls, self._size_group, self._fixed = calls, size_group, fixed
         self._first_at = first_token_times(calls)
+        # Many streams see one long step, which is still only one piece of evidence.
+        repeated = np.abs(np.diff(calls.longest_gap, prepend=np.inf)) < SAME_STEP_SECONDS
+        self._longest_gap = np.where(repeated, np.nan, calls.longest_gap)
         self._padding = _PADDING_STEPS * cost.step(0, 0, 1, 0)
         self._lower = np.append(_MIN_COST, np.full(len(factors), _MIN_FACTOR))
         self._upper = np.append(_MAX_COST, np.full(len(factors), _MAX_FACTOR))
@@ -107,7 +110,7 @@ class Search:
         arrivals = resized(self._calls.arrivals, self._size_group, values[_COSTS:])
         times = run(arrivals, StepCost(*values[:_COSTS].tolist()), settings)
         model, observed = paired_waits(times, self._calls)
-        model, observed = np.append(model, times.longest_gap), np.append(observed, self._calls.longest_gap)
+        model, observed = np.append(model, times.longest_gap), np.append(observed, self._longest_gap)
         seen = observed >= 0
         ratios: Array = np.log((model[seen].clip(0) + self._padding) / (observed[seen] + self._padding))
         return ratios
@@ -136,7 +139,8 @@ class Search:
         )
         if cap := self.settings.chunk_cap:
             self._choose([{"token_budget": each} for each in _BUDGETS if each > cap])
-        if self.settings.slots:
+        if found := self.settings.slots:
+            self._choose([{"slots": found + 1}, {"slots": max(found - 1, 1)}])
             self._choose([{"kv_tokens": each} for each in kv_tokens])
         if (self._size_group >= 0).any():  # in guessed tokens, a limit is no round number
             for name, by in product(("token_budget", "chunk_cap"), (1.25, 1.1, 1.04)):

@@ -8,7 +8,8 @@ last step was planned, it took what was left of that step's budget, which made t
 fitted costs divide the time between two groups into steps, and give the length of a step that follows a quiet
 time.
 
-A cap on chunks lets prompts overtake each other. There the run is used, scaled to each observed wait.
+That fails where a cap on chunks lets prompts overtake each other, or where many calls are not streamed. There
+the run is used, scaled to each observed wait.
 """
 
 import numpy as np
@@ -22,6 +23,7 @@ from .run import run
 
 _STRETCH_CALLS = 20_000  # split at a time, which bounds memory
 _TOLERANCE = 0.15  # the share by which a real step may differ from its fitted cost
+_MAX_UNSEEN_SHARE = 0.2  # of prompt tokens, in calls with no first token
 _NO_BUDGET = 1e9
 
 
@@ -32,7 +34,9 @@ def split_waits(calls: EngineCalls, fit: EngineFit) -> Array:
     for start in range(0, count, _STRETCH_CALLS):
         stop = min(start + _STRETCH_CALLS, count)
         part = stretch(calls, start, stop, ended_at)
-        found = _from_run(part, fit) if fit.settings.chunk_cap else _from_first_tokens(part, fit)
+        new_tokens = (part.arrivals.prompt - part.arrivals.cached) * (part.row != CARRIED)
+        unseen = new_tokens[np.isnan(part.ttft)].sum() > _MAX_UNSEEN_SHARE * new_tokens.sum()
+        found = _from_run(part, fit) if fit.settings.chunk_cap or unseen else _from_first_tokens(part, fit)
         prefill[start:stop] = np.minimum(found, part.ttft)[part.row != CARRIED]
     return prefill
 

@@ -32,7 +32,7 @@ class Equations:
         arrivals, ended_at, position = calls.arrivals, calls.ended_at, np.arange(len(order))
         self._steps = arrivals.output - 1.0
         self._decode = (calls.total - calls.ttft).astype(float)
-        oldest = np.searchsorted(np.maximum.accumulate(ended_at), first_at)
+        oldest = np.searchsorted(np.maximum.accumulate(ended_at + SAME_STEP_SECONDS), first_at)
         self._oldest = np.clip(oldest, position - _MAX_WINDOW, position - _MIN_WINDOW).clip(0)
         stop = np.searchsorted(first_at, ended_at + SAME_STEP_SECONDS)
         self._timed = (self._steps > 0) & (self._decode > 0) & (stop - position <= _MAX_WINDOW)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._engine import (
     CARRIED,
+    MAX_ERROR,
     MIN_CALLS,
     Array,
     EngineCalls,
@@ -48,7 +49,7 @@ class Modelled:
 
     @property
     def error(self) -> float:
-        return max(self.fit.error, self.fit.decode_error) if self.fit else np.inf
+        return self.fit.worst_error if self.fit else np.inf
 
     @property
     def trusted(self) -> bool:
@@ -150,10 +151,8 @@ class Modeller:
             replicas.append(self._fit(assigned.where(part), min(max_calls, self._fit_calls), sibling))
         fitted = [each for each in replicas if each.fit]
         waits = [np.nansum(each.table.calls.ttft) for each in fitted]
-        if (
-            not fitted
-            or np.average([each.error for each in fitted], weights=waits) > _CLEAR_GAIN * whole.error
-        ):
+        error = np.average([each.error for each in fitted], weights=waits) if fitted else np.inf
+        if error > min(MAX_ERROR, _CLEAR_GAIN * whole.error):
             return []
         if count < len(table.route):
             replicas.append(

@@ -1,0 +1,61 @@
+"""Time the report's fit of engines, and measure the memory that it adds, on a recording played over and over.
+
+python -m benchmarks.fleet_scale [--calls N] [--recording NAME] [--servers N] [--hosts N] [--tenants N]
+"""
+
+import argparse
+import resource
+import time
+from itertools import count
+
+from msgspec.structs import replace
+
+from otel_prefilltap import _names
+from otel_prefilltap._analysis.fleet import fit_fleet
+from otel_prefilltap._analysis.options import Options
+from otel_prefilltap._analysis.store import temporary_store
+from tests.analysis.fleet.traced import traced
+
+ROUND_US = 71_000_000  # a recording, and time for its last calls to end
+
+
+def records(arguments):
+    run, left = traced(arguments.recording, workers=8), arguments.calls
+    for turn in count():
+        later_us = turn * ROUND_US // arguments.servers
+        for number, call in enumerate(run.calls[:left]):
+            yield replace(
+                call,
+                trace_id=f"{call.trace_id}{turn}",
+                start_us=call.start_us + later_us,
+                port=turn % arguments.servers,
+                host=f"host-{(turn + number) % arguments.hosts}",
+                tenant=f"{call.tenant}-{turn % max(arguments.tenants // 4, 1)}",
+            )
+        for stall in run.stalls:
+            yield replace(stall, trace_id=f"{stall.trace_id}{turn}", start_us=stall.start_us + later_us)
+        left -= len(run.calls)
+        if left <= 0:
+            return
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--recording", default="rig/bursts")
+    for name, default in {"calls": 1000, "servers": 1, "hosts": 1, "tenants": 4}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    arguments = parser.parse_args()
+    with temporary_store() as store:
+        store.fill(records(arguments), Options())
+        peak_kb, started, cpu = resource.getrusage(0).ru_maxrss, time.perf_counter(), time.process_time()
+        fleet = fit_fleet(store)
+        print(
+            f"{time.perf_counter() - started:.2f} s ({time.process_time() - cpu:.2f} s of CPU); "
+            f"peak memory {peak_kb // 1024} MB before, {resource.getrusage(0).ru_maxrss // 1024} MB after; "
+            f"{sum(bool(engine.fit) for engine in fleet.engines)} of {len(fleet.engines)} engines fitted; "
+            f"{store.value('SELECT avg((source = $model)::INT) FROM calls', model=_names.FROM_MODEL):.0%} split"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -31,7 +31,9 @@ def score(name, recording, workers, target=None):
     report, of_prefill = map(mean, zip(*(run.fit().errors() for run in runs), strict=True))
     target = spans + MAX_WORSE_THAN_SPANS if target is None else target
     verdict = "" if report <= target else "  MISSED"
-    print(f"{name:28}{workers:8}{spans:8.1%}{report:8.1%}{target:8.1%}{of_prefill:12.1%}{verdict}", flush=True)
+    print(
+        f"{name:28}{workers:8}{spans:8.1%}{report:8.1%}{target:8.1%}{of_prefill:12.1%}{verdict}", flush=True
+    )
     return report <= target
 
 
@@ -57,7 +59,9 @@ def score_published(folder):
     print(f"{folder.name}: {of_ttft:.1%} of TTFT, {of_prefill:.0%} of the engine's own figure for prefill")
     for fit in filter(None, (engine.fit for engine in fitted.fleet.engines)):
         found = {name: value for name, value in vars(fit.settings).items() if value}
-        print(f"  The run is off by {fit.error:.1%} in TTFT and {fit.decode_error:.1%} in decode, with {found}")
+        print(
+            f"  The run is off by {fit.error:.1%} in TTFT and {fit.decode_error:.1%} in decode, with {found}"
+        )
 
 
 def main():

@@ -32,4 +32,6 @@ def guess_cached(calls: EngineCalls, unknown: Array) -> Array:
     new, whole = (np.bincount(arrivals.tenant, arrivals.prompt * unhindered * by) for by in (new_share, 1))
     usual = ((new + 1) / (whole + 1))[arrivals.tenant]
     new_share = np.where(unhindered, new_share, np.minimum(new_share, usual))
-    return np.where(unknown & (new_share < _MAX_HIT_SHARE), (1 - new_share) * arrivals.prompt, arrivals.cached)
+    return np.where(
+        unknown & (new_share < _MAX_HIT_SHARE), (1 - new_share) * arrivals.prompt, arrivals.cached
+    )

@@ -30,6 +30,12 @@ class EngineCalls(NamedTuple):
         at: Array = self.arrivals.at + np.nan_to_num(np.fmax(np.fmax(self.total, self.ttft), patience))
         return at
 
+    @property
+    def found_idle(self) -> Array:
+        """Whether each call arrived after all the earlier ones had ended."""
+        idle: Array = np.append(-np.inf, np.maximum.accumulate(self.ended_at))[:-1] < self.arrivals.at
+        return idle
+
 
 def stretch(calls: EngineCalls, start: int, stop: int, ended_at: Array) -> EngineCalls:
     """The calls at these positions, after what remains of the earlier calls that were then under way."""

@@ -29,6 +29,7 @@ _MIN_COST = StepCost(MIN_FLOOR, MIN_PER_TOKEN)
 _MAX_COST = StepCost(*[np.inf] * _COSTS)._replace(delay_per_token=5e-6)  # or it could stand in for prefill
 _MIN_FACTOR, _MAX_FACTOR = 0.3, 3.0  # from a prefix cache's savings to Chinese and digits
 _BUDGETS = (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
+_MAX_CHUNKS = 32  # to the mean prompt; no engine is set to less, and such runs are slow
 _CLEAR_GAIN = 0.06  # of the mismatch, for a limit to be believed
 _AHEAD_PRIOR = 0.01  # in light traffic it looks just like a longer delay, and GPU engines do it by default
 # Added to both sides of a ratio. No run knows where in a step a call arrived, so short times count for less.
@@ -150,7 +151,8 @@ class Search:
     def _near(self, found: int | None) -> list[int]:
         """Every usual value in the first round, and later those that better costs could make the best."""
         found = found or self.settings.token_budget or _BUDGETS[-2]
-        return [each for each in _BUDGETS if not self._rounds or found / 5 < each < found * 5]
+        least = (self._calls.arrivals.prompt - self._calls.arrivals.cached).mean() / _MAX_CHUNKS
+        return [each for each in _BUDGETS if each > least and (not self._rounds or 1 / 5 < each / found < 5)]
 
     def _overtaken(self) -> frozenset[int]:
         """The tenants for whom a later arrival mostly got its first token sooner."""

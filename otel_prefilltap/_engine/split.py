@@ -24,6 +24,8 @@ from .run import run
 _STRETCH_CALLS = 20_000  # split at a time, which bounds memory
 _TOLERANCE = 0.15  # the share by which a real step may differ from its fitted cost
 _MAX_UNSEEN_SHARE = 0.2  # of prompt tokens, in calls with no first token
+_MAX_IDLE_DELAY = 0.01  # where calls never overlap, the fit cannot tell a longer delay from prefill
+_MAX_IDLE_SLOWDOWN = 2  # a wait beyond this many times the fitted cost was for something unseen
 _NO_BUDGET = 1e9
 
 
@@ -96,6 +98,10 @@ def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
     planned_next = reached_at < end - gap - settings.ahead * _previous(np.minimum(alone, full))
     followed = began_earlier | (planned_next & (gap < (1 + _TOLERANCE) * expected + decode_step))
     own_steps = np.where(followed, gap, available.clip(expected / 2, expected))
+    # On an idle engine there was nothing to wait for, whatever the fitted cost says.
+    idle = calls.found_idle[leader]
+    waited = end - np.minimum(reached_at, arrivals.at[leader] + _MAX_IDLE_DELAY)
+    own_steps = np.where(idle, np.minimum(waited, _MAX_IDLE_SLOWDOWN * expected).clip(own_steps), own_steps)
     last_step = np.select(
         [ends_full, began_earlier],
         [

@@ -26,7 +26,9 @@ def simulated(settings, count=400):
     long = np.arange(count) % 80 < 8
     at = np.cumsum(rng.exponential(np.where(long, 0.02, 0.25)))
     prompt = np.where(long, rng.integers(3000, 9000, count), rng.integers(100, 1200, count))
-    arrivals = Arrivals(at, prompt, 0 * prompt, rng.integers(30, 200, count), 1 * long, np.full(count, np.inf))
+    arrivals = Arrivals(
+        at, prompt, 0 * prompt, rng.integers(30, 200, count), 1 * long, np.full(count, np.inf)
+    )
     times = np.array(run(arrivals, COST, settings)[1:]) * rng.normal(1, 0.01, (3, count))
     return EngineCalls(np.arange(count), arrivals, *times)
 

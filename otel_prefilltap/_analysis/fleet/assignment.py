@@ -27,7 +27,7 @@ class Equations:
     def __init__(self, calls: EngineCalls, pauses: Pauses, cost: StepCost) -> None:
         first_at = first_token_times(calls)
         order = np.argsort(first_at, kind="stable")
-        self._rank = np.argsort(order)
+        self._order, self._rank = order, np.argsort(order)
         calls, first_at = calls.where(order), first_at[order]
         arrivals, ended_at, position = calls.arrivals, calls.ended_at, np.arange(len(order))
         self._steps = arrivals.output - 1.0
@@ -49,13 +49,15 @@ class Equations:
         self._i, self._j, self._work = i, j, work
         self._links = _links(pauses._replace(call=self._rank[pauses.call]), arrivals.tenant, self._oldest)
 
-    def solve(self, speeds: Array, beam_width: int) -> tuple[float, Array]:
+    def solve(self, speeds: Array, beam_width: int, prior: Array | None = None) -> tuple[float, Array]:
         """The best assignment's surprise (minus its log likelihood), and its replica for each call.
 
-        `speeds` has a row for each replica: its floor, and its factor on the work of other calls.
+        `speeds` has a row for each replica: its floor, and its factor on the work of other calls. `prior` has a
+        row for each call: the surprise of its being on each replica.
         """
         i, j, work, count = self._i, self._j, self._work, len(self._rank)
         floors, factors = speeds.T
+        prior = np.zeros((count, len(speeds))) if prior is None else prior[self._order]
         excess = (self._decode[:, None] - self._steps[:, None] * floors) / factors
         noise = SAME_STEP_SECONDS + _OWN_NOISE * self._decode + _OTHERS_NOISE * excess.max(1).clip(0)
         bounds = np.searchsorted(i, np.arange(count + 1))
@@ -73,7 +75,8 @@ class Equations:
             parent, choice = np.divmod(np.arange(len(scores) * len(choices)), len(choices))
             recent = slice(replicas.shape[1] - (call - oldest), None)
             replicas = np.column_stack([replicas[parent, recent], choice])
-            left, scores = np.column_stack([left[parent, recent], excess[call, choice]]), scores[parent]
+            left = np.column_stack([left[parent, recent], excess[call, choice]])
+            scores = scores[parent] + prior[call, choice]
             shared = replicas == choice[:, None]
             if self._timed[call]:
                 left[:, -1] -= shared[:, :-1] @ work[bounds[call] : bounds[call] + call - oldest]
@@ -87,9 +90,8 @@ class Equations:
             scores += surprise @ complete
             # Of assignments that agree on every call still under way, only the best can win.
             under_way = np.append(slowed[~complete], -1)
-            distinct = np.unique((replicas[:, under_way] @ keys[: len(under_way)])[kept], return_index=True)[
-                1
-            ]
+            fingerprints = replicas[:, under_way] @ keys[: len(under_way)]
+            _, distinct = np.unique(fingerprints[kept], return_index=True)
             kept = kept[np.sort(distinct)[:beam_width]]
             replicas, left, scores = replicas[kept], left[kept], scores[kept]
             history.append(kept)
@@ -101,7 +103,7 @@ class Equations:
 
     def terms(self, replica: Array) -> Array:
         """Each call's steps and the work of the others on its replica, over its decode time, or NaN."""
-        own = replica[np.argsort(self._rank)]
+        own = replica[self._order]
         others = np.bincount(self._i, self._work * (own[self._i] == own[self._j]), len(own))
         terms: Array = (
             np.column_stack([self._steps, others]) / np.where(self._timed, self._decode, np.nan)[:, None]

@@ -19,7 +19,7 @@ Route = dict[str, Any]
 
 
 def fit_fleet(store: Store) -> Fleet:
-    """Adds `engine_id` and `prefill_alone` to `calls`, and corrects its clocks, replicas and splits."""
+    """Adds `engine_id` to `calls`, and corrects its clocks, replicas and splits."""
     origin_us = store.value("SELECT coalesce(min(start_us), 0) FROM calls")
     routes, hosts = read_routes(store), read_hosts(store)
     table = read_calls(store, origin_us)
@@ -58,7 +58,7 @@ def fit_fleet(store: Store) -> Fleet:
                 engine.unaligned_hosts = [hosts[host] for host in sorted(unchecked)]
             described.append((engine, model, own_routes[0]["software"], len(models[key]) > 1))
 
-    store.db.execute("ALTER TABLE calls ADD engine_id INTEGER; ALTER TABLE calls ADD prefill_alone DOUBLE")
+    store.db.execute("ALTER TABLE calls ADD engine_id INTEGER")
     rows.write_routes(store, first_engine)
     for engine, model, software, is_one_of_several in described:
         fleet.engines.append(engine)

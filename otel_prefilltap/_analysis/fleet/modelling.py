@@ -1,41 +1,34 @@
-"""Find the simplest account of one route's calls that a fitted run reproduces.
+"""Find the simplest explanation of one route's calls that a fitted run reproduces.
 
-That is one engine; or else one engine whose speed changed; or else several replicas. A more elaborate account
-is kept only if its fits are trusted and clearly better. All fits draw on one allowance of calls, the busiest
-routes first, so the time taken does not grow with the number of engines.
+That is one engine. If it does not fit, it may be one engine whose speed changed, or several replicas, or a
+prefix cache that the server does not report. Each of those is kept only if it fits clearly better.
+
+All fits draw on one allowance of calls, the busiest routes first, so that the time taken does not grow with
+the number of engines.
 """
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..._engine import (
-    CARRIED,
-    MAX_ERROR,
-    MIN_CALLS,
-    Array,
-    EngineCalls,
-    EngineFit,
-    fit_engine,
-    judge,
-    resized,
-    run,
-    sample_stretches,
-)
+from ..._engine import CARRIED, MAX_ERROR, MIN_CALLS, EngineFit, fit_engine, judge
 from ..._engine.cache import guess_cached
-from .replicas import infer_replicas, seem_mixed
+from ..._engine.speed import find_speed_change
+from .replicas import around_slowest, infer_replicas, seem_mixed
+from .sizes import resize, size_groups
 from .table import CallTable, Pauses, positions_by_value
 
-_GOOD_ERROR = 0.1  # no other account is looked for
-_CLEAR_GAIN = 0.6  # of the error, for another account to be kept
-_MIN_SPEED_CHANGE = 1.3
-_MAX_SIZE_GROUPS = 6  # each costs the fit a few runs
-# The allowance counts the calls that fits run, at about half a millisecond each.
-_MIN_ALLOWANCE, _MAX_ALLOWANCE = 1700, 7000
+_GOOD_ERROR = 0.1  # no other explanation is looked for
+_CLEAR_GAIN = 0.6  # the share of the error to which another explanation must cut it
+_MAX_UNSIZED_SHARE = 0.2  # of calls, with neither tokens nor bytes
+_NEVER_AHEAD = ("llama.cpp", "ollama")  # their one loop plans a step and then runs it
+
+# A fit takes about half a millisecond for each call. A larger input, which takes longer to read, gets more.
+_MIN_ALLOWANCE, _MAX_ALLOWANCE, _ALLOWANCE_PER_CALL = 1300, 7000, 0.2
 _MIN_FIT_CALLS, _MAX_FIT_CALLS = 200, 1500
-_FIT_OVERHEAD = 80
-_MAX_ASSIGNED_CALLS = 20_000
-_SPEED_CALLS = 6000
+_FIT_OVERHEAD, _INFERENCE_OVERHEAD = 80, 400  # in calls that take as long
+_MAX_ASSIGNED_CALLS = 20_000  # to inferred replicas, at a tenth of a millisecond each
+_CHECKED_CALLS = 6000  # for a check that takes one run
 
 
 @dataclass
@@ -58,129 +51,86 @@ class Modelled:
 
 class Modeller:
     def __init__(self, call_count: int, route_count: int) -> None:
-        self._allowance = min(_MIN_ALLOWANCE + call_count // 5, _MAX_ALLOWANCE)
+        self._allowance = min(_MIN_ALLOWANCE + round(_ALLOWANCE_PER_CALL * call_count), _MAX_ALLOWANCE)
+        self._known: dict[str, bool] = {}  # settings of the route being modelled
         self._assignable = _MAX_ASSIGNED_CALLS
-        # A third is for the first fits, so that other accounts can be tried.
-        self._fit_calls = int(
-            np.clip(self._allowance // (3 * route_count or 1), _MIN_FIT_CALLS, _MAX_FIT_CALLS)
-        )
+        share = self._allowance // (route_count + 2)  # which leaves some for other explanations
+        self._fit_calls = min(max(share, _MIN_FIT_CALLS), _MAX_FIT_CALLS)
 
-    def engines(self, table: CallTable, pauses: Pauses, sibling: Modelled | None) -> list[Modelled]:
-        """`sibling` is another replica of the same pool, whose model is tried once the allowance is spent."""
+    def engines(
+        self, table: CallTable, pauses: Pauses, software: str | None, sibling: Modelled | None
+    ) -> list[Modelled]:
+        """`sibling` is another replica of the same pool."""
+        self._known = {"ahead": False} if software in _NEVER_AHEAD else {}
         whole = self._fit(table, self._fit_calls, sibling)
         if whole.fit is None:
             return [whole]
-        if changed := self._change_of_speed(whole, table):
+        if changed := self._with_speed_change(whole.fit, whole.table, table):
             return [changed]
         if whole.error <= _GOOD_ERROR:
             return [whole]
-        if replicas := self._replicas(whole, table, pauses):
-            return replicas
-        if cached := self._unreported_cache(whole):
-            return [cached]
-        whole.mixed = not whole.trusted and seem_mixed(_sample(table, _SPEED_CALLS))
+        max_error = min(MAX_ERROR, _CLEAR_GAIN * whole.error)
+        if found := self._as_replicas(table, pauses, max_error) or self._with_cache(whole.table, max_error):
+            return found
+        whole.mixed = not whole.trusted and seem_mixed(table.sample(_CHECKED_CALLS))
         return [whole]
 
     def _fit(self, table: CallTable, max_calls: int, sibling: Modelled | None = None) -> Modelled:
-        sample = _sample(table, max_calls)
-        if np.isfinite(sample.ttft).sum() < MIN_CALLS:
+        """Once the allowance is spent, only the sibling's model is tried, as it is."""
+        sample, similar = table.sample(max_calls), sibling.fit if sibling else None
+        if (sample.ttft > 0).sum() < MIN_CALLS or np.mean(sample.arrivals.prompt <= 1) > _MAX_UNSIZED_SHARE:
             return Modelled(table)
         if self._allowance > 0:
             self._allowance -= len(sample.row) + _FIT_OVERHEAD
-            tenants, group = _size_groups(table)
-            fit, factors = fit_engine(sample, np.where(sample.row == CARRIED, -1, group[sample.row]), similar=sibling.fit if sibling else None)
+            tenants, group = size_groups(table)
+            group = np.where(sample.row == CARRIED, -1, group[sample.row])
+            fit, factors = fit_engine(sample, group, self._known, similar)
             size_factors = dict(zip(tenants, factors.tolist(), strict=False))
-            return Modelled(_resize(table, size_factors), fit, size_factors)
-        if sibling is None or sibling.fit is None:
+            return Modelled(resize(table, size_factors), fit, size_factors)
+        if sibling is None or similar is None:
             return Modelled(table)
-        table = _resize(table, sibling.size_factors)
-        fit = judge(_sample(table, max_calls), sibling.fit.cost, sibling.fit.settings)
+        table = resize(table, sibling.size_factors)
+        fit = judge(table.sample(max_calls), similar.cost, similar.settings)
         return Modelled(table, fit if fit.trusted else None, sibling.size_factors)
 
-    def _change_of_speed(self, whole: Modelled, table: CallTable) -> Modelled | None:
-        """A lasting step in how much longer replies took to decode than in the fitted run."""
-        assert whole.fit is not None
-        sample = _sample(whole.table, _SPEED_CALLS)
-        times = run(sample.arrivals, whole.fit.cost, whole.fit.settings)
-        observed, modelled = sample.total - sample.ttft, times.ended - times.first_token
-        timed = (observed > 0) & (modelled > 0)
-        slower = np.log(observed[timed] / modelled[timed])
-        if len(slower) < 2 * MIN_CALLS:
+    def _with_speed_change(self, fit: EngineFit, fitted: CallTable, table: CallTable) -> Modelled | None:
+        if self._allowance <= 0 or not (change := find_speed_change(fitted.sample(_CHECKED_CALLS), fit)):
             return None
-        before = np.arange(1, len(slower))
-        drift = np.abs(np.cumsum(slower - slower.mean()))[:-1] / np.sqrt(before * before[::-1])
-        cut = MIN_CALLS + int(np.argmax(drift[MIN_CALLS - 1 : len(slower) - MIN_CALLS]))
-        factor = float(np.exp(np.median(slower[cut:]) - np.median(slower[:cut])))
-        if 1 / _MIN_SPEED_CHANGE < factor < _MIN_SPEED_CHANGE:
+        position, factor = change
+        earlier = self._fit(table.where(slice(position)), self._fit_calls)
+        if not earlier.trusted:
             return None
-        position = sample.row[timed][cut]
-        earlier, later = (
-            self._fit(table.where(part), self._fit_calls) for part in np.s_[:position, position:]
-        )
-        if not (earlier.trusted and later.trusted):
-            return None
+        later = self._fit(table.where(slice(position, None)), self._fit_calls)
         later.earlier, later.slowed_by = earlier, factor
-        return later
+        return later if later.trusted else None
 
-    def _unreported_cache(self, whole: Modelled) -> Modelled | None:
-        table = whole.table
+    def _with_cache(self, table: CallTable, max_error: float) -> list[Modelled]:
         if not table.cache_unknown.any():
-            return None
-        arrivals = table.calls.arrivals._replace(cached=guess_cached(table.calls, table.cache_unknown))
-        found = self._fit(table._replace(calls=table.calls._replace(arrivals=arrivals)), self._fit_calls)
-        return found if found.trusted and found.error < _CLEAR_GAIN * whole.error else None
-
-    def _replicas(self, whole: Modelled, table: CallTable, pauses: Pauses) -> list[Modelled]:
-        """The calls that there is no time to assign stay together, as the last engine."""
-        count = min(len(table.route), self._assignable)
-        if self._allowance <= 0 or count < 2 * MIN_CALLS:
             return []
-        start = int(np.clip(np.nanargmax(table.calls.ttft) - count // 2, 0, len(table.route) - count))
-        positions = np.arange(start, start + count)
-        self._assignable -= count
-        self._allowance -= _MIN_FIT_CALLS * 2
+        arrivals = table.calls.arrivals._replace(cached=guess_cached(table.calls, table.cache_unknown))
+        found = self._fit(table.with_arrivals(arrivals), self._fit_calls)
+        return [found] if found.trusted and found.error <= max_error else []
+
+    def _as_replicas(self, table: CallTable, pauses: Pauses, max_error: float) -> list[Modelled]:
+        """The calls that there is no time to assign stay together, as the last engine."""
+        if self._allowance <= 0 or self._assignable < 2 * MIN_CALLS:
+            return []
+        positions = around_slowest(table.calls, self._assignable)
         assigned = table.where(positions)
         parts = positions_by_value(infer_replicas(assigned.calls, pauses.of(positions))).values()
+        self._allowance -= _INFERENCE_OVERHEAD
         if len(parts) == 1:
             return []
-        max_calls = max(self._allowance // len(parts) - _FIT_OVERHEAD, _MIN_FIT_CALLS)
-        self._allowance = max(self._allowance, len(parts) * (_MIN_FIT_CALLS + _FIT_OVERHEAD))
+        self._assignable -= len(positions)
+        self._allowance = max(self._allowance, _MIN_FIT_CALLS + _FIT_OVERHEAD + 1)  # for two fits at least
+        max_calls = min(max(self._allowance // len(parts) - _FIT_OVERHEAD, _MIN_FIT_CALLS), self._fit_calls)
         replicas: list[Modelled] = []
         for part in parts:
             sibling = next((each for each in replicas if each.trusted), None)
-            replicas.append(self._fit(assigned.where(part), min(max_calls, self._fit_calls), sibling))
-        fitted = [each for each in replicas if each.fit]
-        waits = [np.nansum(each.table.calls.ttft) for each in fitted]
-        error = np.average([each.error for each in fitted], weights=waits) if fitted else np.inf
-        if error > min(MAX_ERROR, _CLEAR_GAIN * whole.error):
+            replicas.append(self._fit(assigned.where(part), max_calls, sibling))
+        # A replica with no fit counts as a poor one.
+        errors = [each.error if each.fit else 2 * MAX_ERROR for each in replicas]
+        if np.average(errors, weights=[np.nansum(each.table.calls.ttft) for each in replicas]) > max_error:
             return []
-        if count < len(table.route):
-            replicas.append(
-                Modelled(table.where(np.r_[:start, start + count : len(table.route)]), mixed=True)
-            )
-        return replicas
-
-
-def _sample(table: CallTable, max_calls: int) -> EngineCalls:
-    """Its `row` is a position in the table."""
-    return sample_stretches(table.calls._replace(row=np.arange(len(table.route))), max_calls)
-
-
-def _size_groups(table: CallTable) -> tuple[list[int], Array]:
-    """The tenants with the most guessed tokens, and each call's place among them, or -1."""
-    arrivals = table.calls.arrivals
-    guessed = np.bincount(arrivals.tenant, arrivals.prompt * table.size_guessed)
-    tenants = np.argsort(-guessed, kind="stable")[: min(_MAX_SIZE_GROUPS, np.count_nonzero(guessed))]
-    place = np.full(len(guessed), -1)
-    place[tenants] = np.arange(len(tenants))
-    return tenants.tolist(), np.where(table.size_guessed, place[arrivals.tenant], -1)
-
-
-def _resize(table: CallTable, size_factors: dict[int, float]) -> CallTable:
-    if not size_factors:
-        return table
-    arrivals = table.calls.arrivals
-    factors = np.ones(max(arrivals.tenant.max(), *size_factors) + 1)
-    factors[list(size_factors)] = list(size_factors.values())
-    arrivals = resized(arrivals, np.where(table.size_guessed, arrivals.tenant, -1), factors)
-    return table._replace(calls=table.calls._replace(arrivals=arrivals))
+        rest = np.delete(np.arange(len(table.route)), positions)
+        return [*replicas, Modelled(table.where(rest), mixed=True)] if len(rest) else replicas

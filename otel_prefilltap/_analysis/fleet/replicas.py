@@ -63,7 +63,11 @@ def infer_replicas(calls: EngineCalls, pauses: Pauses) -> Array:
     cost = _cost_of(some.where(replica == np.bincount(replica).argmax()))
     alike = bool((speeds == speeds[0]).all())
     speeds = _fit_speeds(Equations(some, their_pauses, cost), replica, speeds, alike)
-    return Equations(calls, pauses, cost).solve(speeds, _FINAL_BEAM)[1]
+    # A router may keep a tenant to some replicas, which settles the calls that met no others.
+    counts = np.ones((calls.arrivals.tenant.max() + 1, len(speeds)))
+    np.add.at(counts, (some.arrivals.tenant, replica), 1)
+    prior = np.log(counts.max(1, keepdims=True) / counts)[calls.arrivals.tenant]
+    return Equations(calls, pauses, cost).solve(speeds, _FINAL_BEAM, prior)[1]
 
 
 def _cost_of(calls: EngineCalls) -> StepCost:

@@ -8,6 +8,8 @@ from ..store import Store
 from .result import FleetEngine
 from .table import SAME_ROUTE, SOURCES, CallTable
 
+_MODEL_NOISE = 0.2  # the share by which one step may differ from its fitted cost
+
 
 def shift_clocks(store: Store, offsets: dict[str, float]) -> None:
     store.db.execute(
@@ -37,21 +39,36 @@ def write_replica(store: Store, engine: FleetEngine, rows: Array) -> None:
 
 
 def write_split(store: Store, table: CallTable, fit: EngineFit, software: str | None) -> None:
-    calls = table.calls
-    alone = fit.cost.floor + fit.cost.prompt_work(calls.arrivals.prompt, calls.arrivals.cached)
-    store.update_calls(calls.row, {"prefill_alone": alone})
-    prefill = _better_prefills(table, fit, software)
-    better = np.isfinite(prefill)
-    queue, prefill = (calls.ttft - prefill)[better], prefill[better]
-    split = {"queue": queue, "prefill": prefill, "unsplit": 0 * queue, "source": names.FROM_MODEL}
-    store.update_calls(calls.row[better], split)
-
-
-def _better_prefills(table: CallTable, fit: EngineFit, software: str | None) -> Array:
-    """The model's prefill for each call, or NaN where the span's is at least as good."""
     prefill = split_waits(table.calls, fit)
-    reported = table.source == SOURCES.index(names.FROM_SERVER)
-    # vLLM's clock starts when a call is scheduled, which is a step early if it schedules ahead.
-    corrected = reported & (software == "vllm" and fit.settings.ahead)
-    guessed = table.source <= SOURCES.index(names.ESTIMATED)
-    return np.where(corrected, np.minimum(prefill, table.prefill), np.where(guessed, prefill, np.nan))
+    better = np.isfinite(prefill) & (
+        _beats_estimate(table, fit, prefill) | _beats_server(table, fit, prefill, software)
+    )
+    queue, prefill = table.calls.ttft[better] - prefill[better], prefill[better]
+    split = {"queue": queue, "prefill": prefill, "unsplit": 0 * queue, "source": names.FROM_MODEL}
+    store.update_calls(table.calls.row[better], split)
+
+
+def _beats_estimate(table: CallTable, fit: EngineFit, prefill: Array) -> Array:
+    """A span's estimate times the very step, where its process could see the steps, and the model cannot.
+
+    So it stays if it is near the model's, or if one process saw every call of an engine that does not schedule
+    ahead.
+    """
+    saw_every_step = ~table.calls.found_idle & (not fit.settings.ahead and np.ptp(table.process) == 0)
+    differs = np.abs(table.prefill - prefill) > (_MODEL_NOISE + fit.error) * prefill
+    beats: Array = (table.source == SOURCES.index(names.UNKNOWN)) | (
+        (table.source == SOURCES.index(names.ESTIMATED)) & differs & ~saw_every_step
+    )
+    return beats
+
+
+def _beats_server(table: CallTable, fit: EngineFit, prefill: Array, software: str | None) -> Array:
+    """vLLM's clock starts when a call is scheduled, which is up to one step early if it schedules ahead."""
+    longest_prompt = table.calls.arrivals.prompt.max()
+    tokens = fit.settings.token_budget or 2 * longest_prompt
+    longest_step = fit.cost.step(tokens, tokens * longest_prompt, 0, 0)
+    early = table.prefill - prefill
+    within_a_step = (early > 0) & (early < (1 + _MODEL_NOISE) * longest_step)
+    is_vllm_ahead = software == "vllm" and fit.settings.ahead
+    beats: Array = (table.source == SOURCES.index(names.FROM_SERVER)) & within_a_step & is_vllm_ahead
+    return beats

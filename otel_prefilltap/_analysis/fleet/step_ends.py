@@ -93,23 +93,30 @@ def _differences(these: Array, those: Array, max_offset: float) -> Array:
 def clock_offsets(table: CallTable, pauses: Pauses) -> dict[int, float]:
     """For each host that can be checked, how far its clock is ahead of the one that most calls have."""
     hosts = _busiest(table, pauses, table.host, _MAX_HOSTS)
-    if not hosts:
+    offsets: dict[int, float] = {}
+    for reference in list(hosts)[:2]:  # the busiest may be the one that cannot be aligned
+        if len(offsets) < 2:
+            offsets = _offsets_from(reference, hosts)
+    if len(offsets) < 2:
         return {}
-    busiest = next(iter(hosts))
-    offsets, known, hosts_known = {busiest: 0.0}, hosts[busiest], 1
-    for host in [*hosts, *hosts]:  # the second time, there is more to compare with
-        if host not in offsets and (offset := _offset(hosts[host], known, _MAX_CLOCK_OFFSET)) is not None:
-            offsets[host] = offset
-            if len(offsets) >= 1.5 * hosts_known:
-                shifted = ([ends - ahead for ends in hosts[each]] for each, ahead in offsets.items())
-                known = StepEnds.of(*map(np.concatenate, zip(*shifted, strict=True)))
-                hosts_known = len(offsets)
     values, calls = np.array(list(offsets.values())), np.bincount(table.host + 1)[np.array(list(offsets)) + 1]
     usual = values[np.argmax((np.abs(values[:, None] - values) < _MIN_CLOCK_OFFSET) @ calls)]
     return {
         host: float(offset - usual) if abs(offset - usual) >= _MIN_CLOCK_OFFSET else 0.0
         for host, offset in offsets.items()
     }
+
+
+def _offsets_from(reference: int, hosts: dict[int, StepEnds]) -> dict[int, float]:
+    offsets, known, hosts_known = {reference: 0.0}, hosts[reference], 1
+    for host in [*hosts, *hosts]:  # the second time, there is more to compare with
+        if host not in offsets and (offset := _offset(hosts[host], known, _MAX_CLOCK_OFFSET)) is not None:
+            offsets[host] = offset
+            if len(offsets) >= 1.5 * hosts_known:  # not for every host, as this sorts them all
+                shifted = ([ends - ahead for ends in hosts[each]] for each, ahead in offsets.items())
+                known = StepEnds.of(*map(np.concatenate, zip(*shifted, strict=True)))
+                hosts_known = len(offsets)
+    return offsets
 
 
 def join_routes(table: CallTable, pauses: Pauses, routes: list[dict[str, Any]]) -> Array:

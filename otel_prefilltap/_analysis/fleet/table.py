@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import _names as names
-from ..._engine import Array, Arrivals, EngineCalls
+from ..._engine import Array, Arrivals, EngineCalls, sample_stretches
 from ..diagnosis.advice import HOSTED
 from ..store import Store
 
-_BYTES_PER_TOKEN = 4  # English; only a start, as the fit finds each tenant's own
+BYTES_PER_TOKEN = 4  # English; only a start, as the fit finds each tenant's own
+_BYTES_PER_TOKEN = BYTES_PER_TOKEN
+_MAX_PROMPT = 10_000_000  # tokens; no engine takes more, and a run's time grows with them
 _ENDLESS = 1_000_000  # output tokens, for a call that is known only to have stayed until some time
 
 # A call that has had no headers yet names no replica. Where there is only one, it went there.
@@ -45,8 +47,8 @@ _CALLS = f"""
     SELECT row::INTEGER AS row, route::INTEGER AS route, tenant_id::INTEGER AS tenant,
         coalesce(host_id, -1)::INTEGER AS host,
         (start_us - $origin) / 1e6 + lag_before_send + pool_wait + network AS at,
-        greatest(1, coalesce(input_tokens, request_bytes * coalesce(tokens_per_byte, 1 / {_BYTES_PER_TOKEN})))
-            ::FLOAT AS prompt,
+        coalesce(input_tokens, request_bytes * coalesce(tokens_per_byte, 1 / {BYTES_PER_TOKEN}), 0)
+            .greatest(1).least({_MAX_PROMPT})::FLOAT AS prompt,
         least(coalesce(cached_tokens, 0), prompt)::FLOAT AS cached,
         least(if(is_whole, made, if(only_prompt, 0, max_tokens)), {_ENDLESS})::INTEGER AS output,
         if(is_whole, 'inf'::FLOAT, stayed::FLOAT) AS patience,
@@ -84,6 +86,13 @@ class CallTable(NamedTuple):
 
     def where(self, keep: Array | slice) -> "CallTable":
         return CallTable(self.calls.where(keep), *(column[keep] for column in self[1:]))
+
+    def with_arrivals(self, arrivals: Arrivals) -> "CallTable":
+        return self._replace(calls=self.calls._replace(arrivals=arrivals))
+
+    def sample(self, max_calls: int) -> EngineCalls:
+        """Its `row` is a position in this table."""
+        return sample_stretches(self.calls._replace(row=np.arange(len(self.route))), max_calls)
 
 
 class Pauses(NamedTuple):

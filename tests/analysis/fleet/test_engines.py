@@ -24,7 +24,10 @@ def on_hosts(*seconds_ahead):
 def test_replicas_that_nothing_names_are_told_apart():
     fitted = traced("rig/two-replicas", workers=8).fit()
 
-    assert [(each.replica, each.pool_id) for each in fitted.fleet.engines] == [("inferred-1", 0), ("inferred-2", 0)]
+    assert [(each.replica, each.pool_id) for each in fitted.fleet.engines] == [
+        ("inferred-1", 0),
+        ("inferred-2", 0),
+    ]
     assert {row["replica"] for row in fitted.rows} == {"inferred-1", "inferred-2"}
     assert misplaced_share(fitted) < 0.1
     assert fitted.error() < 0.1
@@ -44,7 +47,9 @@ def test_a_slow_replica_is_told_apart_and_has_its_own_cost():
 
     quick = traced("rig/quiet", workers=8)
     start_us = min(call.start_us for call in quick.calls)
-    slow = traced("rig/quiet", workers=8, seed=1).edit(lambda call, truth: slowed(call, truth) if truth.sent < 30 else None)
+    slow = traced("rig/quiet", workers=8, seed=1).edit(
+        lambda call, truth: slowed(call, truth) if truth.sent < 30 else None
+    )
 
     engines = quick.beside(slow._replace(stalls=[])).fit().fleet.engines
 
@@ -64,7 +69,9 @@ def test_named_replicas_keep_their_names():
 
 @pytest.mark.parametrize("field", ["address", "model"])
 def test_separate_engines_are_not_joined(field):
-    fitted = traced("rig/two-replicas", workers=8).edit(lambda _, truth: {field: f"name-{truth.replica}"}).fit()
+    fitted = (
+        traced("rig/two-replicas", workers=8).edit(lambda _, truth: {field: f"name-{truth.replica}"}).fit()
+    )
 
     assert [engine.pool_id for engine in fitted.fleet.engines] == [0, 1]
     assert misplaced_share(fitted) == 0

@@ -57,7 +57,9 @@ def test_the_phases_still_add_up_to_the_observed_wait():
     assert sum(row["source"] == names.FROM_MODEL for row in rows) > 50
     for row in rows:
         assert min(row["queue"], row["prefill"]) >= 0
-        assert row["network"] + row["queue"] + row["prefill"] + row["unsplit"] == approx(row["ttft"], abs=1e-5)
+        assert row["network"] + row["queue"] + row["prefill"] + row["unsplit"] == approx(
+            row["ttft"], abs=1e-5
+        )
 
 
 def test_vllms_own_figure_is_corrected_where_it_counts_another_calls_step():
@@ -141,7 +143,11 @@ def test_calls_with_no_stream_count_as_load(operation):
     [
         lambda call, truth: None if call.tenant == "globex" else {},
         lambda call, truth: {} if random.Random(truth.id).random() < 0.1 else None,
-        lambda call, truth: {"queue": call.queue + 2, "ttft": call.ttft + 2, "start_us": call.start_us - 2 * 10**6},
+        lambda call, truth: {
+            "queue": call.queue + 2,
+            "ttft": call.ttft + 2,
+            "start_us": call.start_us - 2 * 10**6,
+        },
     ],
     ids=["untraced client", "sample", "time outside the engine"],
 )

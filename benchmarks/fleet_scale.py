@@ -49,11 +49,13 @@ def main():
         store.fill(records(arguments), Options())
         peak_kb, started, cpu = resource.getrusage(0).ru_maxrss, time.perf_counter(), time.process_time()
         fleet = fit_fleet(store)
+        seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
+        split = store.value("SELECT avg((source = $model)::INT) FROM calls", model=_names.FROM_MODEL)
         print(
-            f"{time.perf_counter() - started:.2f} s ({time.process_time() - cpu:.2f} s of CPU); "
+            f"{seconds:.2f} s ({cpu:.2f} s of CPU); "
             f"peak memory {peak_kb // 1024} MB before, {resource.getrusage(0).ru_maxrss // 1024} MB after; "
             f"{sum(bool(engine.fit) for engine in fleet.engines)} of {len(fleet.engines)} engines fitted; "
-            f"{store.value('SELECT avg((source = $model)::INT) FROM calls', model=_names.FROM_MODEL):.0%} split"
+            f"{split:.0%} of the calls split"
         )
 
 

@@ -1,7 +1,7 @@
 """Guess how much of each prompt a prefix cache held, where the server does not say.
 
-A call that found no other prompt ahead of it waited only for its own new tokens. Those that waited longest for
-their size missed the cache, which gives the cost of a token, and so the new tokens of the others. A call that
+A call that found no other prompt ahead of it waited only for its own new tokens. Those that waited longest
+for their size missed the cache, which gives the cost of a token, and so the others' new tokens. A call that
 did wait behind others is taken to have its tenant's usual share, if its wait allows that many.
 """
 

@@ -3,8 +3,9 @@
 Each step has a budget of tokens. Every decoding call takes one; prompts under way take what is left, in
 chunks; then waiting calls are admitted while budget, a slot and KV cache for their whole prompt remain. A
 call's first token comes at the end of the step that finishes its prompt. An engine that schedules ahead plans
-each step as the one before it starts, so it learns of arrivals and of freed slots one step late. Preemption
-is left out: a full KV cache only holds up admission.
+each step as the one before it starts, so it learns of arrivals and of freed slots one step late. A prompt
+takes up KV cache only chunk by chunk, so several under way can outgrow it, and the newest then starts again.
+Calls that are decoding are never preempted.
 
 Decoding calls are kept as a count, a sum of contexts and the step at which each ends. So a step's work does
 not grow with the batch, and a run of steps that only decode is taken in one jump.
@@ -49,6 +50,7 @@ class Scheduler:
         self._within_limit: set[Job] = set()
         self._tenant_calls: Counter[int] = Counter()
         self._waiting = FairOrder() if settings.fair else PriorityOrder(settings.low_priority)
+        self._preempted: list[Job] = []  # these go before the other waiting calls, the last first
         self._waiting_count = 0
         self._prefilling: list[Job] = []
         self._decoding: list[tuple[int, int, Job]] = []  # by the step that gives each its last token
@@ -139,37 +141,58 @@ class Scheduler:
         cap = settings.chunk_cap or inf
         if len(self._decoding) + len(prefilling) + self._waiting_count == 1:
             cap = inf
+        free_kv = self._free_kv_tokens(settings.kv_tokens) if settings.kv_tokens else inf
         tokens = pairs = 0.0
-        position = 0
-        while tokens < budget and (position < len(prefilling) or (self._waiting_count and self._admit(now))):
+        position, may_admit = 0, True
+        while tokens < budget:
+            if position == len(prefilling):
+                if not (may_admit and self._waiting_count and self._admit(now, free_kv)):
+                    break
+                free_kv -= prefilling[-1].computed
             job = prefilling[position]
-            position += 1
             chunk = min(job.prompt - job.computed, budget - tokens, cap)
-            tokens += chunk
-            pairs += chunk * (job.computed + chunk / 2)
-            job.computed += chunk
+            if chunk > free_kv and len(prefilling) > 1:
+                free_kv, may_admit = free_kv + self._preempt(), False
+            elif chunk > free_kv and self._decoding:
+                break
+            else:
+                position, tokens, free_kv = position + 1, tokens + chunk, free_kv - chunk
+                pairs += chunk * (job.computed + chunk / 2)
+                job.computed += chunk
         return tokens, pairs
 
-    def _admit(self, now: float) -> bool:
+    def _free_kv_tokens(self, size: int) -> float:
+        held = self._context + sum(job.computed for job in self._prefilling)
+        return size - held - self._settings.ahead * sum(job.prompt for job in self._ended)
+
+    def _admit(self, now: float, free_kv: float) -> bool:
         settings = self._settings
-        while (job := self._waiting.peek()).ended_at < inf:  # cancelled as it waited
-            self._waiting.pop()
-            self._waiting_count -= 1
+        while (job := self._preempted[-1] if self._preempted else self._waiting.peek()).ended_at < inf:
+            self._take_next()  # it was cancelled as it waited
             if not self._waiting_count:
                 return False
-        if (settings.slots or settings.kv_tokens) and (self._decoding or self._prefilling):
-            others = self._prefilling + self._ended if settings.ahead else self._prefilling
-            if settings.slots and len(self._decoding) + len(others) >= settings.slots:
-                return False
-            kv_tokens = settings.kv_tokens
-            if kv_tokens and self._context + job.prompt + sum(each.prompt for each in others) > kv_tokens:
-                return False
-        self._waiting.pop()
-        self._waiting_count -= 1
-        job.started_at = now
+        running = len(self._decoding) + len(self._prefilling)
+        slots_taken = running + settings.ahead * len(self._ended)
+        if running and (job.prompt > free_kv or slots_taken >= (settings.slots or inf)):
+            return False
+        self._take_next()
+        if isnan(job.started_at):
+            job.started_at = now
         job.computed = min(job.computed, job.prompt - 1)  # the last token is computed even if it is cached
         self._prefilling.append(job)
         return True
+
+    def _take_next(self) -> None:
+        (self._preempted or self._waiting).pop()
+        self._waiting_count -= 1
+
+    def _preempt(self) -> float:
+        """Send the newest prompt back to the front of the queue. Returns the tokens that this frees."""
+        job = self._prefilling.pop()
+        freed, job.computed = job.computed, 0
+        self._preempted.append(job)
+        self._waiting_count += 1
+        return freed
 
     def _give_first_tokens(self, now: float) -> None:
         unfinished = []
@@ -188,7 +211,7 @@ class Scheduler:
         if not isnan(job.first_token_at):
             self._context -= job.prompt + 1 + self._steps - job.first_step
             self._decoding[:] = sorted(entry for entry in self._decoding if entry[2] is not job)
-        elif not isnan(job.started_at):
+        elif job in self._prefilling:
             self._prefilling.remove(job)
         self._end(job, at)
 

@@ -143,10 +143,15 @@ class Search:
         if found := self.settings.slots:
             self._choose([{"slots": found + 1}, {"slots": max(found - 1, 1)}])
             self._choose([{"kv_tokens": each} for each in kv_tokens])
-        if (self._size_group >= 0).any():  # in guessed tokens, a limit is no round number
-            for name, by in product(("token_budget", "chunk_cap"), (1.25, 1.1, 1.04)):
-                if limit := getattr(self.settings, name):
-                    self._choose([{name: round(limit / by)}, {name: round(limit * by)}])
+        self._refine("kv_tokens", (1.03, 1.015))
+        if (self._size_group >= 0).any():  # in guessed tokens, these are no round numbers either
+            self._refine("token_budget", (1.25, 1.1, 1.04))
+            self._refine("chunk_cap", (1.25, 1.1, 1.04))
+
+    def _refine(self, name: str, factors: tuple[float, ...]) -> None:
+        for by in factors:
+            if limit := getattr(self.settings, name):
+                self._choose([{name: round(limit / by)}, {name: round(limit * by)}])
 
     def _near(self, found: int | None) -> list[int]:
         """Every usual value in the first round, and later those that better costs could make the best."""
@@ -212,7 +217,8 @@ class Search:
             delay_per_token=min(per_token, _MAX_COST.delay_per_token / _PROBE),
             per_prefill=wait,
         )
-        return _PROBE * np.append(units, self.factors)
+        probes: Array = _PROBE * np.append(units, self.factors)
+        return probes
 
 
 def _mismatch(residuals: Array) -> float:

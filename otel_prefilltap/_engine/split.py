@@ -24,7 +24,7 @@ from .run import run
 _STRETCH_CALLS = 20_000  # split at a time, which bounds memory
 _TOLERANCE = 0.15  # the share by which a real step may differ from its fitted cost
 _MAX_UNSEEN_SHARE = 0.2  # of prompt tokens, in calls with no first token
-_MAX_IDLE_DELAY = 0.01  # where calls never overlap, the fit cannot tell a longer delay from prefill
+_MAX_IDLE_DELAY = 0.005  # where calls never overlap, the fit cannot tell a longer delay from prefill
 _MAX_IDLE_SLOWDOWN = 2  # a wait beyond this many times the fitted cost was for something unseen
 _NO_BUDGET = 1e9
 

@@ -106,3 +106,11 @@ def test_jumping_gives_the_times_of_single_steps_and_every_call_its_tokens(seed)
     assert np.isfinite(jumped.ended).all()
     for job, call in zip(tokens, calls, strict=True):
         assert tokens[job] == job.output or call["patience"] < inf
+
+
+def test_prompts_that_outgrow_the_kv_cache_together_make_the_newest_start_again():
+    result = times({}, {}, chunk_cap=25, kv_tokens=150)
+
+    # Both fit at first. After three steps of 50 tokens the cache is full, and only the first goes on.
+    assert result.started == approx([0, 0])
+    assert result.first_token == approx([0.215, 0.325])

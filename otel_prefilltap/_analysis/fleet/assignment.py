@@ -52,8 +52,8 @@ class Equations:
     def solve(self, speeds: Array, beam_width: int, prior: Array | None = None) -> tuple[float, Array]:
         """The best assignment's surprise (minus its log likelihood), and its replica for each call.
 
-        `speeds` has a row for each replica: its floor, and its factor on the work of other calls. `prior` has a
-        row for each call: the surprise of its being on each replica.
+        `speeds` has a row for each replica: its floor, and its factor on the work of other calls. `prior` has
+        a row for each call: the surprise of its being on each replica.
         """
         i, j, work, count = self._i, self._j, self._work, len(self._rank)
         floors, factors = speeds.T

@@ -1,6 +1,8 @@
 """The steps from a store's calls to a Fleet."""
 
 from collections import defaultdict
+from collections.abc import Container
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -38,37 +40,33 @@ def fit_fleet(store: Store) -> Fleet:
     models = _model_routes(table, pauses, joined, members)
     del table, pauses
 
+    store.db.execute("ALTER TABLE calls ADD engine_id INTEGER")
+    first_ids = dict(zip(models, accumulate(map(len, models.values()), initial=0), strict=False))
+    rows.write_routes(store, np.array([first_ids[key] for key in joined.tolist()], int))
     fleet = Fleet([], origin_us, corrected, {})
     pool_ids: dict[tuple[int, str | None], int] = {}
-    first_engine = np.zeros(len(routes), int)
-    described: list[tuple[FleetEngine, Modelled, str | None, bool]] = []
-    for key, own_routes in sorted(members.items()):
-        first_engine[[route["route"] for route in own_routes]] = len(described)
-        pool_id = pool_ids.setdefault(_pool(own_routes), len(pool_ids))
-        for number, model in enumerate(models[key]):
-            engine = _describe(len(described), pool_id, own_routes, model, origin_us)
-            if len(models[key]) > 1:
+    for key, engines in models.items():
+        pool_id = pool_ids.setdefault(_pool(members[key]), len(pool_ids))
+        for number, model in enumerate(engines):
+            engine = _describe(len(fleet.engines), pool_id, members[key], model, origin_us)
+            engine.unaligned_hosts = [hosts[host] for host in _suspect_hosts(model, offsets)]
+            fleet.engines.append(engine)
+            fleet.calls_by_engine[engine.engine_id] = model.table.calls
+            if len(engines) > 1:
                 _name_inferred(engine, model, number)
-            if (
-                model.fit
-                and not model.trusted
-                and len(own_hosts := set(np.unique(model.table.host)) - {-1}) > 1
-            ):
-                unchecked = own_hosts - offsets.keys() if len(offsets) > 1 else own_hosts
-                engine.unaligned_hosts = [hosts[host] for host in sorted(unchecked)]
-            described.append((engine, model, own_routes[0]["software"], len(models[key]) > 1))
-
-    store.db.execute("ALTER TABLE calls ADD engine_id INTEGER")
-    rows.write_routes(store, first_engine)
-    for engine, model, software, is_one_of_several in described:
-        fleet.engines.append(engine)
-        fleet._calls[engine.engine_id] = model.table.calls
-        if is_one_of_several:
-            rows.write_replica(store, engine, model.table.calls.row)
-        for period in filter(None, (model.earlier, model)):
-            if period.fit and period.trusted:
-                rows.write_split(store, period.table, period.fit, software)
+                rows.write_replica(store, engine, model.table.calls.row)
+            for period in filter(None, (model.earlier, model)):
+                if period.fit and period.trusted:
+                    rows.write_split(store, period.table, period.fit, members[key][0]["software"])
     return fleet
+
+
+def _suspect_hosts(model: Modelled, checked: Container[int]) -> list[int]:
+    """Where no model matches the calls of several hosts, a clock that could not be checked may be why."""
+    if model.fit is None or model.trusted:
+        return []
+    hosts = np.unique(model.table.host[model.table.host >= 0]).tolist()
+    return [host for host in hosts if host not in checked and len(hosts) > 1]
 
 
 def _pool(routes: list[Route]) -> tuple[int, str | None]:
@@ -91,10 +89,11 @@ def _model_routes(
         if key not in busiest:
             models[key] = [Modelled(own_table)]
             continue
-        models[key] = modeller.engines(own_table, pauses.of(own), siblings.get(_pool(members[key])))
+        software, sibling = members[key][0]["software"], siblings.get(_pool(members[key]))
+        models[key] = modeller.engines(own_table, pauses.of(own), software, sibling)
         if models[key][0].trusted:
             siblings.setdefault(_pool(members[key]), models[key][0])
-    return models
+    return dict(sorted(models.items()))
 
 
 def _describe(
@@ -113,9 +112,8 @@ def _describe(
         fit=model.fit,
     )
     if model.earlier:
-        engine.speed_change = SpeedChange(
-            origin_us + round(table.calls.arrivals.at[0] * 1e6), model.slowed_by
-        )
+        changed_at_us = origin_us + round(table.calls.arrivals.at[0] * 1e6)
+        engine.speed_change = SpeedChange(changed_at_us, model.slowed_by)
     return engine
 
 

@@ -19,7 +19,7 @@ _COUNTING_CALLS = 300
 _COUNTING_BEAM, _FINAL_BEAM = 32, 160
 _CLEAR_GAIN = 0.75  # one more replica, or a slow one, must cut the surprise to this share
 _MIN_UNFELT_SHARE = 0.3  # two replicas that are alike give about a half
-_QUICKEST_STEP = 0.8  # of the pace of the quickest replies, which holds some work for others
+_OWN_STEP_SHARE = 0.9  # of the pace of the quickest replies, which holds some work for others
 
 
 def seem_mixed(calls: EngineCalls) -> bool:
@@ -28,27 +28,32 @@ def seem_mixed(calls: EngineCalls) -> bool:
     first_at, work = first_token_times(calls), cost.prompt_work(calls.arrivals.prompt, calls.arrivals.cached)
     # All of a prompt's work is done between its arrival and its first token.
     due = (sum_until(first_at, work, calls.ended_at) - sum_until(calls.arrivals.at, work, first_at)).clip(0)
-    felt = calls.total - calls.ttft - _QUICKEST_STEP * cost.floor * (calls.arrivals.output - 1)
+    felt = calls.total - calls.ttft - _OWN_STEP_SHARE * cost.floor * (calls.arrivals.output - 1)
     return bool(np.nansum((due - felt.clip(0)).clip(0)) > _MIN_UNFELT_SHARE * due[np.isfinite(felt)].sum())
+
+
+def around_slowest(calls: EngineCalls, count: int) -> Array:
+    """The positions of at most `count` calls in a row, around the longest wait."""
+    start = max(0, min(int(np.nanargmax(calls.ttft)) - count // 2, len(calls.row) - count))
+    return np.arange(start, min(start + count, len(calls.row)))
 
 
 def infer_replicas(calls: EngineCalls, pauses: Pauses) -> Array:
     """Each call's replica, numbered from 0."""
-    start = max(
-        0, min(int(np.nanargmax(calls.ttft)) - _COUNTING_CALLS // 2, len(calls.row) - _COUNTING_CALLS)
-    )
-    positions = np.arange(start, min(start + _COUNTING_CALLS, len(calls.row)))
+    positions = around_slowest(calls, _COUNTING_CALLS)
     some, their_pauses = calls.where(positions), pauses.of(positions)
     paces = decode_paces(some)
     if len(paces) < 2 * MIN_CALLS:
         return np.zeros(len(calls.row), int)
     cost = estimate_alone(some)
     equations = Equations(some, their_pauses, cost)
-    surprise, speeds = _settle(equations, np.array([[cost.floor, 1.0]]), alike=True)
+    usual = [_OWN_STEP_SHARE * cost.floor, 1.0]
+    surprise, speeds = _settle(equations, np.array([usual]), alike=True)
     for count in range(2, _MAX_REPLICAS + 1):
-        start_speeds = np.tile([cost.floor, 1.0], (count, 1))
+        start_speeds = np.tile(usual, (count, 1))
         tried = _settle(equations, start_speeds, alike=True)
-        start_speeds[-1] *= np.quantile(paces, 1 - 0.75 / count) / np.quantile(paces, 0.25 * (1 - 1 / count))
+        # A slow replica has the slowest replies, even if it gets less than its share of the calls.
+        start_speeds[-1] *= np.quantile(paces, 1 - 0.3 / count) / np.quantile(paces, 0.3)
         one_slow = _settle(equations, start_speeds, alike=False)
         if one_slow[0] < _CLEAR_GAIN * tried[0]:
             tried = one_slow

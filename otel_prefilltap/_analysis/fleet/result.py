@@ -34,8 +34,8 @@ class Fleet:
     engines: list[FleetEngine]  # by engine_id
     origin_us: int  # what arrival times count from
     clock_offsets: dict[str, float]  # the seconds by which a host's clock was ahead, where it was corrected
-    _calls: dict[int, EngineCalls]
+    calls_by_engine: dict[int, EngineCalls]
 
     def calls(self, engine_id: int) -> EngineCalls:
         """The calls that occupied this engine. `row` is the `rowid` in `calls`, and a tenant its id."""
-        return self._calls[engine_id]
+        return self.calls_by_engine[engine_id]

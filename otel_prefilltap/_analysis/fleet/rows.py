@@ -49,13 +49,12 @@ def write_split(store: Store, table: CallTable, fit: EngineFit, software: str | 
 
 
 def _beats_estimate(table: CallTable, fit: EngineFit, prefill: Array) -> Array:
-    """A span's estimate times the very step, where its process could see the steps, and the model cannot.
+    """Unless the engine schedules ahead, a span's estimate times the very step, if its process saw the steps.
 
-    So it stays if it is near the model's, or if one process saw every call of an engine that does not schedule
-    ahead.
+    So it stays if it is near the model's, or if one process saw every call and this one had company.
     """
     saw_every_step = ~table.calls.found_idle & (not fit.settings.ahead and np.ptp(table.process) == 0)
-    differs = np.abs(table.prefill - prefill) > (_MODEL_NOISE + fit.error) * prefill
+    differs = np.abs(table.prefill - prefill) >= (0 if fit.settings.ahead else _MODEL_NOISE) * prefill
     beats: Array = (table.source == SOURCES.index(names.UNKNOWN)) | (
         (table.source == SOURCES.index(names.ESTIMATED)) & differs & ~saw_every_step
     )

@@ -7,7 +7,7 @@ Assigning the calls and fitting the replicas' speeds take turns.
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, Array, EngineCalls, StepCost
+from ..._engine import MIN_CALLS, Array, EngineCalls
 from ..._engine.arrays import sum_until
 from ..._engine.estimate import decode_paces, estimate_alone, estimate_cost, first_token_times
 from ..._engine.regression import robust_fit
@@ -41,12 +41,12 @@ def around_slowest(calls: EngineCalls, count: int) -> Array:
 def infer_replicas(calls: EngineCalls, pauses: Pauses) -> Array:
     """Each call's replica, numbered from 0."""
     positions = around_slowest(calls, _COUNTING_CALLS)
-    some, their_pauses = calls.where(positions), pauses.of(positions)
+    some, some_pauses = calls.where(positions), pauses.of(positions)
     paces = decode_paces(some)
     if len(paces) < 2 * MIN_CALLS:
         return np.zeros(len(calls.row), int)
     cost = estimate_alone(some)
-    equations = Equations(some, their_pauses, cost)
+    equations = Equations(some, some_pauses, cost)
     usual = [_OWN_STEP_SHARE * cost.floor, 1.0]
     surprise, speeds = _settle(equations, np.array([usual]), alike=True)
     for count in range(2, _MAX_REPLICAS + 1):
@@ -63,20 +63,20 @@ def infer_replicas(calls: EngineCalls, pauses: Pauses) -> Array:
     if len(speeds) == 1:
         return np.zeros(len(calls.row), int)
 
-    # Now that some calls are known to share an engine, their decode times give a better cost.
-    replica = equations.solve(speeds, _FINAL_BEAM)[1]
-    cost = _cost_of(some.where(replica == np.bincount(replica).argmax()))
-    alike = bool((speeds == speeds[0]).all())
-    speeds = _fit_speeds(Equations(some, their_pauses, cost), replica, speeds, alike)
-    # A router may keep a tenant to some replicas, which settles the calls that met no others.
-    counts = np.ones((calls.arrivals.tenant.max() + 1, len(speeds)))
-    np.add.at(counts, (some.arrivals.tenant, replica), 1)
-    prior = np.log(counts.max(1, keepdims=True) / counts)[calls.arrivals.tenant]
-    return Equations(calls, pauses, cost).solve(speeds, _FINAL_BEAM, prior)[1]
-
-
-def _cost_of(calls: EngineCalls) -> StepCost:
-    return estimate_cost(calls, np.full(len(calls.row), -1))[0]
+    # Once some calls are known to share an engine, their decode times give a better cost. And a router may
+    # keep a tenant to some replicas, which settles the calls that met no others.
+    replica = equations.solve(speeds, _COUNTING_BEAM)[1]
+    alike, tenant_count = bool((speeds == speeds[0]).all()), calls.arrivals.tenant.max() + 1
+    for these, their_pauses, beam in ((some, some_pauses, _COUNTING_BEAM), (calls, pauses, _FINAL_BEAM)):
+        busiest = some.where(replica == np.bincount(replica).argmax())
+        if (busiest.ttft > 0).any():
+            cost = estimate_cost(busiest, np.full(len(busiest.row), -1))[0]
+        speeds = _fit_speeds(Equations(some, some_pauses, cost), replica, speeds, alike)
+        counts = np.ones((tenant_count, len(speeds)))
+        np.add.at(counts, (some.arrivals.tenant, replica), 1)
+        prior = np.log(counts.max(1, keepdims=True) / counts)[these.arrivals.tenant]
+        replica = Equations(these, their_pauses, cost).solve(speeds, beam, prior)[1]
+    return replica
 
 
 def _settle(equations: Equations, speeds: Array, alike: bool) -> tuple[float, Array]:

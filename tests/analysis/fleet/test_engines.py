@@ -1,5 +1,4 @@
-from collections import Counter
-
+import numpy as np
 import pytest
 from pytest import approx
 
@@ -7,10 +6,13 @@ from .traced import traced
 
 
 def misplaced_share(fitted):
-    """Of the calls, those that are not on the true replica of most of their engine's calls."""
-    counts = Counter((row["engine_id"], fitted.truths[row["span_id"]].replica) for row in fitted.rows)
-    usual = {engine_id: count for (engine_id, _), count in reversed(counts.most_common())}
-    return 1 - sum(usual.values()) / len(fitted.rows)
+    """Of the pairs of calls sent within a second, those wrongly put together or wrongly put apart."""
+    truths = [fitted.truths[row["span_id"]] for row in fitted.rows]
+    found, true, sent = np.array(
+        [[r["engine_id"], t.replica, t.sent] for r, t in zip(fitted.rows, truths, strict=True)]
+    ).T
+    wrong = (found[:, None] == found) != (true[:, None] == true)
+    return wrong[abs(sent[:, None] - sent) < 1].mean()
 
 
 def on_hosts(*seconds_ahead):
@@ -37,7 +39,8 @@ def test_a_tenant_with_a_replica_of_its_own_comes_apart():
     fitted = traced("rig/own-replica", workers=8).fit()
 
     assert len(fitted.fleet.engines) == 2
-    assert misplaced_share(fitted) < 0.01
+    assert len({row["engine_id"] for row in fitted.rows if fitted.truths[row["span_id"]].replica == 1}) == 1
+    assert misplaced_share(fitted) < 0.05
 
 
 def test_a_slow_replica_is_told_apart_and_has_its_own_cost():

@@ -38,7 +38,7 @@ SUITES = {
         ("-m", "not internal and not dev_mode"),
     ),
     "httpx": Suite(
-        "httpx[brotli,http2,socks,zstd] chardet trio trustme uvicorn",
+        "httpx[brotli,http2,socks,zstd] chardet<6 trio trustme uvicorn",
         "client test_api.py test_auth.py test_decoders.py test_exceptions.py test_timeouts.py",
         ("-m", "not network"),
     ),

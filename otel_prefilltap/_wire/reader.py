@@ -138,7 +138,9 @@ class ReplyReader:
     def _read_lines(self, block: bytes) -> int:
         lines = block.splitlines()
         skimmer = None if self._multiline or len(lines) < _MIN_LINES_TO_SKIM else self._skimmer
-        if skimmer and (chunks := skimmer.count_lines(block)):
+        chunks = skimmer.count_lines(block) if skimmer else 0
+        # Plain events all have as many lines. To the skimmer, a line break inside one is only white space.
+        if chunks and (len(lines) - lines.count(b"")) % chunks == 0:
             return chunks
         if self._after_cr and block.startswith(b"\n"):
             del lines[0]  # the rest of a CRLF, not an empty line

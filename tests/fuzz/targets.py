@@ -87,7 +87,7 @@ def reply(data):
     for reads in _splits(data[1:]):
         reader = ReplyReader(asked)
         results.append((sum(map(reader.read, reads)) + reader.end(), reader.reply))
-    assert results[0] == results[1] == results[2], results
+    assert results[0] == results[1] == results[2], (data, results)
 
 
 @cache

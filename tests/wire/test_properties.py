@@ -171,3 +171,10 @@ def test_hostile_event_is_parsed_a_few_times_at_most(monkeypatch, name, size):
 def test_event_too_large_to_hold_is_not_called_truncated(monkeypatch, tracer, piece):
     monkeypatch.setattr(reader, "MAX_HELD_BYTES", 1000)
     assert facts(tracer.call([b"data: {", *[piece] * 20])) == {"outcome": "ok"}
+
+
+def test_event_broken_by_a_blank_line_is_not_counted_among_whole_ones():
+    api = APIS["chat"]
+    word, replies = sse(api.word("Hi")), new_reader(api)
+    replies.read(word)
+    assert replies.read(word * 5 + word.replace(b'"content":', b'"content":\n\n') + word * 5) == 10

@@ -101,3 +101,8 @@ bench-delivery: .venv/.has-dev
 .PHONY: bench-lag
 bench-lag: .venv/.has-dev
 	$(BIN)/python -m benchmarks.lag
+
+# The client tests of requests, aiohttp and httpx, from their source releases, with tracing off and on.
+.PHONY: upstream
+upstream: .venv/.has-dev
+	$(BIN)/python -m tests.upstream $(ARGS)

@@ -5,14 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import cache
-from inspect import isfunction
 from time import perf_counter as clock
 from typing import Any
 
 from ..._phases.timeline import Ending
 from ..call import Call
-
-_NAMES_FOR_CLOSING = {"__aiter__", "isinstance", "AsyncGenerator", "aclose"}
 
 
 def package_of(message: Any) -> Any:
@@ -37,24 +34,6 @@ def watch_body(response: Any, call: Call, *, is_async: bool) -> None:
 @cache
 def _stream_class(bases: tuple[type, type]) -> type:
     return type("TappedStream", bases, {})  # a Response checks its stream with isinstance
-
-
-def _skip_forwarder(stream: Any) -> Any:
-    """The client wraps each stream to time its closing, in a generator that only forwards the reads.
-
-    Every generator between the socket and the app costs as much as all our own work on a read, so ours takes
-    the place of that one. Closing still goes through it.
-    """
-    return stream._stream if _only_forwards(stream.__class__) else stream
-
-
-@cache
-def _only_forwards(kind: type) -> bool:
-    """Judged by the names that its code uses, so that a release which does more there is left alone."""
-    method = getattr(kind, "__iter__", None) or getattr(kind, "__aiter__", None)
-    if kind.__name__ not in ("BoundSyncStream", "BoundAsyncStream") or not isfunction(method):
-        return False
-    return set(method.__code__.co_names) - _NAMES_FOR_CLOSING == {"_stream"}
 
 
 class _Finalizer:
@@ -83,7 +62,7 @@ class _Stream:
 
 class _SyncStream(_Stream):
     def __iter__(self) -> Iterator[bytes]:
-        return self._call.follow(_skip_forwarder(self._stream), self._finalizer)
+        return self._call.follow(self._stream, self._finalizer)
 
     def close(self) -> None:
         self._call.end(Ending.STOPPED)
@@ -92,7 +71,7 @@ class _SyncStream(_Stream):
 
 class _AsyncStream(_Stream):
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._call.afollow(_skip_forwarder(self._stream), self._finalizer)
+        return self._call.afollow(self._stream, self._finalizer)
 
     async def aclose(self) -> None:
         self._call.end(Ending.STOPPED)

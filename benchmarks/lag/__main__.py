@@ -28,10 +28,12 @@ SCENARIOS = {
     "asyncio": Scenario("asyncio"),
     "uvloop": Scenario("uvloop"),
     "trio": Scenario("trio"),
+    "asyncio, aiohttp": Scenario("asyncio", library="aiohttp"),
     "asyncio, TLS": Scenario("asyncio", tls=True),
     "asyncio, HTTP/2": Scenario("asyncio", tls=True, http2=True),
     "asyncio, GIL held": Scenario("asyncio", hold_the_gil),
     "threads, GIL held": Scenario("threads", hold_the_gil),
+    "threads, urllib3, GIL held": Scenario("threads", hold_the_gil, library="urllib3"),
     "threads, TLS, GIL held": Scenario("threads", hold_the_gil, tls=True),
     "threads, HTTP/2, GIL held": Scenario("threads", hold_the_gil, tls=True, http2=True),
     "threads, GIL shared": Scenario("threads", compute_in_python),
@@ -96,7 +98,7 @@ def main():
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.lag", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--seconds", type=float, default=25, help="for each scenario")
+    parser.add_argument("--seconds", type=float, default=20, help="for each scenario")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=SCENARIOS, metavar="SCENARIO")
     options = parser.parse_args()

@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from time import perf_counter as clock
 
+import aiohttp
 import anyio
 import httpx2
+import urllib3
 
 CALLS_AT_ONCE = 4
 
@@ -33,6 +35,7 @@ class Scenario:
     block: object = time.sleep  # on the loop if it is this, and else in a thread
     tls: bool = False
     http2: bool = False
+    library: str = "httpx2"  # or aiohttp on a loop, or urllib3 in threads
 
 
 @dataclass
@@ -51,7 +54,9 @@ class App:
         options = {"verify": ssl.create_default_context(cafile=self.authority), "http2": self.scenario.http2}
         with ThreadPoolExecutor(CALLS_AT_ONCE + 1) as threads:
             work = [] if self.scenario.block is time.sleep else [threads.submit(self._block_in_thread)]
-            if runs_on == "threads":
+            if self.scenario.library == "urllib3":
+                list(threads.map(self._call_with_urllib3, [urllib3.PoolManager()] * CALLS_AT_ONCE))
+            elif runs_on == "threads":
                 with httpx2.Client(**options) as client:
                     list(threads.map(self._call, [client] * CALLS_AT_ONCE))
             elif runs_on == "trio":
@@ -81,10 +86,24 @@ class App:
             async with client.stream("POST", self.url, json=job) as response:
                 times.extend([clock() async for _ in response.aiter_bytes()])
 
+    def _call_with_urllib3(self, pools):
+        for job, times in self._jobs():
+            response = pools.request("POST", self.url, json=job, preload_content=False)
+            times.extend(clock() for _ in response.stream())
+
+    async def _call_with_aiohttp(self, session):
+        for job, times in self._jobs():
+            async with session.post(self.url, json=job) as response:
+                times.extend([clock() async for _ in response.content.iter_any()])
+
     async def _main(self, options):
-        async with httpx2.AsyncClient(**options) as client, anyio.create_task_group() as tasks:
+        if self.scenario.library == "aiohttp":
+            client, call = aiohttp.ClientSession(), self._call_with_aiohttp
+        else:
+            client, call = httpx2.AsyncClient(**options), self._acall
+        async with client, anyio.create_task_group() as tasks:
             for _ in range(CALLS_AT_ONCE):
-                tasks.start_soon(self._acall, client)
+                tasks.start_soon(call, client)
             while self.scenario.block is time.sleep and clock() < self._until:
                 await anyio.sleep(self._random.expovariate(1))
                 self._block()

@@ -57,14 +57,20 @@ def read_trees(jaeger, service, count):
     return sorted(wait_for(arrived, f"{count} whole traces of {service}"), key=lambda tree: tree.start_us)
 
 
+def _announced(parent, child):
+    if parent.tags["prefilltap.source"] == "unknown" and child.name in ("queue", "prefill"):
+        return parent.tags["prefilltap.unsplit.duration"] if child.name == "prefill" else 0.0
+    return parent.tags[f"prefilltap.{child.name}.duration"]
+
+
 def assert_tiled(parent, names):
     """The children are these, in order, with no gap or overlap, and the parent's attributes agree."""
-    children = [child for child in parent.children if child.name != "pool_wait"]
+    children = [child for child in parent.children if child.name not in ("pool_wait", "client_lag")]
     assert [child.name for child in children] == names
     edge_s = 0.0
     for child in parent.children:
         start_s = (child.start_us - parent.start_us) / 1e6
         assert abs(start_s - edge_s) < ROUNDING_S, f"{child.name} starts at {start_s}, not {edge_s}"
-        assert abs(parent.tags[f"prefilltap.{child.name}.duration"] - child.duration_s) < ROUNDING_S
+        assert child.name == "client_lag" or abs(_announced(parent, child) - child.duration_s) < ROUNDING_S
         edge_s = start_s + child.duration_s
     assert abs(edge_s - parent.duration_s) < ROUNDING_S

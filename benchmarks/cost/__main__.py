@@ -110,7 +110,7 @@ def measure(url, names, job, rounds):
             name: stack.enter_context(running(environment(name), "worker", name, url)) for name in names
         }
         for name, worker in workers.items():
-            check_switch(url, name, worker, job)
+            check_switch(url, name, worker, {**job, "gap_ms": 0})
         pairs = {name: [] for name in names}
         for number in range(rounds):
             if number == max(2, round(rounds * SCREENING_SHARE)):

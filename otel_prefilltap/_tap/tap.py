@@ -125,7 +125,8 @@ class Attempt:
         own = self._outgoing
         if own is None:
             return False
-        return own.server == other.server or (own.body is not None and own.body == other.body)
+        has_same_url = (own.server, own.path) == (other.server, other.path)
+        return has_same_url or (own.body is not None and own.body == other.body)
 
     def __enter__(self) -> None:
         if self._trace:

@@ -51,7 +51,8 @@ def read_trees(jaeger, service, count):
     """The service's calls, oldest first, once at least `count` have arrived whole."""
 
     def arrived():
-        trees = [_tree(trace) for trace in jaeger.traces(service)]
+        traces = jaeger.traces(service)
+        trees = [_tree(trace) for trace in traces if trace["spans"][0]["operationName"] != "calls in flight"]
         return len(trees) >= count and all(trees) and trees
 
     return sorted(wait_for(arrived, f"{count} whole traces of {service}"), key=lambda tree: tree.start_us)

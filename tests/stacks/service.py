@@ -1,14 +1,13 @@
 """A FastAPI service that relays an engine's streams, for gunicorn to run."""
 
 import os
-from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 from openai import AsyncOpenAI
 from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
 
-from otel_prefilltap import TenantMiddleware, flush, instrument
+from otel_prefilltap import TenantMiddleware, instrument
 from tests.stacks.common import keep_to_loopback, set_own_provider
 from tests.stacks.frameworks import MODEL, QUESTION
 
@@ -16,16 +15,7 @@ keep_to_loopback()
 set_own_provider()
 instrument(file=os.getenv("TRACE_FILE"))
 
-
-@asynccontextmanager
-async def lifespan(app):
-    yield
-    # On SIGTERM uvicorn runs no exit handlers. The middleware sees to our own exporter, not to the app's.
-    if "TRACE_FILE" not in os.environ:
-        flush(30)
-
-
-app = FastAPI(lifespan=lifespan)
+app = FastAPI()
 app.add_middleware(TenantMiddleware, header="x-tenant-id")
 FastAPIInstrumentor.instrument_app(app, excluded_urls="health")
 client = AsyncOpenAI(base_url=os.environ["LLM_BASE_URL"], api_key="unused", max_retries=0)

@@ -1,8 +1,11 @@
 """Run a small app in a process of its own."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 from textwrap import dedent
 
 PRELUDE = """
@@ -37,4 +40,33 @@ def run_app(folder, code, *, prelude=PATIENT_PRELUDE, launcher=(), timeout=50, *
         timeout=timeout,
     )
     assert result.returncode == 0, result.stderr
+    return result
+
+
+@contextmanager
+def started_app(folder, code, *arguments, prelude=PRELUDE, pass_fds=(), **variables):
+    """Write `app.py`, and start Python with the arguments or else with that. It is killed at the end."""
+    (folder / "app.py").write_text(prelude + dedent(code))
+    with subprocess.Popen(
+        [sys.executable, "-u", "-W", "ignore::DeprecationWarning", *(arguments or ["app.py"])],
+        cwd=folder,
+        env={**os.environ, **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        pass_fds=pass_fds,
+        start_new_session=True,
+    ) as app:
+        try:
+            yield app
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(app.pid, signal.SIGKILL)
+
+
+def wait_until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
     return result

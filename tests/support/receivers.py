@@ -4,9 +4,11 @@ import base64
 import gzip
 import json
 import threading
+import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import grpc
@@ -14,10 +16,12 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metrics_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
+from tests.support.server import Received as Request
 from tests.support.server import Script, serve
 
 Traces = trace_service_pb2.ExportTraceServiceRequest
 Metrics = metrics_service_pb2.ExportMetricsServiceRequest
+LISTING = "calls in flight"
 ACCEPT = Script([], headers={"content-type": "application/x-protobuf"})
 
 
@@ -42,7 +46,7 @@ class Received:
 
     def calls(self):
         """The parents, having checked that no span came twice and that every tree is whole."""
-        spans, children = self.spans(), defaultdict(list)
+        spans, children = [span for span in self.spans() if span.name != LISTING], defaultdict(list)
         assert len({span.span_id for span in spans}) == len(spans)
         parents = {span.span_id: span for span in spans if span.kind == span.SPAN_KIND_CLIENT}
         for span in spans:
@@ -53,6 +57,9 @@ class Received:
             starts, ends = zip(*sorted(children[parent.span_id]), strict=True)
             assert (*starts, parent.end_time_unix_nano) == (parent.start_time_unix_nano, *ends)
         return list(parents.values())
+
+    def listings(self):
+        return [span for span in self.spans() if span.name == LISTING]
 
     def tenants(self):
         return sorted(values(call)["prefilltap.tenant"] for call in self.calls())
@@ -86,13 +93,47 @@ def http_receiver(*scripts, tls=None):
         yield _OverHttp(server.url, server.requests)
 
 
+class Collector(_OverHttp):
+    """Keeps what it accepts, and can be stopped and restarted. `refuse(body)` may give (status, headers)."""
+
+    def __init__(self, delay=0.0, refuse=lambda body: None):
+        super().__init__(requests=[])
+        self.delay, self.refuse, self._port = delay, refuse, 0
+
+    def __enter__(self):
+        collector = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers["content-length"]))
+                time.sleep(collector.delay)
+                status, headers = collector.refuse(body) or (200, {})
+                if status == 200:
+                    collector._requests.append(Request(self.path, self.headers.items(), body))
+                self.send_response_only(status)
+                for name, value in {"content-length": "0", **headers}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", self._port), Handler)
+        self._port = self._server.server_port
+        self.url = f"http://127.0.0.1:{self._port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self._server.shutdown()
+        self._server.server_close()
+
+
 @contextmanager
-def grpc_receiver(silent=False):
+def grpc_receiver(silent=False, refuse=lambda request, context: None):
     class Service:
         def __init__(self, reply):
             self.reply = reply
 
         def Export(self, request, context):
+            refuse(request, context)
             requests.append((request, None, dict(context.invocation_metadata())))
             if silent:
                 over.wait()

@@ -1,5 +1,6 @@
 """Where spans go, and what happens when they cannot."""
 
+import json
 import random
 import re
 import ssl
@@ -13,6 +14,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from otel_prefilltap import flush, instrument, tenant, uninstrument
 from otel_prefilltap._tap.clients import hook
+from tests.support.apps import run_app
 from tests.support.clients import mock_call
 from tests.support.receivers import ACCEPT, Metrics, grpc_receiver, http_receiver, read_file, values
 from tests.support.server import DONE, Script, event, token
@@ -155,7 +157,8 @@ def test_the_standard_variables_configure_grpc(otel):
             EXPORTER_OTLP_ENDPOINT=receiver.url,
             EXPORTER_OTLP_PROTOCOL="grpc",
             EXPORTER_OTLP_HEADERS="x-team=a",
-            METRICS_EXPORTER="otlp",
+            METRICS_EXPORTER="OTLP",
+            EXPORTER_OTLP_COMPRESSION="none",
         )
         export_one()
         uninstrument()
@@ -187,6 +190,17 @@ def test_the_exporters_are_those_named(receiver, otel, exporters, sent):
     assert ("console" in hook.tap.telemetry.describe()) == ("console" in exporters)
 
 
+def test_another_exporter_gets_the_same_spans(receiver, tmp_path):
+    variables = {"OTEL_TRACES_EXPORTER": "console,otlp", "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}
+    printed = run_app(tmp_path, "instrument(); call()", **variables).stdout
+
+    spans = json.loads("[" + printed.replace("}\n{", "},{") + "]")
+    assert [(it["name"], it["context"]["span_id"], it["parent_id"] or "0x") for it in spans] == [
+        (it.name, f"0x{it.span_id.hex()}", f"0x{it.parent_span_id.hex()}") for it in receiver.spans()
+    ]
+    assert spans[0]["attributes"] == json.loads(json.dumps(values(receiver.spans()[0])))
+
+
 def test_spans_leave_without_a_flush(otel):
     otel(BSP_SCHEDULE_DELAY="10")
     with http_receiver(ACCEPT) as receiver:
@@ -200,6 +214,7 @@ def test_spans_leave_without_a_flush(otel):
 
 
 def test_uninstrument_exports_what_has_ended_and_lets_the_thread_go(tmp_path):
+    export_one(tracer_provider=Spans().provider)  # the first call starts the thread that waits for SIGTERM
     before = set(threading.enumerate())
     instrument(file=tmp_path / "traces.jsonl")
     mock_call()
@@ -211,7 +226,7 @@ def test_uninstrument_exports_what_has_ended_and_lets_the_thread_go(tmp_path):
     assert len(read_file(tmp_path / "traces.jsonl").calls()) == 1
 
 
-def test_a_refusal_fails_the_flush_and_is_told_once_with_a_count_and_no_secret(told, otel):
+def test_a_refusal_fails_the_flush_and_is_logged_with_its_total_and_no_secret(told, otel):
     otel(BSP_SCHEDULE_DELAY="60000")
     refusal = Script([b"secret"], status=401)
     with http_receiver(refusal, refusal, ACCEPT) as receiver:
@@ -226,6 +241,9 @@ def test_a_refusal_fails_the_flush_and_is_told_once_with_a_count_and_no_secret(t
     assert f"{receiver.url}/v1/traces" in line
     assert "2 call(s)" in line
     assert "secret" not in line
+    uninstrument()
+    assert "4 call(s)" in told()[-1]
+    assert "(HTTP 401). Check the credentials" in told()[-1]
 
 
 def test_a_silent_collector_delays_no_call_and_a_full_queue_drops_whole_trees(otel, told, tmp_path):
@@ -260,16 +278,16 @@ def test_a_silent_collector_does_not_hold_up_the_file(tmp_path):
     assert len(read_file(path).calls()) == 1
 
 
-def test_a_file_is_appended_to_after_a_torn_line_and_may_be_rotated(tmp_path):
+def test_a_file_is_appended_to_after_an_incomplete_line_and_may_be_rotated(tmp_path):
     path = tmp_path / "traces.jsonl"
     path.write_text('{"resourceSpans": [{"res')
     export_one(file=path)
-    torn, whole = path.read_text().splitlines()
+    incomplete, whole = path.read_text().splitlines()
     path.unlink()
     mock_call()
     assert flush(PATIENCE)
 
-    assert (torn, whole[-2:]) == ('{"resourceSpans": [{"res', "]}")
+    assert (incomplete, whole[-2:]) == ('{"resourceSpans": [{"res', "]}")
     assert len(read_file(path).calls()) == 1
 
 

@@ -4,10 +4,10 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from otel_prefilltap import flush, instrument, tenant, uninstrument
-from otel_prefilltap._telemetry.labels import MAX_FREE_SETS, MAX_OVERFLOW_SETS
+from otel_prefilltap._telemetry.labels import MAX_EARNED_SETS, MAX_FREE_SETS, MAX_OVERFLOW_SETS, Labels
 from tests.support.clients import MOCK_URL, PLAIN, mock_call, mock_client
 from tests.support.receivers import Metrics, http_receiver
-from tests.support.server import CHAT, Script, serve, token
+from tests.support.server import CHAT, Script, document, serve, token
 from tests.support.spans import Spans
 
 
@@ -71,6 +71,55 @@ def test_labels_are_capped_and_spans_keep_the_true_tenant():
         "__overflow__"
     ) == most + 1 - MAX_FREE_SETS
     assert spans.all()[-1].attributes["prefilltap.tenant"] == str(most + 19)
+
+
+def test_a_tenant_that_comes_after_many_junk_names_gets_its_label():
+    points = measured(Spans(sampler=ALWAYS_OFF))
+    with mock_client() as client:
+        for name in [*range(400), *["acme"] * 5]:
+            with tenant(name):
+                client.post(MOCK_URL, json=CHAT)
+
+    calls = {point.attributes["prefilltap.tenant"]: point.value for point in points("prefilltap.requests")}
+    assert (calls["acme"], calls["__overflow__"], len(calls)) == (4, 151, MAX_FREE_SETS + 2)
+
+
+def test_labels_stay_bounded_however_active_the_tenants():
+    labels = Labels()
+    given = {labels.for_call({"prefilltap.tenant": n // 300})["prefilltap.tenant"] for n in range(300 * 400)}
+
+    assert len(given - {"__overflow__"}) == MAX_FREE_SETS + MAX_EARNED_SETS
+
+
+def test_calls_in_flight_are_counted_by_tenant_and_phase_until_they_end():
+    def in_flight():
+        found = points("prefilltap.calls_in_flight")
+        return {
+            (it.attributes["prefilltap.tenant"], it.attributes["prefilltap.phase"]): it.value for it in found
+        }
+
+    def start(name):
+        with tenant(name):
+            return client.send(client.build_request("POST", MOCK_URL, json=CHAT), stream=True).iter_bytes()
+
+    points = measured(Spans(sampler=ALWAYS_OFF))
+    with mock_client() as client:
+        waiting, decoding = [start("acme"), start("acme")], start("globex")
+        next(decoding), next(decoding)
+        assert in_flight() == {("acme", "unsplit"): 2, ("globex", "decode"): 1}
+        for reads in (*waiting, decoding):
+            list(reads)
+
+    assert in_flight() == {("acme", "unsplit"): 0, ("globex", "decode"): 0}
+
+
+def test_embeddings_are_counted_and_have_no_time_to_first_token():
+    points = measured(Spans())
+    with serve(document({"data": [], "usage": {"prompt_tokens": 3}})) as server:
+        PLAIN.fetch(server.url + "/v1/embeddings", {"json": {"model": "e", "input": "Hi"}})
+
+    assert [point.value for point in points("prefilltap.requests")] == [1]
+    assert points("prefilltap.ttft") == points("prefilltap.tpot") == []
 
 
 @pytest.mark.parametrize(

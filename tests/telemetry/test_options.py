@@ -7,9 +7,10 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import otel_prefilltap
 from otel_prefilltap import AsyncTapTransport, TapTransport, TenantMiddleware, flush, instrument
+from tests.support.apps import PATIENT_PRELUDE, run_app
 from tests.support.clients import MOCK_URL, PLAIN, mock_call
-from tests.support.receivers import read_file, values
-from tests.support.server import REPLY, serve
+from tests.support.receivers import http_receiver, read_file, values
+from tests.support.server import CHAT, REPLY, Script, serve
 from tests.support.spans import Spans
 
 
@@ -37,6 +38,11 @@ async def coroutine_function(request):
         ({"tenant_header": "x tenant"}, ValueError, "name of a header"),
         ({"tenant_header": "Authorization"}, ValueError, "credential"),
         ({"tenant_header": "x-goog-api-key"}, ValueError, "credential"),
+        ({"tenant_header": "x-auth-token"}, ValueError, "credential"),
+        ({"replica_header": "set-cookie"}, ValueError, "replica_header.*credential"),
+        ({"every_call": "localhost:4318"}, ValueError, "every_call must be an http or https URL"),
+        ({"every_call": "grpc://me:secret@otel.invalid"}, ValueError, "every_call must be an http"),
+        ({"every_call": "no/such/folder.jsonl"}, FileNotFoundError, "cannot append spans"),
         ({"tenant_from": "acme"}, TypeError, "tenant_from must be"),
         ({"tenant_from": coroutine_function}, TypeError, "plain function"),
         ({"propagate": "no"}, TypeError, "True or False"),
@@ -60,6 +66,8 @@ def test_a_bad_option_raises_and_changes_nothing(spans, begin, options, error, w
         ("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "nonsense"),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "thrift"),
         ("OTEL_TRACES_EXPORTER", "jeager"),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zip"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "10s"),
         ("OTEL_BSP_MAX_QUEUE_SIZE", "lots"),
         ("OTEL_PYTHON_EXCLUDED_URLS", "(unclosed"),
     ],
@@ -70,9 +78,82 @@ def test_a_bad_variable_is_named(monkeypatch, name, value):
         instrument()
 
 
-def test_the_middleware_refuses_to_take_a_credential_for_a_tenant():
+CREDENTIALS = """cookie ocp-apim-subscription-key x-amz-security-token X-Auth-Token x-access-token apikey
+    x_api_key cf-access-client-secret cf-access-jwt-assertion x-session-id helicone-auth x-password
+    private-token x-amzn-oidc-data x-hub-signature-256 x-tenant-token x-user-api-key"""
+
+
+@pytest.mark.parametrize("header", CREDENTIALS.split())
+def test_a_credential_is_not_taken_for_a_tenant(header):
     with pytest.raises(ValueError, match="credential"):
-        TenantMiddleware(None, header="cookie")
+        TenantMiddleware(None, header=header)
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["x-org", "x-auth-request-user", "x-keycloak-realm", "x-author", "x-auth-tenant-id", "x-key-alias"],
+)
+def test_a_header_that_names_someone_is_taken(header):
+    spans = Spans()
+    instrument(tracer_provider=spans.provider, tenant_header=header)
+    mock_call(headers={header: "acme"})
+
+    assert spans.tree()["prefilltap.tenant"] == "acme"
+
+
+def test_each_text_option_has_a_variable_and_the_option_wins(monkeypatch, tmp_path):
+    with http_receiver() as receiver, serve(Script(headers={"x-pod": "b"})) as server:
+        variables = {"ENDPOINT": receiver.url, "FILE": "a.jsonl", "EVERY_CALL": "b.jsonl"}
+        variables |= {"SERVICE_NAME": "shop", "TENANT_HEADER": "x-org", "REPLICA_HEADER": "x-pod"}
+        for name, value in variables.items():
+            monkeypatch.setenv(f"OTEL_PYTHON_PREFILLTAP_{name}", value)
+        monkeypatch.chdir(tmp_path)
+        instrument(file="given.jsonl")
+        PLAIN.fetch(server.chat_url, {"json": CHAT, "headers": {"x-org": "acme"}})
+        assert flush(30)
+
+    assert (
+        receiver.tenants() == read_file("b.jsonl").tenants() == read_file("given.jsonl").tenants() == ["acme"]
+    )
+    assert receiver.resources()[0]["service.name"] == "shop"
+    assert values(receiver.calls()[0])["prefilltap.replica"] == "b"
+    assert not (tmp_path / "a.jsonl").exists()
+
+
+@pytest.mark.parametrize("flags", [0, 1, 2, 3])
+def test_propagate_keeps_the_callers_flags(tmp_path, flags):
+    instrument(file=tmp_path / "traces.jsonl", propagate=True)
+    caller = trace.SpanContext(0xABC, 0xDEF, True, trace.TraceFlags(flags))
+    with serve() as server, trace.use_span(trace.NonRecordingSpan(caller)):
+        PLAIN.fetch(server.chat_url)
+
+    assert dict(server.requests[0].headers)["traceparent"].endswith(f"-{flags:02x}")
+
+
+RENAMING = """
+from opentelemetry import context, metrics
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import export
+del context._SUPPRESS_INSTRUMENTATION_KEY
+type(metrics.get_meter_provider()).__name__ = "_Renamed"
+"""
+
+
+def test_a_release_that_renames_private_names_still_exports_and_says_so(tmp_path):
+    code = """
+        instrument(file="traces.jsonl")
+        call()
+        reader = InMemoryMetricReader()
+        metrics.set_meter_provider(MeterProvider([reader]))
+        call()
+        assert "prefilltap.requests" in reader.get_metrics_data().to_json()
+        """
+    result = run_app(tmp_path, code, prelude=RENAMING + PATIENT_PRELUDE)
+
+    assert read_file(tmp_path / "traces.jsonl").tenants() == ["acme"] * 2
+    (line,) = result.stderr.splitlines()
+    assert "has no _SUPPRESS_INSTRUMENTATION_KEY" in line
 
 
 def test_every_public_name_exists():

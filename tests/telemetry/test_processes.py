@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from tests.support.apps import PRELUDE, run_app
-from tests.support.receivers import ACCEPT, Metrics, grpc_receiver, http_receiver, read_file, values
+from tests.support.receivers import Collector, Metrics, grpc_receiver, http_receiver, read_file, values
 from tests.support.server import Script, refusing_url
 
 forks = pytest.mark.skipif(sys.platform != "linux", reason="forks")
-# An exit that waited for an exporter would outlast `run_app`. `benchmarks/exit.py` times it.
+# An exit that waited for an exporter would outlast `run_app`. `benchmarks/delivery.py` times it.
 PATIENT = {"OTEL_EXPORTER_OTLP_TIMEOUT": "600", "OTEL_METRICS_EXPORTER": "otlp"}
 
 
@@ -77,68 +77,43 @@ def test_a_global_provider_set_later_takes_over_and_gets_streams_left_open(tmp_p
     assert (set(result.stdout.split()), result.stderr) == ({"after", "left-open"}, "")
 
 
-@forks
-def test_the_middleware_exports_before_uvicorn_kills_itself(tmp_path):
-    run_app(
-        tmp_path,
-        """
-        import signal, socket, uvicorn
-        from otel_prefilltap import TenantMiddleware
-
-        async def app(scope, receive, send):
-            await receive()
-            call("last")
-            await send({"type": "lifespan.startup.complete"})
-            asyncio.get_running_loop().call_later(0.05, os.kill, os.getpid(), signal.SIGTERM)
-            await receive()
-            await send({"type": "lifespan.shutdown.complete"})
-
-        if (pid := os.fork()) == 0:
-            import asyncio
-            instrument(file="traces.jsonl")
-            server = uvicorn.Server(uvicorn.Config(TenantMiddleware(app), log_level="error", ws="none"))
-            server.run([socket.create_server(("127.0.0.1", 0))])
-        assert os.WTERMSIG(os.waitpid(pid, 0)[1]) == signal.SIGTERM
-        """,
-        OTEL_BSP_SCHEDULE_DELAY="60000",
-    )
-
-    assert read_file(tmp_path / "traces.jsonl").tenants() == ["last"]
-
-
-@pytest.mark.parametrize("collector", ["down", "silent", "slow", "silent grpc"])
-def test_a_collector_in_trouble_holds_up_no_exit_and_is_told_of_once(tmp_path, collector):
+@pytest.mark.parametrize(
+    ("collector", "words"),
+    [
+        ("down", "(connection refused). Check that an OTLP receiver"),
+        ("silent", "(no answer). The receiver is overloaded"),
+        ("silent grpc", "(no answer). The receiver is overloaded"),
+    ],
+)
+def test_a_collector_that_takes_nothing_holds_up_no_exit_and_the_total_is_logged(tmp_path, collector, words):
     receivers = {
         "down": refusing_url,
         "silent": lambda: http_receiver(Script(before_headers=[600.0])),
-        "slow": lambda: http_receiver(Script([], headers=ACCEPT.headers, before_headers=[0.7])),
         "silent grpc": lambda: grpc_receiver(silent=True),
     }
     with receivers[collector]() as receiver:
         url = getattr(receiver, "url", receiver)
         result = run_app(
             tmp_path,
-            "process.EXIT_SECONDS = 0.4\ninstrument()\nfor _ in range(100): call()",
+            "instrument()\nfor _ in range(250): call()",
+            prelude=PRELUDE,
             OTEL_EXPORTER_OTLP_ENDPOINT=url,
             OTEL_EXPORTER_OTLP_PROTOCOL="grpc" if "grpc" in collector else "",
-            OTEL_BSP_MAX_EXPORT_BATCH_SIZE="5",
             **PATIENT,
         )
 
-    (line,) = [line for line in result.stderr.splitlines() if "could not export metrics" not in line]
-    assert f"could not export spans to {url}" in line
-    assert "OTEL_EXPORTER_OTLP_ENDPOINT" in line
-    assert ("100 call(s)" if "silent" in collector else " call(s)") in line
+    (line,) = [line for line in result.stderr.splitlines() if "call(s)" in line]
+    assert f"250 call(s) did not reach {url}" in line
+    assert words in line
 
 
 @forks
-def test_a_silent_collector_holds_up_one_call_of_a_pool_worker_at_most(tmp_path):
+def test_a_silent_collector_holds_up_no_call_of_a_pool_worker(tmp_path):
     with http_receiver(Script(before_headers=[600.0])) as receiver:
         run_app(
             tmp_path,
             f"""
             import multiprocessing
-            outbox._PRECARIOUS_SECONDS = 0.2
             instrument(endpoint="{receiver.url}")
 
             def work(name):
@@ -147,26 +122,27 @@ def test_a_silent_collector_holds_up_one_call_of_a_pool_worker_at_most(tmp_path)
             with multiprocessing.get_context("fork").Pool(1) as pool:
                 pool.map(work, range(300))  # if each waited, this would outlast `run_app`
             """,
+            prelude=PRELUDE,
             OTEL_EXPORTER_OTLP_TIMEOUT="600",
         )
 
     assert len(receiver.requests()) <= 1
 
 
-def test_a_burst_of_5000_calls_just_before_exit_loses_none(tmp_path):
-    with http_receiver() as receiver:
+def test_a_burst_just_before_exit_reaches_a_distant_collector_in_few_requests(tmp_path):
+    with Collector(delay=0.3) as collector:
         result = run_app(
             tmp_path,
             f"""
-            process.EXIT_SECONDS, outbox._PROMPT_SECONDS = USUAL_EXIT_SECONDS, 30
-            outbox._LONGEST_DRAIN_SECONDS = 45
-            instrument(endpoint="{receiver.url}")
-            for response in [call(stream=True) for _ in range(5000)]:
+            instrument(endpoint="{collector.url}")
+            for response in [call(stream=True) for _ in range(2000)]:
                 response.read()
             """,
+            prelude=PRELUDE,
         )
 
-    assert (len(receiver.calls()), result.stderr) == (5000, "")
+    assert (len(collector.calls()), result.stderr) == (2000, "")
+    assert max(len(message.resource_spans[0].scope_spans[0].spans) for message in collector.messages()) > 512
 
 
 @forks
@@ -241,7 +217,7 @@ def test_workers_of_every_kind_share_one_file(tmp_path):
 
 
 @forks
-def test_a_full_disk_is_told_once_and_leaves_whole_lines(tmp_path):
+def test_a_full_disk_leaves_whole_lines_and_loses_nothing_once_there_is_space(tmp_path):
     result = run_app(
         tmp_path,
         """
@@ -252,17 +228,16 @@ def test_a_full_disk_is_told_once_and_leaves_whole_lines(tmp_path):
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize("traces.jsonl") + 100, limits[1]))
         for _ in range(3):
-            assert call("lost").content
-            assert not flush(30)
+            assert call("delayed").content
+            assert not flush(0.2)
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         call("later")
         assert flush(30)
         """,
     )
 
-    assert read_file(tmp_path / "traces.jsonl").tenants() == ["before", "later"]
-    (line,) = result.stderr.splitlines()
-    assert "traces.jsonl (File too large)" in line
+    assert read_file(tmp_path / "traces.jsonl").tenants() == ["before", *["delayed"] * 3, "later"]
+    assert result.stderr == ""
 
 
 @pytest.mark.parametrize(("present", "absent"), [("httpx", "httpx2"), ("httpx2", "httpx")])

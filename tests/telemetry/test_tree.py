@@ -103,6 +103,50 @@ def test_retries_are_siblings_and_backoff_is_in_neither(spans):
     assert (first["error.type"], first.get("http.request.resend_count")) == ("429", None)
     assert (second["prefilltap.outcome"], second["http.request.resend_count"]) == ("ok", 1)
     assert second.parent.start_time - first.parent.end_time >= 0.045e9
+    assert "prefilltap.retry.of" not in first
+    assert second["prefilltap.retry.of"] == f"{first.parent.context.span_id:016x}"
+    assert second["prefilltap.retry.elapsed"] >= first.seconds() + 0.045
+
+
+def test_retries_in_concurrent_tasks_each_name_their_own_first_attempt(spans):
+    async def main(url):
+        async def ask(name):
+            with tenant(name), pytest.raises(openai.RateLimitError):
+                await client.chat.completions.create(**CHAT)
+
+        async with (
+            openai.AsyncOpenAI(base_url=url, api_key="k") as client,
+            anyio.create_task_group() as group,
+        ):
+            for name in "abc":
+                group.start_soon(ask, name)
+
+    with serve(document({}, status=429, headers={"retry-after-ms": "10"})) as server:
+        anyio.run(main, server.url + "/v1")
+
+    for name in "abc":
+        first, *retries = [tree for tree in spans.trees() if tree["prefilltap.tenant"] == name]
+        assert [tree["prefilltap.retry.of"] for tree in retries] == [
+            f"{first.parent.context.span_id:016x}"
+        ] * 2
+
+
+def test_a_retry_whose_first_attempt_was_not_seen_names_none(spans):
+    mock_call(json={**CHAT, "model": "another"})
+    mock_call(headers={"x-stainless-retry-count": "1"})
+
+    assert "prefilltap.retry.of" not in spans.trees()[1]
+
+
+def test_an_unknown_wait_is_unsplit_and_no_child_is_empty(spans):
+    mock_call()
+
+    tree = spans.tree()
+    assert (tree["prefilltap.source"], tree.phases) == ("unknown", FOUR_PHASES)
+    assert tree["prefilltap.unsplit.duration"] > 0
+    assert "prefilltap.queue.duration" not in tree
+    assert "prefilltap.prefill.duration" not in tree
+    assert tree.seconds("queue") == 1e-9
 
 
 def test_each_hop_of_a_redirect_is_a_tree(flavour, spans):

@@ -1,0 +1,164 @@
+"""A call that ended reaches its destination, through outages and refusals; a loss is reported truly."""
+
+import logging
+import time
+from email.utils import formatdate
+
+import grpc
+import pytest
+from google.rpc import error_details_pb2, status_pb2
+from hypothesis import given
+from hypothesis import strategies as st
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from otel_prefilltap import flush, instrument, uninstrument
+from otel_prefilltap._tap.clients import hook
+from otel_prefilltap._telemetry.export import losses
+from otel_prefilltap._telemetry.export.senders.protobuf import encode_request
+from otel_prefilltap._telemetry.export.spans import PlainSpan
+from tests.support.apps import wait_until
+from tests.support.clients import mock_call
+from tests.support.receivers import ACCEPT, Collector, Traces, grpc_receiver, http_receiver, values
+from tests.support.server import Script, refusing_url
+
+PATIENCE = 60
+
+
+def make_calls(count):
+    for _ in range(count):
+        mock_call()
+
+
+def test_an_outage_longer_than_the_export_timeout_loses_nothing(told):
+    with Collector() as collector:
+        instrument(endpoint=collector.url)
+        make_calls(5)
+        assert flush(PATIENCE)
+    make_calls(150)
+    (notice,) = wait_until(told)  # after ten seconds
+    with collector:
+        wait_until(lambda: len(collector.calls()) == 155)
+        assert flush(PATIENCE)
+
+    assert "(connection refused). Calls are kept" in notice
+    assert told() == [notice]
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after"), [(429, lambda: "2"), (503, lambda: formatdate(time.time() + 3, usegmt=True))]
+)
+def test_retry_after_is_obeyed_even_by_a_flush(status, retry_after):
+    def refuse(body):
+        times.append(time.monotonic())
+        return (status, {"retry-after": retry_after()}) if len(times) == 1 else None
+
+    times = []
+    with Collector(refuse=refuse) as collector:
+        instrument(endpoint=collector.url)
+        mock_call()
+        assert flush(PATIENCE)
+
+    assert len(collector.calls()) == 1
+    assert times[1] - times[0] >= 2
+
+
+def test_a_grpc_receivers_retry_delay_is_obeyed():
+    def refuse(request, context):
+        times.append(time.monotonic())
+        if len(times) == 1:
+            status = status_pb2.Status(code=8)
+            status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay={"seconds": 1}))
+            context.set_trailing_metadata([("grpc-status-details-bin", status.SerializeToString())])
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "")
+
+    times = []
+    with grpc_receiver(refuse=refuse) as receiver, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+        instrument(endpoint=receiver.url)
+        mock_call()
+        assert flush(PATIENCE)
+
+    assert len(receiver.calls()) == 1
+    assert times[1] - times[0] >= 1
+
+
+def test_a_batch_that_is_too_large_is_split():
+    with Collector(refuse=lambda body: (413, {}) if len(body) > 10_000 else None) as collector:
+        instrument(endpoint=collector.url)
+        make_calls(60)
+        assert flush(PATIENCE)
+
+    assert len(collector.calls()) == 60
+
+
+def test_a_refusal_before_uninstrument_fails_the_next_flush_alone():
+    with http_receiver(Script([], status=401)) as receiver:
+        instrument(endpoint=receiver.url)
+        mock_call()
+        assert hook.tap.telemetry.flush(time.monotonic() + PATIENCE)
+        uninstrument()
+
+    assert [flush(), flush()] == [False, True]
+
+
+PARTLY_REJECTED = ExportTraceServiceResponse(partial_success={"rejected_spans": 5}).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("answers", "cause"),
+    [
+        ([Script([], status=400)], "HTTP 400"),
+        ([Script([PARTLY_REJECTED], headers=ACCEPT.headers)], "rejected by the receiver"),
+        ([Script([b"<html>"], headers={"content-type": "text/html"})], "a web page answered"),
+        ([Script([], status=302, headers={"location": "/login"}), ACCEPT], "HTTP 302"),
+    ],
+)
+def test_a_loss_is_charged_to_its_own_destination_with_its_cause(tmp_path, caplog, answers, cause):
+    with http_receiver(*answers) as receiver:
+        instrument(endpoint=receiver.url, file=tmp_path / "traces.jsonl")
+        mock_call()
+        assert not flush(PATIENCE)
+
+    (loss,) = hook.tap.telemetry.losses()
+    assert (loss.destination, loss.is_file) == (receiver.url + "/v1/traces", False)
+    assert (loss.calls, loss.cause) == (1, cause)
+    assert caplog.record_tuples == [("otel_prefilltap", logging.WARNING, f"otel-prefilltap: {loss}")]
+
+
+def test_a_running_app_hears_of_a_loss_without_a_flush(told, monkeypatch):
+    monkeypatch.setattr(losses, "_GRACE_SECONDS", 0)
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
+    with http_receiver(Script([], status=403)) as receiver:
+        instrument(endpoint=receiver.url)
+        mock_call()
+
+        assert "1 call(s) did not reach" in wait_until(told)[0]
+
+
+def test_a_dead_destination_that_was_replaced_is_given_up(told, tmp_path):
+    with refusing_url() as url:
+        instrument(endpoint=url)
+        make_calls(3)
+        instrument(file=tmp_path / "traces.jsonl")
+
+        assert [flush(PATIENCE), flush(PATIENCE)] == [False, True]
+    assert f"3 call(s) did not reach {url}" in wait_until(told)[0]
+
+
+SCALARS = st.text() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False)
+ATTRIBUTES = st.dictionaries(st.text(), SCALARS | st.lists(st.text()).map(tuple), max_size=4)
+
+
+@given(st.text(), ATTRIBUTES, st.integers(0, 2**64 - 1))
+def test_protobuf_reads_what_we_encode(name, attributes, number):
+    plain = PlainSpan(number, number, number, name, number, number, attributes, [(name, number, attributes)])
+    (part,) = Traces.FromString(encode_request(attributes, [plain])).resource_spans
+
+    (span,) = part.scope_spans[0].spans
+    (event,) = span.events
+    assert repr(values(part.resource)) == repr(values(span)) == repr(values(event)) == repr(attributes)
+    assert span.name == event.name == name
+    assert span.start_time_unix_nano == span.end_time_unix_nano == event.time_unix_nano == number
+    assert {int.from_bytes(it, "big") for it in (span.trace_id, span.span_id, span.parent_span_id)} == {
+        number
+    }

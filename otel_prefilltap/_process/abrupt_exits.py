@@ -1,174 +1,153 @@
 """Get a last chance to export when the process ends without running its exit handlers.
 
-That happens in three ways:
+That happens in two ways:
 
 - `os._exit`, by which the workers of Celery and multiprocessing end. We wrap it.
-- The process sends itself a fatal SIGTERM, as uvicorn does after a graceful stop. We wrap the two functions
-  that can: `signal.raise_signal` and `os.kill`.
-- SIGTERM comes from outside, and the app has no handler. A handler set with `signal.signal` would be seen,
-  and called, by apps that chain to the previous one; it needs the main thread; and it would wait for a long
-  C call to return. So we use faulthandler's, which lives below Python and only writes to a pipe. A thread
-  reads that, exports, and lets the signal kill the process. To the app the action still reads as SIG_DFL, and
-  a handler of its own simply replaces ours.
+- SIGTERM's default action. We stand in for it with a handler that exports, and then lets the signal kill.
+
+The app must not see that handler: one that calls the previous handler from its own would be killed by ours.
+So `signal.signal` and `signal.getsignal` are wrapped to show ours as SIG_DFL, and to set ours when asked for
+SIG_DFL. That also covers uvicorn, which ends a graceful stop by restoring the default and raising the signal.
+
+faulthandler's C-level handler would need no main thread, but on CPython 3.11 it crashes a busy process about
+once in 300 signals.
 """
 
 from __future__ import annotations
 
+import _thread
 import ctypes
-import faulthandler
 import os
-import selectors
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
 from functools import wraps
-from signal import SIGTERM
-from threading import RLock
+from signal import SIG_DFL, SIGTERM
 from types import ModuleType
 from typing import Any
 
-from .forks import PerProcess
-from .threads import POLL_SECONDS, native_thread_starter, start_thread
+from .forks import after_fork
+from .threads import POLL_SECONDS, native_thread_starter
 
-_MAX_GREENLET_DELAY_SECONDS = 1.0  # an app that has not yielded by then is killed with no export
+# eventlet may notice a new greenlet only at its next timer, and our exporters have one every 2 s.
+_MAX_GREENLET_DELAY_SECONDS = 2.5
 
-_exiting: Callable[[], AbstractContextManager[None]] = nullcontext
-_kill = os.kill
 # The action as the operating system has it. `signal.getsignal` misses handlers set in C, such as uWSGI's.
 _get_action = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
-_set_action = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int, ctypes.c_size_t)(
-    ("PyOS_setsig", ctypes.pythonapi)
-)
+_set_action = ctypes.PYFUNCTYPE(None, ctypes.c_int, ctypes.c_size_t)(("PyOS_setsig", ctypes.pythonapi))
+_set_handler, _get_handler = signal.signal, signal.getsignal
+
+_export: Callable[[], object] | None = None
+_dying = False
+_forking = threading.local()
 
 
-class _Catcher:
-    """Stands in for SIGTERM's default action, in one process."""
-
-    def __init__(self) -> None:
-        self.lock = RLock()
-        # The kernel ignores the default action for process 1, as in a container.
-        self.enabled = sys.platform != "win32" and os.getpid() != 1
-        self._our_action: int | None = None
-        self._pipe: tuple[int, int] | None = None
-        self._exporting = False
-
-    def would_kill(self) -> bool:
-        return self.enabled and _get_action(SIGTERM) in (signal.SIG_DFL, self._our_action)
-
-    def catch(self) -> None:
-        with self.lock:
-            if not self.enabled:
-                return
-            if self._pipe is None:
-                self._pipe = os.pipe()
-                os.set_blocking(self._pipe[1], False)
-                start_thread(self._export_and_die)
-                if start_native_thread := native_thread_starter():
-                    start_native_thread(self._die_if_greenlets_are_stuck, ())
-            if _get_action(SIGTERM) == signal.SIG_DFL:
-                faulthandler.unregister(SIGTERM)  # or it would not notice that its handler has been replaced
-                faulthandler.register(SIGTERM, self._pipe[1], all_threads=False)
-                self._our_action = _get_action(SIGTERM)
-
-    def release(self) -> bool:
-        """Return whether the signal was being caught."""
-        with self.lock:
-            if self._our_action is None:
-                return False
-            action, ours, self._our_action = _get_action(SIGTERM), self._our_action, None
-            faulthandler.unregister(SIGTERM)  # this restores the default, even over a handler of the app's
-            if action != ours:
-                _set_action(SIGTERM, action)
-            return bool(action == ours)
-
-    def has_signal(self, timeout: float | None) -> bool:
-        if self._pipe is None:
-            return False
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._pipe[0], selectors.EVENT_READ)
-            return bool(selector.select(timeout))
-
-    def _export_and_die(self) -> None:
-        self._exporting = self.has_signal(None)
-        try:
-            with _exiting():
-                self._die()
-        finally:
-            self._die()
-
-    def _die_if_greenlets_are_stuck(self) -> None:
-        self.has_signal(None)
-        time.sleep(_MAX_GREENLET_DELAY_SECONDS)
-        if not self._exporting:
-            self._die()
-
-    def _die(self) -> None:
-        _set_action(SIGTERM, signal.SIG_DFL)
-        _kill(os.getpid(), SIGTERM)
-
-
-_catcher = PerProcess(_Catcher)
-
-
-def intercept(exiting: Callable[[], AbstractContextManager[None]]) -> None:
-    """From now on, whatever ends the process abruptly runs inside `exiting()`."""
-    global _exiting
-    first_time, _exiting = _exiting is nullcontext, exiting
-    if first_time:
-        _wrap(os, "_exit", lambda *args: True)
-        _wrap(os, "kill", lambda *args: args == (os.getpid(), SIGTERM) and _catcher.get().would_kill())
-        _wrap(signal, "raise_signal", lambda *args: args == (SIGTERM,) and _catcher.get().would_kill())
+def intercept(export: Callable[[], object]) -> None:
+    """From now on, call `export` before the process ends abruptly."""
+    global _export
+    if _export is None:
+        _wrap(os, "_exit", _export_and_exit)
         if sys.platform != "win32":
-            os.register_at_fork(before=_before_fork, after_in_parent=_after_fork)
+            _wrap(signal, "signal", _set_handler_for_app)
+            _wrap(signal, "getsignal", lambda getsignal, signalnum: _hide_ours(getsignal(signalnum)))
+            os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_unblock)
+    _export = export
+    _catch_sigterm()
 
 
-def catch_sigterm() -> None:
-    """Called for every call, since servers and event loops restore the default when they start or stop."""
-    if _get_action(SIGTERM) == signal.SIG_DFL:
-        _catcher.get().catch()
+def before_call() -> None:
+    while _dying:  # without us the process would be dead by now, and would not make this call
+        time.sleep(POLL_SECONDS)
+    _catch_sigterm()  # C code, such as uvloop's, can restore the default behind our back
 
 
-def release_sigterm(*, for_good: bool = False) -> None:
-    if catcher := _catcher.peek():
-        catcher.enabled &= not for_good
-        catcher.release()
-        while catcher.has_signal(0):  # it came already, so the process must end by it and not by returning
-            time.sleep(POLL_SECONDS)
+def release_sigterm() -> None:
+    """Until the next call."""
+    with suppress(ValueError):  # not on the main thread
+        if _get_handler(SIGTERM) is _on_sigterm:
+            _set_handler(SIGTERM, SIG_DFL)
 
 
-def _wrap(module: ModuleType, name: str, is_fatal: Callable[..., bool]) -> None:
+def _catch_sigterm() -> None:
+    if _get_action(SIGTERM) == SIG_DFL and _default_action_kills():
+        with suppress(ValueError):  # not on the main thread
+            _set_handler(SIGTERM, _on_sigterm)
+
+
+def _default_action_kills() -> bool:
+    """The kernel ignores it for process 1, as in a container. On Windows no handler could run."""
+    return sys.platform != "win32" and os.getpid() != 1
+
+
+def _wrap(module: ModuleType, name: str, replacement: Callable[..., Any]) -> None:
     original = getattr(module, name)
-
-    @wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not is_fatal(*args):
-            return original(*args, **kwargs)
-        try:
-            with _exiting():
-                release_sigterm()
-                return original(*args, **kwargs)
-        except BaseException:  # such as a signal handler's SystemExit, which must not prevent this exit
-            return original(*args, **kwargs)
-
+    wrapper = wraps(original)(lambda *args, **kwargs: replacement(original, *args, **kwargs))
     wrapper.__module__ = module.__name__  # so that it can still be pickled
     setattr(module, name, wrapper)
 
 
-_caught_before_fork = False
+def _set_handler_for_app(set_handler: Callable[..., Any], signalnum: int, handler: Any) -> Any:
+    if signalnum == SIGTERM and handler is SIG_DFL and _default_action_kills():
+        handler = _on_sigterm
+    return _hide_ours(set_handler(signalnum, handler))
 
 
-def _before_fork() -> None:
-    """A child that inherited our handler would write to our pipe, and so its SIGTERM would kill us."""
-    global _caught_before_fork
-    catcher = _catcher.get()
-    catcher.lock.acquire()
-    _caught_before_fork = catcher.release()
+def _hide_ours(handler: Any) -> Any:
+    return SIG_DFL if handler is _on_sigterm else handler
 
 
-def _after_fork() -> None:
-    catcher = _catcher.get()
-    if _caught_before_fork:
-        catcher.catch()
-    catcher.lock.release()
+def _export_and_exit(exit_now: Callable[[int], object], status: int) -> None:
+    global _dying
+    try:
+        if not _dying and _export:
+            _dying = True
+            _export()
+    finally:  # even a signal handler's SystemExit must not prevent this exit
+        try:
+            exit_now(status)
+        finally:
+            _dying = False  # the status was no integer
+
+
+def _on_sigterm(signalnum: int, frame: object) -> None:
+    # If another handler calls us, the app got past our wrappers, and the signal is that handler's to act on.
+    if _dying or _get_handler(SIGTERM) is not _on_sigterm:
+        return
+    if start_native_thread := native_thread_starter():
+        # This may be the hub's greenlet, which cannot wait.
+        _thread.start_new_thread(_export_and_exit, (_kill_by, SIGTERM))
+        start_native_thread(_kill_if_greenlets_are_stuck, ())
+    else:
+        _export_and_exit(_kill_by, SIGTERM)
+
+
+def _kill_if_greenlets_are_stuck() -> None:
+    time.sleep(_MAX_GREENLET_DELAY_SECONDS)
+    if not _dying:
+        _kill_by(SIGTERM)
+
+
+def _kill_by(signalnum: int) -> None:
+    _set_action(signalnum, SIG_DFL)
+    os.kill(os.getpid(), signalnum)
+
+
+def _block() -> None:
+    """Python forgets a signal that a child catches just after the fork, so that it would never end."""
+    _forking.was_blocked = SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
+
+
+def _unblock() -> None:
+    if not getattr(_forking, "was_blocked", True):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [SIGTERM])
+
+
+def _reset_in_child() -> None:
+    global _dying
+    _dying = False
+
+
+after_fork(_reset_in_child)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import atexit
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from time import monotonic
 from typing import Protocol
@@ -14,7 +12,7 @@ from weakref import ref
 from .._guard import log_internal_error
 from . import abrupt_exits
 from .forks import PerProcess
-from .threads import POLL_SECONDS, Background
+from .threads import Background
 
 # How long an exit waits for a destination that takes nothing. With the interpreter's own shutdown, under 2 s.
 GIVE_UP_SECONDS = 1.25
@@ -36,7 +34,6 @@ class Exporter(Protocol):
 class _State:
     end_open_calls: Callable[[], object] | None = None  # set by the process's first call
     lost_calls: bool = False  # since the last flush
-    dying: bool = False  # an abrupt exit is under way
     exited: bool = False
 
 
@@ -46,7 +43,7 @@ _exporters: set[ref[Exporter]] = set()  # unlike a WeakSet, it can be copied wit
 
 def register(exporter: Exporter) -> None:
     _exporters.add(ref(exporter, _exporters.discard))
-    abrupt_exits.intercept(_exiting_abruptly)
+    abrupt_exits.intercept(_exit_abruptly)
 
 
 def all_exporters() -> list[Exporter]:
@@ -78,12 +75,10 @@ def has_exited() -> bool:
 
 def before_call(end_open_calls: Callable[[], object]) -> None:
     state = _state.get()
-    while state.dying:  # without us the process would be dead by now, and would not make this call
-        time.sleep(POLL_SECONDS)
+    abrupt_exits.before_call()
     if state.end_open_calls is None:
         state.end_open_calls = end_open_calls
         atexit.register(_exit)  # this late, so that it runs before the app's provider shuts down
-    abrupt_exits.catch_sigterm()
 
 
 def _wake(exporters: Iterable[Exporter]) -> list[Exporter]:
@@ -95,23 +90,13 @@ def _wake(exporters: Iterable[Exporter]) -> list[Exporter]:
 
 
 def _exit() -> None:
-    state = _state.get()
-    if not state.exited and not state.dying:
+    if not has_exited():
         _export_the_rest(abrupt=False)
-    abrupt_exits.release_sigterm(for_good=True)
 
 
-@contextmanager
-def _exiting_abruptly() -> Iterator[None]:
-    """Wraps whatever kills the process. If it lives on, as with a blocked signal, so do we."""
-    state = _state.get()
-    state.dying = True
-    try:
-        if state.end_open_calls:
-            _export_the_rest(abrupt=True)
-        yield
-    finally:
-        state.dying = state.exited = False
+def _exit_abruptly() -> None:
+    if _state.get().end_open_calls:
+        _export_the_rest(abrupt=True)
 
 
 def _export_the_rest(*, abrupt: bool) -> None:

@@ -72,19 +72,27 @@ def test_sigterm_loses_no_call_that_a_busy_app_saw_end(tmp_path, collector):
     assert set(printed.split()) | {"0", "21"} <= set(collector.tenants())
 
 
-@pytest.mark.parametrize(
-    "code",
-    [
-        "import hashlib; instrument(); call(); print(); hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)",
-        """
+def test_sigterm_exports_the_calls_of_other_threads(tmp_path, collector):
+    code = """
         from concurrent.futures import ThreadPoolExecutor
-        ThreadPoolExecutor().submit(lambda: (instrument(), call(), print(), time.sleep(600))).result()
-        """,
-    ],
-    ids=["main thread in a long C call", "instrumented on another thread"],
-)
-def test_sigterm_needs_no_main_thread(tmp_path, collector, code):
+        instrument()
+        ThreadPoolExecutor().submit(lambda: (call(), print(), time.sleep(600))).result()
+        """
+
     assert terminate_when_ready(tmp_path, code) == (-signal.SIGTERM, "")
+    assert collector.tenants() == ["acme"]
+
+
+def test_a_handler_that_chains_to_ours_past_the_wrappers_still_decides(tmp_path, collector):
+    code = """
+        from signal import SIGTERM, signal
+        instrument(); call()
+        import signal as module; assert module.getsignal(SIGTERM) is module.SIG_DFL
+        previous = signal(SIGTERM, lambda *arguments: (previous(*arguments), sys.exit(7)))
+        print(); time.sleep(600)
+        """
+
+    assert terminate_when_ready(tmp_path, code) == (7, "")
     assert collector.tenants() == ["acme"]
 
 
@@ -107,8 +115,7 @@ def test_the_apps_handler_runs_as_without_us(tmp_path, collector, order, last_st
                 {last_step}
             previous = signal.signal(signal.SIGTERM, handler)
         {order}
-        if os.fork() == 0: os._exit(0)  # for which we step aside, and back
-        os.wait(); call(); print(); time.sleep(600)
+        call(); print(); time.sleep(600)
         """
 
     assert terminate_when_ready(tmp_path, code) == (status, "SIG_DFL\n")

@@ -214,7 +214,6 @@ def test_spans_leave_without_a_flush(otel):
 
 
 def test_uninstrument_exports_what_has_ended_and_lets_the_thread_go(tmp_path):
-    export_one(tracer_provider=Spans().provider)  # the first call starts the thread that waits for SIGTERM
     before = set(threading.enumerate())
     instrument(file=tmp_path / "traces.jsonl")
     mock_call()

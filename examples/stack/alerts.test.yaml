@@ -74,3 +74,25 @@ tests:
         exp_alerts:
           - exp_labels: {prefilltap_tenant: busy, severity: warning}
             exp_annotations: {summary: "busy: 100% of calls fail, are cut short or are cancelled"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'prefilltap_client_lag_duration_seconds_sum{prefilltap_tenant="busy"}', values: 0+30x15}
+      - {series: 'prefilltap_requests_total{prefilltap_tenant="busy", prefilltap_outcome="ok"}', values: 0+60x15}
+      - {series: 'prefilltap_client_lag_duration_seconds_sum{prefilltap_tenant="fast"}', values: 0+1x15}
+      - {series: 'prefilltap_requests_total{prefilltap_tenant="fast", prefilltap_outcome="ok"}', values: 0+60x15}
+      - {series: 'prefilltap_calls_in_flight{prefilltap_tenant="busy", prefilltap_phase="unsplit"}', values: 30+0x15}
+      - {series: 'prefilltap_calls_in_flight{prefilltap_tenant="fast", prefilltap_phase="decode"}', values: 30+0x15}
+    alert_rule_test:
+      - alertname: ClientLagging
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {prefilltap_tenant: busy, severity: warning}
+            exp_annotations:
+              summary: "busy: the app itself delays each call by 500ms"
+              description: Its event loop is blocked, or a thread holds the GIL. The server is not the cause.
+      - alertname: CallsStuckWaiting
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {prefilltap_tenant: busy, severity: warning}
+            exp_annotations: {summary: "busy: 30 calls are waiting for a first token"}

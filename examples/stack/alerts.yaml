@@ -1,4 +1,4 @@
-# Each alert is per tenant, and needs 20 calls in five minutes so that one slow call pages nobody.
+# Each alert is per tenant, and needs 20 calls so that one slow call pages nobody.
 # Keep a latency threshold on a bucket bound: there, a histogram's percentile crosses it exactly.
 groups:
   - name: prefilltap
@@ -59,3 +59,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ or $labels.prefilltap_tenant "(no tenant)" }}: {{ $value | humanizePercentage }} of calls fail, are cut short or are cancelled'
+
+      # The app's own delay is left out of every phase and of the time to first token, though its users feel it.
+      - alert: ClientLagging
+        expr: |
+          sum by (prefilltap_tenant) (rate(prefilltap_client_lag_duration_seconds_sum[5m]))
+            / sum by (prefilltap_tenant) (rate(prefilltap_requests_total[5m])) > 0.25
+          and sum by (prefilltap_tenant) (increase(prefilltap_requests_total[5m])) >= 20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.prefilltap_tenant "(no tenant)" }}: the app itself delays each call by {{ $value | humanizeDuration }}'
+          description: Its event loop is blocked, or a thread holds the GIL. The server is not the cause.
+
+      # Calls that hang do not end, so no histogram counts them.
+      - alert: CallsStuckWaiting
+        expr: |
+          sum by (prefilltap_tenant) (prefilltap_calls_in_flight{prefilltap_phase!~"decode|server"}) >= 20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.prefilltap_tenant "(no tenant)" }}: {{ $value }} calls are waiting for a first token'

@@ -9,8 +9,7 @@ The app must not see that handler: one that calls the previous handler from its 
 So `signal.signal` and `signal.getsignal` are wrapped to show ours as SIG_DFL, and to set ours when asked for
 SIG_DFL. That also covers uvicorn, which ends a graceful stop by restoring the default and raising the signal.
 
-faulthandler's C-level handler would need no main thread, but on CPython 3.11 it crashes a busy process about
-once in 300 signals.
+If the main thread is too busy to run the handler, another thread does its work: see `signal_watch`.
 """
 
 from __future__ import annotations
@@ -29,9 +28,10 @@ from signal import SIG_DFL, SIGTERM
 from types import ModuleType
 from typing import Any
 
-from .forks import after_fork
+from . import signal_watch
 from .threads import POLL_SECONDS, native_thread_starter
 
+_MAX_HANDLER_DELAY_SECONDS = 0.2
 # eventlet may notice a new greenlet only at its next timer, and our exporters have one every 2 s.
 _MAX_GREENLET_DELAY_SECONDS = 2.5
 
@@ -42,6 +42,7 @@ _set_handler, _get_handler = signal.signal, signal.getsignal
 
 _export: Callable[[], object] | None = None
 _dying = False
+_app_has_set_handler = False
 _forking = threading.local()
 
 
@@ -53,15 +54,27 @@ def intercept(export: Callable[[], object]) -> None:
         if sys.platform != "win32":
             _wrap(signal, "signal", _set_handler_for_app)
             _wrap(signal, "getsignal", lambda getsignal, signalnum: _hide_ours(getsignal(signalnum)))
-            os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_unblock)
+            _wrap(signal, "set_wakeup_fd", _set_wakeup_fd_for_app)
+            os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_reset_in_child)
     _export = export
     _catch_sigterm()
 
 
-def before_call() -> None:
-    while _dying:  # without us the process would be dead by now, and would not make this call
+def wait_if_dying() -> None:
+    """Without us the process would be dead by now, so it must neither begin a call nor exit another way."""
+    while _dying:
         time.sleep(POLL_SECONDS)
+
+
+def before_call() -> None:
+    wait_if_dying()
     _catch_sigterm()  # C code, such as uvloop's, can restore the default behind our back
+
+
+def before_first_call() -> None:
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if is_main_thread and _get_handler(SIGTERM) is _on_sigterm and not native_thread_starter():
+        signal_watch.watch(_act_if_main_thread_does_not)
 
 
 def release_sigterm() -> None:
@@ -90,9 +103,16 @@ def _wrap(module: ModuleType, name: str, replacement: Callable[..., Any]) -> Non
 
 
 def _set_handler_for_app(set_handler: Callable[..., Any], signalnum: int, handler: Any) -> Any:
-    if signalnum == SIGTERM and handler is SIG_DFL and _default_action_kills():
+    global _app_has_set_handler
+    if signalnum == SIGTERM and handler is not SIG_DFL:
+        _app_has_set_handler = True
+    elif signalnum == SIGTERM and _default_action_kills():
         handler = _on_sigterm
     return _hide_ours(set_handler(signalnum, handler))
+
+
+def _set_wakeup_fd_for_app(set_wakeup_fd: Callable[..., int], /, *args: Any, **kwargs: Any) -> int:
+    return signal_watch.hide_ours(set_wakeup_fd(*args, **kwargs))
 
 
 def _hide_ours(handler: Any) -> Any:
@@ -100,6 +120,7 @@ def _hide_ours(handler: Any) -> Any:
 
 
 def _export_and_exit(exit_now: Callable[[int], object], status: int) -> None:
+    """If another exit is under way already, this one does not wait for it."""
     global _dying
     try:
         if not _dying and _export:
@@ -122,6 +143,13 @@ def _on_sigterm(signalnum: int, frame: object) -> None:
         start_native_thread(_kill_if_greenlets_are_stuck, ())
     else:
         _export_and_exit(_kill_by, SIGTERM)
+
+
+def _act_if_main_thread_does_not(signalnum: int) -> None:
+    # An app's handler may have taken this signal and then restored the default, so then we cannot tell.
+    if signalnum == SIGTERM and not _app_has_set_handler:
+        time.sleep(_MAX_HANDLER_DELAY_SECONDS)
+        _on_sigterm(signalnum, None)
 
 
 def _kill_if_greenlets_are_stuck() -> None:
@@ -148,6 +176,5 @@ def _unblock() -> None:
 def _reset_in_child() -> None:
     global _dying
     _dying = False
-
-
-after_fork(_reset_in_child)
+    signal_watch.leave_to_parent()
+    _unblock()

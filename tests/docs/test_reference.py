@@ -45,13 +45,17 @@ def emitted():
     telemetry = Telemetry(tracer_provider=spans.provider, meter_provider=MeterProvider([reader]))
     request, _ = read_request(dialects_for("/v1/chat/completions"), BODY)
     reply = with_every_figure(Reply(finish_reasons={0: "stop"}, timing_headers={"server-timing": ["a"]}))
-    for resends in (0, 1):
+    for resends, source in enumerate((names.UNKNOWN, names.FROM_SERVER)):
         trace = telemetry.begin(request, ("llm.test", 80), "acme", resends)
         timeline = with_every_figure(Timeline(trace.started_at, network_seen=bool(resends)))
-        call = with_every_figure(Breakdown(request, reply, timeline, "error", None, reported={"load": 1.0}))
+        call = Breakdown(request, reply, timeline, "error", None, source, reported={"load": 1.0})
+        with_every_figure(call)
         call.cuts = [(phase, trace.started_at + i) for i, phase in enumerate(names.PHASES)]
         call.buffered = call.slow_reader = True
         call.stall_count, call.stall_seconds, call.stalls = 1, 1.0, [(1.0, trace.started_at)]
+        trace.snapshot = lambda call=call: call
+        if resends:  # the gauge has a value only once a call has been seen in flight
+            reader.get_metrics_data()
         trace.finish(call)
     return spans.all(), reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
 

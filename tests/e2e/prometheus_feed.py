@@ -5,8 +5,10 @@
 OpenTelemetry's own Prometheus exporter turns our names into Prometheus's, in the Collector's place.
 """
 
+import asyncio
 import sys
 import threading
+import time
 
 import httpx
 from opentelemetry import metrics
@@ -55,6 +57,21 @@ def keep_replaying(tenant, script):
             client.post(server.chat_url, json=CHAT, headers={"x-tenant-id": tenant})
 
 
+async def keep_blocking_the_loop():
+    with serve(Script(before_headers=[0.05])) as server:
+        async with httpx.AsyncClient(headers={"x-tenant-id": "lagging"}) as client:
+            while not done.is_set():
+                asyncio.get_running_loop().call_later(0.03, time.sleep, 0.7)
+                await client.post(server.chat_url, json=CHAT)
+
+
+async def leave_waiting():
+    with serve(Script(before_headers=[3600.0])) as server:
+        async with httpx.AsyncClient(headers={"x-tenant-id": "stuck"}, timeout=None) as client:
+            await asyncio.sleep(10)  # until the demo has turned tracing on
+            await asyncio.gather(*(client.post(server.chat_url, json=CHAT) for _ in range(20)))
+
+
 metrics.set_meter_provider(MeterProvider(metric_readers=[PrometheusMetricReader()]))
 start_http_server(int(sys.argv[1]), HOST)
 done = threading.Event()
@@ -62,6 +79,8 @@ for tenant, options in EXTRAS.items():
     threading.Thread(target=keep_calling, args=(tenant, *options)).start()
 for pair in SCRIPTS.items():
     threading.Thread(target=keep_replaying, args=pair).start()
+for work in (keep_blocking_the_loop, leave_waiting):
+    threading.Thread(target=asyncio.run, args=(work(),), daemon=True).start()
 try:
     app(["demo", "--seconds", "30"], standalone_mode=False)
 finally:

@@ -106,6 +106,8 @@ def test_each_alert_is_raised_for_the_tenants_that_earn_it(api):
         "SlowChunks": {"slow-chunks"},
         "MostlyQueueing": {"queued"},
         "CallsNotFinishing": {"failing", None},
+        "ClientLagging": {"lagging"},
+        "CallsStuckWaiting": {"stuck"},
     }
     assert raised["SlowFirstToken"] >= {"acme", "initech"}
     assert not (raised["SlowChunks"] | raised["CallsNotFinishing"]) & demo

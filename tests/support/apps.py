@@ -26,6 +26,17 @@ def call(name="acme", stream=False):
 
 # For tests that are not about the time limit, so that a busy machine is not taken for a silent collector.
 PATIENT_PRELUDE = PRELUDE + "from otel_prefilltap._process import shutdown; shutdown.GIVE_UP_SECONDS = 30\n"
+SET_UPS = {
+    "our export": "instrument()\n",
+    "the app's provider": """
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+provider = TracerProvider()
+provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+instrument(tracer_provider=provider)
+""",
+}
 
 
 def run_app(folder, code, *, prelude=PATIENT_PRELUDE, launcher=(), timeout=50, **variables):

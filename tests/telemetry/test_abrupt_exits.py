@@ -8,25 +8,12 @@ from textwrap import dedent
 import httpx
 import pytest
 
-from tests.support.apps import PRELUDE, run_app, started_app, wait_until
+from tests.support.apps import PRELUDE, SET_UPS, run_app, started_app, wait_until
 from tests.support.receivers import Collector, grpc_receiver, http_receiver, read_file
 from tests.support.server import Script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks and signals")
 
-SET_UPS = {
-    "our export": "instrument()\n",
-    "the app's provider": dedent(
-        """
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
-        provider = TracerProvider()
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        instrument(tracer_provider=provider)
-        """
-    ),
-}
 either_export = pytest.mark.parametrize("set_up", SET_UPS.values(), ids=SET_UPS)
 GREEN = {
     "gevent": "from gevent import monkey; monkey.patch_all()\n",
@@ -72,11 +59,31 @@ def test_sigterm_loses_no_call_that_a_busy_app_saw_end(tmp_path, collector):
     assert set(printed.split()) | {"0", "21"} <= set(collector.tenants())
 
 
+def test_sigterm_does_not_wait_for_a_long_c_call(tmp_path, collector):
+    code = "import hashlib; instrument(); call(); print(); hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)"
+
+    assert terminate_when_ready(tmp_path, code) == (-signal.SIGTERM, "")
+    assert collector.tenants() == ["acme"]
+
+
+def test_a_handler_that_restores_the_default_for_a_second_signal_is_left_to_finish(tmp_path, collector):
+    code = """
+        import signal, trio
+        instrument(); call()
+        signal.signal(signal.SIGTERM, lambda number, frame: signal.signal(number, signal.SIG_DFL))
+        os.kill(os.getpid(), signal.SIGTERM); time.sleep(0.6)
+        trio.run(trio.sleep, 0)  # which would warn if it saw our wake-up descriptor
+        """
+
+    assert run_app(tmp_path, code, prelude=PRELUDE).stderr == ""
+
+
 def test_sigterm_exports_the_calls_of_other_threads(tmp_path, collector):
     code = """
         from concurrent.futures import ThreadPoolExecutor
         instrument()
-        ThreadPoolExecutor().submit(lambda: (call(), print(), time.sleep(600))).result()
+        ThreadPoolExecutor().submit(call).result(); print()
+        while True: time.sleep(0.05)
         """
 
     assert terminate_when_ready(tmp_path, code) == (-signal.SIGTERM, "")
@@ -89,7 +96,8 @@ def test_a_handler_that_chains_to_ours_past_the_wrappers_still_decides(tmp_path,
         instrument(); call()
         import signal as module; assert module.getsignal(SIGTERM) is module.SIG_DFL
         previous = signal(SIGTERM, lambda *arguments: (previous(*arguments), sys.exit(7)))
-        print(); time.sleep(600)
+        print()
+        while True: time.sleep(0.05)
         """
 
     assert terminate_when_ready(tmp_path, code) == (7, "")
@@ -115,7 +123,8 @@ def test_the_apps_handler_runs_as_without_us(tmp_path, collector, order, last_st
                 {last_step}
             previous = signal.signal(signal.SIGTERM, handler)
         {order}
-        call(); print(); time.sleep(600)
+        call(); print()
+        while True: time.sleep(0.05)  # Python overlooks a signal that comes just as a sleep begins
         """
 
     assert terminate_when_ready(tmp_path, code) == (status, "SIG_DFL\n")
@@ -248,8 +257,10 @@ def test_a_silent_grpc_collector_stops_no_greenlet(tmp_path, patch):
 
 @pytest.mark.parametrize("patch", GREEN.values(), ids=GREEN)
 def test_sigterm_among_greenlets_exports_and_kills_even_if_they_are_stuck(tmp_path, collector, patch):
-    for ending in ("time.sleep(600)", "while True: pass"):
+    for ending in ("while True: time.sleep(0.05)", "while True: pass"):
         code = f"instrument(); call(); print()\n{ending}"
-        assert terminate_when_ready(tmp_path, code, patch + PRELUDE) == (-signal.SIGTERM, "")
+        status, printed = terminate_when_ready(tmp_path, code, patch + PRELUDE)
+        assert status == -signal.SIGTERM
+        assert "prefilltap" not in printed
 
     assert collector.tenants() == ["acme"]

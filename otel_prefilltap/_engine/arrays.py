@@ -1,4 +1,4 @@
-"""Sums and pairs over intervals, without a loop in Python."""
+"""Sums, quantiles and pairs, without a loop in Python."""
 
 from typing import Any
 
@@ -14,6 +14,12 @@ def sum_until(times: Array, values: Array, until: Array) -> Array:
     sums = np.concatenate([np.zeros((1, *values.shape[1:])), np.cumsum(values[order], axis=0)])
     found: Array = sums[np.searchsorted(times[order], until, "right")]
     return found
+
+
+def weighted_quantile(values: Array, weights: Array, share: float) -> float:
+    order = np.argsort(values, kind="stable")
+    weight_so_far = np.cumsum(weights[order])
+    return float(values[order][np.searchsorted(weight_so_far, share * weight_so_far[-1])])
 
 
 def pairs_in_ranges(starts: Array, stops: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ did wait behind others is taken to have its tenant's usual share, if its wait al
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, weighted_quantile
 from .estimate import MIN_PER_TOKEN, first_token_times
 from .observed import EngineCalls
 
@@ -24,9 +24,7 @@ def guess_cached(calls: EngineCalls, unknown: Array) -> Array:
         return arrivals.cached
     work = (calls.ttft - np.quantile(calls.ttft[unhindered], _QUICKEST)).clip(0)
     rates = (work / arrivals.prompt)[unhindered]
-    order = np.argsort(rates, kind="stable")
-    time_spent = np.cumsum(work[unhindered][order])
-    per_token = max(rates[order][np.searchsorted(time_spent, _MISSES * time_spent[-1])], MIN_PER_TOKEN)
+    per_token = max(weighted_quantile(rates, work[unhindered], _MISSES), MIN_PER_TOKEN)
 
     new_share = np.fmin(work / per_token / arrivals.prompt, 1)
     new, whole = (np.bincount(arrivals.tenant, arrivals.prompt * unhindered * by) for by in (new_share, 1))

@@ -2,22 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Container
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, islice, product
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, Array
+from ..._engine import MAX_ERROR, MIN_CALLS, Array
 from ..store import Store
 from . import rows
 from .modelling import Modelled, Modeller
 from .result import Fleet, FleetEngine, SpeedChange
 from .step_ends import clock_offsets, join_routes
-from .table import CallTable, Pauses, positions_by_value, read_calls, read_hosts, read_pauses, read_routes
+from .table import (
+    CallTable,
+    Pauses,
+    Route,
+    may_share_engine,
+    positions_by_value,
+    read_calls,
+    read_hosts,
+    read_pauses,
+    read_routes,
+)
 
 _MAX_MODELLED_ROUTES = 64
-
-Route = dict[str, Any]
+_MAX_JOIN_ATTEMPTS = 2
 
 
 def fit_fleet(store: Store) -> Fleet:
@@ -78,6 +86,7 @@ def _pool(routes: list[Route]) -> tuple[int, str | None]:
 def _model_routes(
     table: CallTable, pauses: Pauses, joined: Array, members: dict[int, list[Route]]
 ) -> dict[int, list[Modelled]]:
+    """The engines behind each set of joined routes. Changes `joined` and `members` where it joins more."""
     positions = positions_by_value(joined[table.route])
     busiest = [key for key in members if len(positions.get(key, ())) >= MIN_CALLS][:_MAX_MODELLED_ROUTES]
     modeller = Modeller(len(table.route), len(busiest))
@@ -93,6 +102,20 @@ def _model_routes(
         models[key] = modeller.engines(own_table, pauses.of(own), software, sibling)
         if models[key][0].trusted:
             siblings.setdefault(_pool(members[key]), models[key][0])
+
+    # Two routes may lead to one engine with no pause to show it. Then one has waits that only the other explains.
+    single = [key for key in members if len(models[key]) == 1 and key in positions][:_MAX_MODELLED_ROUTES]
+    unexplained = [key for key in single if (fit := models[key][0].fit) and fit.unexplained > MAX_ERROR]
+    pairs = (
+        each for each in product(unexplained, single) if may_share_engine(members[each[0]] + members[each[1]])
+    )
+    for key, other in list(islice(pairs, _MAX_JOIN_ATTEMPTS)):
+        if key in models and other in models:
+            both = table.where(np.flatnonzero(np.isin(joined[table.route], [key, other])))
+            if model := modeller.together(both, models[key][0]):
+                models[key], joined[joined == other] = [model], key
+                members[key] += members.pop(other)
+                del models[other]
     return dict(sorted(models.items()))
 
 
@@ -108,7 +131,7 @@ def _describe(
         replica=next((route["replica"] for route in routes if route["replica"] is not None), None),
         call_count=sum(route["call_count"] for route in routes),
         tokens_estimated=bool(2 * table.size_guessed.sum() > len(table.route)),
-        mixed=model.mixed,
+        mixed=model.mixed and (model.fit is None or routes[0]["replica"] is None),
         fit=model.fit,
     )
     if model.earlier:

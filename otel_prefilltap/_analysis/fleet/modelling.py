@@ -75,6 +75,12 @@ class Modeller:
         whole.mixed = not whole.trusted and seem_mixed(table.sample(_CHECKED_CALLS))
         return [whole]
 
+    def together(self, table: CallTable, unexplained: Modelled) -> Modelled | None:
+        """One engine for these calls of two routes, if that explains what one route's own calls did not."""
+        self._allowance = max(self._allowance, 1)
+        found = self._fit(table, self._fit_calls)
+        return found if found.trusted and found.error <= _CLEAR_GAIN * unexplained.error else None
+
     def _fit(self, table: CallTable, max_calls: int, sibling: Modelled | None = None) -> Modelled:
         """Once the allowance is spent, only the sibling's model is tried, as it is."""
         sample, similar = table.sample(max_calls), sibling.fit if sibling else None

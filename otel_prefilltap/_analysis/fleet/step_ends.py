@@ -7,13 +7,13 @@ Calls on different engines give no peak.
 """
 
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._engine.arrays import Array, pairs_in_ranges
 from ..._engine.estimate import SAME_STEP_SECONDS
-from .table import CallTable, Pauses, positions_by_value
+from .table import CallTable, Pauses, Route, may_share_engine, positions_by_value
 
 _MAX_CLOCK_OFFSET = 120.0
 _MIN_CLOCK_OFFSET = 0.01  # less is delivery, and harms nothing
@@ -119,15 +119,15 @@ def _offsets_from(reference: int, hosts: dict[int, StepEnds]) -> dict[int, float
     return offsets
 
 
-def join_routes(table: CallTable, pauses: Pauses, routes: list[dict[str, Any]]) -> Array:
+def join_routes(table: CallTable, pauses: Pauses, routes: list[Route]) -> Array:
     """For each route, the lowest of the routes that share its engines."""
     joined = np.arange(len(routes))
     for (one, ours), (other, theirs) in combinations(
         _busiest(table, pauses, table.route, _MAX_ROUTES).items(), 2
     ):
-        # What one address calls two models or two replicas is taken at its word.
-        both = [routes[each] for each in np.flatnonzero(np.isin(joined, joined[[one, other]]))]
-        if len({route["server_id"] for route in both}) < len(both):
+        if not may_share_engine(
+            [routes[each] for each in np.flatnonzero(np.isin(joined, joined[[one, other]]))]
+        ):
             continue
         offset = _offset(ours, theirs, _PROXY_SEARCH)
         if offset is not None and abs(offset) <= _MAX_PROXY_DELAY:

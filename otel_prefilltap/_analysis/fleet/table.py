@@ -71,6 +71,8 @@ _STALLS = """
 
 SOURCES = [names.UNKNOWN, names.ESTIMATED, names.FROM_FIRST_BYTE, names.FROM_SERVER]
 
+Route = dict[str, Any]  # a row of `read_routes`
+
 
 class CallTable(NamedTuple):
     """Calls in order of arrival, and what else their spans say of each."""
@@ -115,7 +117,12 @@ def positions_by_value(key: Array) -> dict[int, Array]:
     return dict(zip(key[order[starts]].tolist(), np.split(order, starts[1:]), strict=False))
 
 
-def read_routes(store: Store) -> list[dict[str, Any]]:
+def may_share_engine(routes: list[Route]) -> bool:
+    """What one address calls two models or two replicas is taken at its word."""
+    return len({route["server_id"] for route in routes}) == len(routes)
+
+
+def read_routes(store: Store) -> list[Route]:
     store.db.execute(_ROUTES)
     return store.rows(
         "SELECT route, server_id, model, replica, software, sum(call_count) AS call_count "

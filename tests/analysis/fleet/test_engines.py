@@ -91,6 +91,15 @@ def test_a_proxy_and_the_direct_address_are_one_engine():
     assert engine.fit.trusted
 
 
+def test_a_proxy_is_joined_by_the_waits_that_its_calls_explain_where_no_pause_shows_it():
+    run = traced("rig/bursts", workers=8)._replace(stalls=[])
+
+    fitted = run.edit(lambda call, _: {"address": "litellm"} if call.tenant == "globex" else {}).fit()
+
+    assert [len(engine.server_ids) for engine in fitted.fleet.engines] == [2]
+    assert {row["engine_id"] for row in fitted.rows} == {0}
+
+
 @pytest.mark.parametrize("recording", ["rig/bursts", "rig/quiet"])
 def test_clocks_are_aligned_to_those_of_most_calls(recording):
     run = traced(recording, workers=8)

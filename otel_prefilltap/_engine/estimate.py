@@ -1,4 +1,4 @@
-"""A first estimate of the step cost, and the largest batch, straight from observed times.
+"""First estimates of the step cost, straight from observed times.
 
 Whatever the scheduler does, a reply's decode lasts its own steps plus the work of the prompts that finished
 meanwhile. And a call that had no other prompt to wait for got its first token after its own work and about
@@ -54,21 +54,31 @@ def _least_hindered(calls: EngineCalls, first_at: Array) -> Array:
     return least
 
 
+def _free_tokens(calls: EngineCalls, floor: float, per_token: float) -> float:
+    """Compute is hidden for part of the time that the weights take to read, but never a usual prompt's."""
+    usual_prompt = float(np.median(calls.arrivals.prompt - calls.arrivals.cached))
+    return min(floor / max(per_token, MIN_PER_TOKEN), usual_prompt) / 2
+
+
 def estimate_alone(calls: EngineCalls) -> StepCost:
     """The cost by the quickest calls, with no assumption about which calls shared an engine."""
     arrivals, timed = calls.arrivals, calls.ttft > 0
     new_tokens, pairs = arrivals.prompt - arrivals.cached, attention_pairs(arrivals.prompt, arrivals.cached)
     features = np.column_stack([np.ones(len(pairs)), new_tokens, pairs])[timed] / calls.ttft[timed, None]
+    # Over a narrow range of sizes, attention alone would fit too. So it is bounded.
+    upper = np.array(
+        [np.inf, np.inf, np.median(calls.ttft[timed] / arrivals.prompt[timed]) / arrivals.prompt.max()]
+    )
     for _ in range(3):  # each round drops the calls that waited longest for their size
-        delay, per_token, per_pair = found = robust_fit(
-            features, np.ones(len(features)), np.zeros(3), np.full(3, np.inf)
-        )
+        delay, per_token, per_pair = found = robust_fit(features, np.ones(len(features)), np.zeros(3), upper)
         features = features[features @ found >= np.quantile(features @ found, 1 / 3)]
     paces = decode_paces(calls)
     floor = max(np.quantile(paces, _LEAST_SHARE) if len(paces) else 0, MIN_FLOOR)
     per_token = max(per_token, MIN_PER_TOKEN)
     per_context = floor * _CONTEXT_SHARE
-    return StepCost(floor, per_token, per_pair, 0.0, per_context, floor / per_token / 2, delay)
+    return StepCost(
+        floor, per_token, per_pair, 0.0, per_context, _free_tokens(calls, floor, per_token), delay
+    )
 
 
 def estimate_cost(calls: EngineCalls, size_group: Array) -> tuple[StepCost, Array]:
@@ -95,8 +105,7 @@ def estimate_cost(calls: EngineCalls, size_group: Array) -> tuple[StepCost, Arra
 
     everyone = np.ones((len(steps), 1))
     floor, *_, per_token = regress(0.0, everyone)
-    # Compute is hidden for about as long as the weights take to read, if any prompt is that long.
-    free_tokens = min(floor / max(per_token, MIN_PER_TOKEN), np.median(arrivals.prompt - arrivals.cached)) / 2
+    free_tokens = _free_tokens(calls, floor, per_token)
     floor, per_decode, per_context, delay, per_pair, per_token = regress(free_tokens, everyone)
     factors = np.ones(groups.shape[1] - 1)
     if len(factors) and groups.any(0).sum() > 1:

@@ -79,7 +79,7 @@ def fit_engine(
     """The best model of these calls, of which MIN_CALLS have a first token, and each size group's factor.
 
     `size_group` is -1 for a call whose tokens were counted. `known` holds settings that are not searched for.
-    `similar` is the fit of another replica, which is the first starting point to be tried.
+    `similar` is the fit of another replica, as one more starting point.
     """
     size_group = np.full(len(calls.row), -1) if size_group is None else size_group
     estimate, factors = estimate_cost(calls, size_group)
@@ -93,12 +93,14 @@ def fit_engine(
         for cost in (estimate, estimate_alone(calls))
     ]
     if similar:
-        starts.insert(0, (similar.cost, similar.settings))
-    searches = []
-    for cost, settings in starts:
-        searches.append(Search(calls, size_group, cost, factors, replace(settings, **known), known))
-        searches[-1].improve()
-        if result(searches[-1]).worst_error <= _CLOSE_ERROR:
+        starts.append((similar.cost, similar.settings))
+    searches = [
+        Search(calls, size_group, cost, factors, replace(settings, **known), known)
+        for cost, settings in starts
+    ]
+    for search in sorted(searches, key=lambda search: search.mismatch):
+        search.improve()
+        if result(search).worst_error <= _CLOSE_ERROR:
             break
     best = min(searches, key=lambda search: search.mismatch)
     for _ in range(_MAX_ROUNDS):

@@ -34,7 +34,8 @@ _CLEAR_GAIN = 0.06  # of the mismatch, for a limit to be believed
 _AHEAD_PRIOR = 0.01  # in light traffic it looks just like a longer delay, and GPU engines do it by default
 # Added to both sides of a ratio. No run knows where in a step a call arrived, so short times count for less.
 _PADDING_STEPS = 8
-_PROBE = 0.05  # the share by which a cost is changed to measure its effect
+_GAP_PADDING_STEPS = 2  # a gap is one whole step, wherever the call arrived
+_PROBE = 0.15  # the share by which a cost is changed to measure its effect; less is lost in that noise
 _MOVES = 4  # for each measurement of the effects
 
 
@@ -68,7 +69,8 @@ class Search:
         # Many streams see one long step, which is still only one piece of evidence.
         repeated = np.abs(np.diff(calls.longest_gap, prepend=np.inf)) < SAME_STEP_SECONDS
         self._longest_gap = np.where(repeated, np.nan, calls.longest_gap)
-        self._padding = _PADDING_STEPS * cost.step(0, 0, 1, 0)
+        steps = np.repeat([_PADDING_STEPS, _PADDING_STEPS, _GAP_PADDING_STEPS], len(calls.row))
+        self._padding = steps * cost.step(0, 0, 1, 0)
         self._lower = np.append(_MIN_COST, np.full(len(factors), _MIN_FACTOR))
         self._upper = np.append(_MAX_COST, np.full(len(factors), _MAX_FACTOR))
         self._values = np.append(cost, factors).clip(self._lower, self._upper)
@@ -113,7 +115,7 @@ class Search:
         model, observed = paired_waits(times, self._calls)
         model, observed = np.append(model, times.longest_gap), np.append(observed, self._longest_gap)
         seen = observed >= 0
-        ratios: Array = np.log((model[seen].clip(0) + self._padding) / (observed[seen] + self._padding))
+        ratios: Array = np.log((model.clip(0) + self._padding)[seen] / (observed + self._padding)[seen])
         return ratios
 
     def _choose_settings(self) -> None:

@@ -26,6 +26,8 @@ from .table import (
 
 _MAX_MODELLED_ROUTES = 64
 _MAX_JOIN_ATTEMPTS = 2
+_ONE_WAY_SHARE = 0.7  # of a run's error; a half is as much one way as the other
+_MANY_PAUSES = 50
 
 
 def fit_fleet(store: Store) -> Fleet:
@@ -46,6 +48,7 @@ def fit_fleet(store: Store) -> Fleet:
     for route in sorted(routes, key=lambda route: -route["call_count"]):
         members[int(joined[route["route"]])].append(route)
     models = _model_routes(table, pauses, joined, members)
+    pause_counts = np.bincount(table.host[pauses.call] + 1, minlength=len(hosts) + 1)[1:]
     del table, pauses
 
     store.db.execute("ALTER TABLE calls ADD engine_id INTEGER")
@@ -57,7 +60,7 @@ def fit_fleet(store: Store) -> Fleet:
         pool_id = pool_ids.setdefault(_pool(members[key]), len(pool_ids))
         for number, model in enumerate(engines):
             engine = _describe(len(fleet.engines), pool_id, members[key], model, origin_us)
-            engine.unaligned_hosts = [hosts[host] for host in _suspect_hosts(model, offsets)]
+            engine.unaligned_hosts = [hosts[host] for host in _suspect_hosts(model, offsets, pause_counts)]
             fleet.engines.append(engine)
             fleet.calls_by_engine[engine.engine_id] = model.table.calls
             if len(engines) > 1:
@@ -69,12 +72,19 @@ def fit_fleet(store: Store) -> Fleet:
     return fleet
 
 
-def _suspect_hosts(model: Modelled, checked: Container[int]) -> list[int]:
-    """Where no model matches the calls of several hosts, a clock that could not be checked may be why."""
-    if model.fit is None or model.trusted:
-        return []
+def _suspect_hosts(model: Modelled, checked: Container[int], pause_counts: Array) -> list[int]:
+    """The hosts whose clocks could not be checked, if that may be why no model matches.
+
+    A wrong clock makes the run too slow for some calls and too quick for others, where missing calls only
+    make it too quick. Or the host saw so many pauses that a right clock would have shared some.
+    """
     hosts = np.unique(model.table.host[model.table.host >= 0]).tolist()
-    return [host for host in hosts if host not in checked and len(hosts) > 1]
+    if model.fit is None or model.trusted or len(hosts) < 2:
+        return []
+    both_ways = model.fit.unexplained < _ONE_WAY_SHARE * model.fit.error
+    return [
+        host for host in hosts if host not in checked and (both_ways or pause_counts[host] >= _MANY_PAUSES)
+    ]
 
 
 def _pool(routes: list[Route]) -> tuple[int, str | None]:
@@ -103,7 +113,7 @@ def _model_routes(
         if models[key][0].trusted:
             siblings.setdefault(_pool(members[key]), models[key][0])
 
-    # Two routes may lead to one engine with no pause to show it. Then one has waits that only the other explains.
+    # Two routes may share an engine with no pause to show it. Then one has waits that the other explains.
     single = [key for key in members if len(models[key]) == 1 and key in positions][:_MAX_MODELLED_ROUTES]
     unexplained = [key for key in single if (fit := models[key][0].fit) and fit.unexplained > MAX_ERROR]
     pairs = (

@@ -54,7 +54,8 @@ def _beats_estimate(table: CallTable, fit: EngineFit, prefill: Array) -> Array:
     So it stays if it is near the model's, or if one process saw every call and this one had company.
     """
     saw_every_step = ~table.calls.found_idle & (not fit.settings.ahead and np.ptp(table.process) == 0)
-    differs = np.abs(table.prefill - prefill) >= (0 if fit.settings.ahead else _MODEL_NOISE) * prefill
+    near = _MODEL_NOISE * prefill + fit.cost.floor / 2
+    differs = (np.abs(table.prefill - prefill) > near) | fit.settings.ahead
     beats: Array = (table.source == SOURCES.index(names.UNKNOWN)) | (
         (table.source == SOURCES.index(names.ESTIMATED)) & differs & ~saw_every_step
     )

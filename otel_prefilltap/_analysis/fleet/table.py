@@ -63,7 +63,7 @@ _CALLS = f"""
         cached_tokens IS NULL AS cache_unknown,
         (hash(sequence_id) % 65536)::USMALLINT AS process
     FROM arrived LEFT JOIN ratios USING (tenant_id) LEFT JOIN hosts USING (host)
-    ORDER BY 5, trace_id, span_id"""
+    ORDER BY 5, hash(trace_id, span_id)"""
 
 _STALLS = """
     SELECT calls.rowid::INTEGER AS row, (stalls.start_us - $origin) / 1e6 AS start, seconds

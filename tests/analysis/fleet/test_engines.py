@@ -129,6 +129,14 @@ def test_a_clock_that_cannot_be_aligned_is_named(host):
     assert engine.unaligned_hosts == [f"host-{host}"]
 
 
+def test_with_no_pauses_a_wrong_clock_is_suspected_but_missing_calls_are_not_taken_for_one():
+    run = traced("rig/bursts", workers=8)._replace(stalls=[])
+    untraced = run.edit(lambda call, _: None if call.tenant == "globex" else {})
+
+    assert run.edit(on_hosts(1, 0)).fit().fleet.engines[0].unaligned_hosts == ["host-0", "host-1"]
+    assert untraced.edit(on_hosts(0, 0)).fit().fleet.engines[0].unaligned_hosts == []
+
+
 def test_every_row_has_an_engine_when_there_are_too_many_to_fit():
     fitted = traced("rig/bursts", workers=8).edit(lambda call, _: {"port": int(call.span_id, 16) % 100}).fit()
 

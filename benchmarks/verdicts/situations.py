@@ -1,0 +1,296 @@
+"""Seeded situations: ordinary traffic, one planted cause, and complications that have misled the report.
+
+The SLO is set from the same traffic without the cause, so whatever misses it does so because of the cause.
+"""
+
+import math
+import random
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .engines import DESIGNS, PlantedCall, PlantedEngine
+
+CULPRIT, SECOND_CULPRIT, HEAVY_INNOCENT = "globex", "hooli", "umbrella"
+_CHAT_STEPS = 55  # how long a chat call runs, in decode steps
+_MAX_SLOTS = 256
+
+
+@dataclass
+class Situation:
+    seed: int
+    cause: str
+    expected: str | None = None  # the kind of finding
+    culprits: set = field(default_factory=set)
+    calls: list = field(default_factory=list)
+    complications: set = field(default_factory=set)
+    replicas: int = 1
+    workers: int = 1
+    delay: float = 0.003  # before a call reaches the engine
+    since: float | None = None
+    until: float = math.inf  # when the traces were taken
+    ttft_slo: float = math.inf
+    tpot_slo: float | None = None
+
+    @property
+    def misses_slo(self):
+        """Whether any tenant but the culprits meets it for under 95% of its calls."""
+        met = {}
+        for call in self.calls:
+            if call.traced and call.tenant not in self.culprits and (self.since or 0) <= call.sent < self.until:
+                in_time = call.tokens_at[-1] - call.sent < call.timeout
+                if call.streamed:
+                    in_time = call.ttft <= self.ttft_slo and call.per_token <= (self.tpot_slo or math.inf)
+                met.setdefault(call.tenant, []).append(in_time)
+        return any(np.mean(each) < 0.95 for each in met.values() if len(each) >= 10)
+
+
+class Planter:
+    """Each method in CAUSES plants one cause, and returns the kind of finding that is right for it."""
+
+    def __init__(self, seed, cause=None, complications=None):
+        self.rng = rng = random.Random(seed)
+        cause = cause or CAUSES[seed % len(CAUSES)]
+        drawn = {name for name, chance in COMPLICATIONS.items() if rng.random() < chance}
+        self.has = drawn if complications is None else set(complications)
+        self.it = Situation(seed, cause, complications=self.has, workers=rng.choice([1, 2, 4, 8]))
+        self.concurrency = rng.choice([1, 3, 6])
+        self.engine = PlantedEngine(
+            design=rng.choice(DESIGNS[:1] + DESIGNS),
+            step=math.exp(rng.uniform(math.log(0.006), math.log(0.05))),
+            tokens_per_step=rng.uniform(150, 300),
+            budget=rng.choice([512, 2048, 8192]),
+            slots=_MAX_SLOTS,
+            ahead=rng.random() < 0.5,
+            noise=rng.uniform(0.02, 0.1),
+        )
+        needs_slots = cause in ("long_replies", "still_running", "began_before", "untraced_replies")
+        if needs_slots or self.engine.design == "independent" or rng.random() < 0.3:
+            self.engine.slots = math.ceil(self.concurrency + 3 * math.sqrt(self.concurrency))
+        if "replicas" in self.has or cause in ("slow_replica", "overloaded_replica"):
+            self.it.replicas = rng.choice([2, 2, 3])
+        self.rate = self.concurrency / (_CHAT_STEPS * self.engine.step) * self.it.replicas
+        count = rng.randint(60, 110) * (1 + self.concurrency**0.5 / 2) * self.it.replicas**0.7
+        self.seconds = count * (8 if "sampled" in self.has else 1) / self.rate
+        self.tenants = [f"team-{n}" for n in range(rng.choice([2, 3, 5, 12]))]
+        self.weights = [rng.choice([1, 1, 2, 8]) for _ in self.tenants]
+        self.slowness = {}
+
+    def plant(self):
+        it, rng = self.it, self.rng
+        it.calls = self._chat(self.rate)
+        if "heavy_innocent" in self.has and it.cause not in ("full", "own_replica", "overloaded_replica"):
+            it.calls += self._steady(HEAVY_INNOCENT, self.rate / 10, prompt=(1200, 2400), output=(20, 60))
+        self._serve()
+        it.ttft_slo = max(0.1, 2.5 * np.quantile([call.ttft for call in it.calls], 0.95))
+        if it.cause in ("slow_replica", "lone_stalls") or rng.random() < 0.2:
+            it.tpot_slo = 1.4 * np.quantile([call.per_token for call in it.calls], 0.95)
+        self.after_serving = lambda: None
+        it.expected = getattr(self, it.cause)()
+        if it.expected == "noisy_tenant":
+            it.culprits.add(CULPRIT)
+        self._serve()
+        self.after_serving()
+        if "also_lag" in self.has:
+            self._lag(0.08)
+        if "also_lone_stalls" in self.has:
+            self._stall(0.03)
+        return it
+
+    def healthy(self):
+        return None
+
+    def bursts(self):
+        self.it.calls += self._bursts(CULPRIT)
+        return "noisy_tenant"
+
+    def bursts_not_streamed(self):
+        self.it.calls += self._bursts(CULPRIT, streamed=False)
+        return "noisy_tenant"
+
+    def two_culprits(self):
+        self.it.calls += self._bursts(CULPRIT, share=0.15) + self._bursts(SECOND_CULPRIT, share=0.15)
+        self.it.culprits.add(SECOND_CULPRIT)
+        return "noisy_tenant"
+
+    def surge(self):
+        """Calls like everyone's, but far too many for a moment."""
+        for at in self._moments(3 * (8 if "sampled" in self.has else 1)):
+            count = max(25, min(self.engine.slots, 20) * 4) * self.it.replicas
+            self.it.calls += [self._call(CULPRIT, at + self.rng.uniform(0, 10) * self.engine.step) for _ in range(count)]
+        return "noisy_tenant"
+
+    def long_replies(self):
+        self.it.calls += self._holders(CULPRIT, self.seconds * 0.2, self.seconds * 0.8, steps=(400, 900))
+        return "noisy_tenant"
+
+    def still_running(self):
+        steps = round(self.seconds * 0.8 / self.engine.step)
+        self.it.calls += self._holders(CULPRIT, self.seconds * 0.5, self.seconds * 0.5, steps=(steps, steps))
+        self.it.until = self.seconds
+        return "noisy_tenant"
+
+    def began_before(self):
+        steps = round(self.seconds * 0.5 / self.engine.step)
+        self.it.calls += self._holders(CULPRIT, self.seconds * 0.2, self.seconds * 0.2, steps=(steps, steps))
+        self.it.since = self.seconds * 0.25
+        return "noisy_tenant"
+
+    def full(self):
+        """Everyone sends more, and one of them most of it."""
+        prefill_capacity = self.engine.tokens_per_step / 400 / self.engine.step
+        capacity = 1 / (_CHAT_STEPS * self.engine.step / self.engine.slots)
+        if self.engine.design != "independent":
+            capacity = 1 / (1 / capacity + 1 / prefill_capacity)
+        rate = capacity * self.it.replicas * self.rng.uniform(1.0, 1.25)
+        self.seconds *= min(1, 1.5 * self.rate / rate)
+        self.weights[0] = sum(self.weights) * self.rng.uniform(0.5, 3)
+        self.it.calls = self._chat(rate)
+        return "no_cause"
+
+    def own_replica(self):
+        """The heavy tenant is alone on its replica, while the others' is full."""
+        self.full()
+        self.it.calls += self._bursts(CULPRIT, share=self.rng.uniform(0.3, 0.9), replica=self.it.replicas)
+        return "no_cause"
+
+    def own_replica_healthy(self):
+        self.it.calls += self._bursts(CULPRIT, replica=self.it.replicas)
+        return None
+
+    def other_model(self):
+        self.full()
+        self.it.calls += self._bursts(CULPRIT, share=0.6, replica=self.it.replicas, model="large")
+        return "no_cause"
+
+    def untraced_bursts(self):
+        """Such as a job that sends embeddings."""
+        self.it.calls += self._bursts("job", traced=False)
+        return "unseen_load"
+
+    def untraced_replies(self):
+        self.it.calls += self._holders("job", self.seconds * 0.2, self.seconds * 0.8, (400, 900), traced=False)
+        return "unseen_load"
+
+    def slow_replica(self):
+        self.slowness[0] = self.rng.uniform(1.9, 3)
+        return "slow_replica"
+
+    def overloaded_replica(self):
+        replicas, self.it.replicas = self.it.replicas, 1
+        rate = self.rate / replicas
+        self.full()
+        for replica in range(1, replicas):
+            self.it.calls += self._chat(rate * 0.7, replica=replica)
+        self.it.replicas = replicas
+        return "slow_replica"
+
+    def event_loop(self):
+        self.after_serving = lambda: self._lag(self.rng.uniform(0.1, 0.5))
+        return "client_lag"
+
+    def lone_stalls(self):
+        self.after_serving = lambda: self._stall(self.rng.uniform(0.3, 0.6))
+        return "stalls"
+
+    def gateway_delay(self):
+        self.it.delay = max(0.8, 3 * self.it.ttft_slo)
+        self.has.add("timings")
+        self.has.discard("no_usage")
+        return "outside_engine"
+
+    def idle_timeouts(self):
+        for call in self._steady("batch", self.rate / 15, (100, 400), (300, 400), streamed=False):
+            call.output = round(self.rng.uniform(80, 120))
+            call.timeout = 70 * self.engine.step
+            self.it.calls.append(call)
+        return "errors"
+
+    def rate_limited(self):
+        for call in self.it.calls:
+            call.refused_for = (self.rng.random() < 0.3) * self.rng.uniform(1.5, 3) * max(0.5, self.it.ttft_slo)
+        return "retries"
+
+    def _serve(self):
+        for replica in {call.replica for call in self.it.calls}:
+            own = [call for call in self.it.calls if call.replica == replica]
+            self.engine.serve(own, self.rng, slowness=self.slowness.get(replica, 1), delay=self.it.delay)
+
+    def _call(self, tenant, at, prompt=(100, 1000), output=(20, 80), **given):
+        given.setdefault("replica", self.rng.randrange(self.it.replicas))
+        tokens = round(math.exp(self.rng.uniform(*map(math.log, prompt))))
+        return PlantedCall(tenant, at, tokens, self.rng.randint(*output), **given)
+
+    def _chat(self, rate, **given):
+        moments = sorted(self.rng.uniform(0, self.seconds) for _ in range(round(rate * self.seconds)))
+        calls = [self._call(self.rng.choices(self.tenants, self.weights)[0], at, **given) for at in moments]
+        for call in calls if "prefix_cache" in self.has else ():
+            if call.tenant == self.tenants[-1]:
+                call.cached, call.prompt = 3000, call.prompt + 3000
+        return calls
+
+    def _steady(self, tenant, rate, prompt, output, **given):
+        return [self._call(tenant, at, prompt, output, **given) for at in self._moments(rate * self.seconds)]
+
+    def _moments(self, count):
+        count = max(round(count), 1)
+        return [(n + self.rng.uniform(0.1, 0.9)) / count * self.seconds for n in range(count)]
+
+    def _bursts(self, tenant, share=None, **given):
+        """Long prompts that take this share of the engine's time."""
+        size = max(self.rng.randint(5, 10), self.engine.slots * (self.engine.design == "independent"))
+        seconds = size * 7000 / self.engine.tokens_per_step * self.engine.step
+        if self.engine.design == "independent":
+            seconds = seconds / size * 2.5
+        count = max(2, (share or self.rng.uniform(0.15, 0.35)) * self.seconds / seconds)
+        size *= 1 if "replica" in given else self.it.replicas
+        return [
+            self._call(tenant, at + self.rng.uniform(0, 20) * self.engine.step, (4000, 12000), (10, 40), **given)
+            for at in self._moments(min(count, 8 * (4 if "sampled" in self.has else 1)))
+            for _ in range(size)
+        ]
+
+    def _holders(self, tenant, start, end, steps, **given):
+        """Long replies, one after another, in most of each replica's slots."""
+        calls, taken = [], self.engine.slots - math.ceil(self.concurrency * 0.9)
+        for replica in list(range(self.it.replicas)) * taken:
+            at = start
+            while at <= end:
+                at += self.rng.uniform(0, 5) * self.engine.step
+                calls.append(self._call(tenant, at, output=steps, replica=replica, **given))
+                at += calls[-1].output * self.engine.step * 1.3
+        return calls
+
+    def _lag(self, share):
+        for call in self.it.calls:
+            if call.streamed and self.rng.random() < share:
+                call.lag = self.rng.uniform(1, 3) * max(0.2, self.it.ttft_slo)
+
+    def _stall(self, share):
+        for call in self.it.calls:
+            if self.rng.random() < share:
+                pause, at = self.rng.uniform(80, 160) * self.engine.step, len(call.tokens_at) // 2
+                call.tokens_at[at:] = [moment + pause for moment in call.tokens_at[at:]]
+
+
+CAUSES = [
+    *("bursts", "bursts", "bursts_not_streamed", "two_culprits", "surge", "long_replies", "still_running"),
+    *("began_before", "healthy", "full", "full", "own_replica", "own_replica_healthy", "other_model"),
+    *("untraced_bursts", "untraced_replies", "slow_replica", "overloaded_replica", "event_loop"),
+    *("lone_stalls", "gateway_delay", "idle_timeouts", "rate_limited"),
+]
+# With the chance of each.
+COMPLICATIONS = {
+    "timings": 0.25,
+    "no_usage": 0.3,
+    "heavy_innocent": 0.4,
+    "prefix_cache": 0.15,
+    "replicas": 0.2,
+    "replica_header": 0.5,
+    "proxy": 0.1,
+    "clock": 0.1,
+    "sampled": 0.06,
+    "no_slo": 0.2,
+    "also_lag": 0.08,
+    "also_lone_stalls": 0.08,
+}

@@ -55,7 +55,9 @@ class PlantedEngine:
         for call in calls:
             call.tokens_at = []
         serve = self._serve_independently if self.design == "independent" else self._serve_in_steps
-        serve(calls, lambda steps: steps * self.step * slowness * rng.lognormvariate(0, self.noise), delay, rng)
+        serve(
+            calls, lambda steps: steps * self.step * slowness * rng.lognormvariate(0, self.noise), delay, rng
+        )
 
     def _prompt_steps(self, tokens, context):
         tiles = math.ceil(tokens / _TILE_TOKENS) * _TILE_TOKENS
@@ -94,7 +96,10 @@ class PlantedEngine:
             served = ready if steps and self.design == "prompts_first" else decoding + ready
             decode_steps = 1 + 0.04 * math.log2(1 + len(served))
             steps = max(steps, decode_steps) + 0.2 * min(steps, decode_steps)
-            planned_at, now = now, now + seconds(steps + _RARE_PAUSE_STEPS * (rng.random() < _RARE_PAUSE_CHANCE))
+            planned_at, now = (
+                now,
+                now + seconds(steps + _RARE_PAUSE_STEPS * (rng.random() < _RARE_PAUSE_CHANCE)),
+            )
             for call in served:
                 call.tokens_at.append(now)
             decoding = [call for call in decoding + ready if len(call.tokens_at) < call.output]

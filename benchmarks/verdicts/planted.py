@@ -73,9 +73,13 @@ def main(seeds, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=10_000, help="seeds below this were used for tuning")
+    parser.add_argument(
+        "--first-seed", type=int, default=10_000, help="seeds below this were used for tuning"
+    )
     parser.add_argument("--count", type=int, default=230)
-    parser.add_argument("--keep", metavar="FOLDER", help="leave the trace files here, and reuse those it holds")
+    parser.add_argument(
+        "--keep", metavar="FOLDER", help="leave the trace files here, and reuse those it holds"
+    )
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         main(range(given.first_seed, given.first_seed + given.count), given.keep or temporary)

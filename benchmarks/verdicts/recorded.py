@@ -1,66 +1,63 @@
-"""Replay real engines' traffic through the library, and check whom the report calls noisy.
+"""Play real engines' traffic through the library, and check whom the report calls noisy.
 
-python -m benchmarks.verdicts [--speed 10] [--keep FOLDER]
+python -m benchmarks.verdicts.recorded
+python -m benchmarks.verdicts.recorded --sample 0.1 --noisy FILE.jsonl.gz --quiet FILE.jsonl.gz
+
+The second form takes long recordings, such as `python -m benchmarks.rig FOLDER 'long/*'` makes.
 """
 
 import argparse
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from string import digits
 
-from otel_prefilltap import flush, instrument
 from otel_prefilltap._analysis.analysis import analyse
 from otel_prefilltap._traces.files import Files
 from tests.support import recordings
 
-GLOBEX_SLOWS_BOTH = [("globex", ["acme", "initech"])]
-# The other recordings are replayed too, but their scenarios do not settle the answer.
-EXPECTED = dict.fromkeys(("burst", "bursts", "seqs"), GLOBEX_SLOWS_BOTH) | {"steady": []}
-EVIDENCE = {
-    "timings": lambda call: call,
-    "usage": recordings.without_timings,
-    "neither": lambda call: recordings.without_usage(recordings.without_timings(call)),
-}
-REPLAYS_AT_ONCE = 6  # they mostly sleep
+from .planted import accused
+
+# By the end of a recording's name. The other scenarios do not settle the answer.
+NOISY, QUIET = ("burst", "bursts", "seqs"), ("steady",)
+EVIDENCE = {"timings": {"timings": True}, "usage": {}, "neither": {"usage": False}}
 
 
-def replay(name, evidence, speed, path):
-    calls = [EVIDENCE[evidence](call) for call in recordings.load(name)]
-    path.unlink(missing_ok=True)
-    instrument(file=path)
-    with recordings.replay_server(calls, speed=speed) as url:
-        recordings.send_all(calls, url, speed=speed)
-    flush()
+def cases_in_repository():
+    scenarios = {name: name.rpartition("-")[2].rstrip(digits) for name in recordings.names()}
+    noisy = [name for name in scenarios if scenarios[name] in NOISY] + ["rig/bursts", "gpu/bursts"]
+    quiet = [name for name in scenarios if scenarios[name] in QUIET] + ["rig/quiet", "gpu/quiet"]
+    return [*noisy, "rig/two-replicas"], [*quiet, "rig/own-replica"]
 
 
-def noisy_tenants(name, evidence, speed, folder):
-    path = Path(folder, f"{name}-{evidence}.jsonl")
-    with ProcessPoolExecutor(1, get_context("spawn")) as fresh_process:  # so that the estimator starts cold
-        fresh_process.submit(replay, name, evidence, speed, path).result()
-    findings = analyse(Files([path])).findings
-    return [(found.about[0], sorted(found.about[1:])) for found in findings if found.kind == "noisy_tenant"]
-
-
-def main(speed, folder):
-    cases = [(name, evidence) for name in recordings.names() for evidence in EVIDENCE]
+def main(noisy, quiet, sample, seeds, path):
+    ways = EVIDENCE
+    if sample < 1:
+        ways = {f"seed {seed}": {"sample": sample, "seed": seed, "workers": 4} for seed in range(seeds)}
     wrong = 0
-    with ThreadPoolExecutor(REPLAYS_AT_ONCE) as pool:
-        verdicts = pool.map(lambda case: noisy_tenants(*case, speed, folder), cases)
-        for (name, evidence), found in zip(cases, verdicts, strict=True):
-            expected = EXPECTED.get(name.rpartition("-")[2].rstrip(digits))
-            mark = "" if expected is None else "right" if found == expected else "WRONG"
-            wrong += mark == "WRONG"
-            print(f"{name:20}{evidence:9}{mark:7}{found}", flush=True)
+    for name in noisy + quiet:
+        calls = recordings.load(name)
+        for way, settings in ways.items():
+            recordings.trace(calls, path, **settings)
+            report = analyse(Files([path]))
+            is_right = accused(report) == ({"globex"} if name in noisy else set())
+            wrong += not is_right
+            print(
+                f"{name:20} {way:9}{'right' if is_right else 'WRONG':7}{report.findings[0].headline}",
+                flush=True,
+            )
     sys.exit(f"{wrong} verdicts are wrong." if wrong else 0)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--speed", type=float, default=10)
-    parser.add_argument("--keep", metavar="FOLDER", help="leave the trace files in this folder")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        main(options.speed, options.keep or temporary)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--noisy", nargs="+", default=[], help="recordings in which globex is to blame")
+    parser.add_argument("--quiet", nargs="+", default=[], help="recordings in which nobody is")
+    parser.add_argument("--sample", type=float, default=1.0, help="the share of calls to keep")
+    parser.add_argument("--seeds", type=int, default=5, help="how many samples to draw")
+    given = parser.parse_args()
+    cases = (given.noisy, given.quiet) if given.noisy or given.quiet else cases_in_repository()
+    with tempfile.TemporaryDirectory() as folder:
+        main(*cases, given.sample, given.seeds, Path(folder, "traces.jsonl"))

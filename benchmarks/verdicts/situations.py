@@ -37,7 +37,11 @@ class Situation:
         """Whether any tenant but the culprits meets it for under 95% of its calls."""
         met = {}
         for call in self.calls:
-            if call.traced and call.tenant not in self.culprits and (self.since or 0) <= call.sent < self.until:
+            if (
+                call.traced
+                and call.tenant not in self.culprits
+                and (self.since or 0) <= call.sent < self.until
+            ):
                 in_time = call.tokens_at[-1] - call.sent < call.timeout
                 if call.streamed:
                     in_time = call.ttft <= self.ttft_slo and call.per_token <= (self.tpot_slo or math.inf)
@@ -117,7 +121,9 @@ class Planter:
         """Calls like everyone's, but far too many for a moment."""
         for at in self._moments(3 * (8 if "sampled" in self.has else 1)):
             count = max(25, min(self.engine.slots, 20) * 4) * self.it.replicas
-            self.it.calls += [self._call(CULPRIT, at + self.rng.uniform(0, 10) * self.engine.step) for _ in range(count)]
+            self.it.calls += [
+                self._call(CULPRIT, at + self.rng.uniform(0, 10) * self.engine.step) for _ in range(count)
+            ]
         return "noisy_tenant"
 
     def long_replies(self):
@@ -156,7 +162,7 @@ class Planter:
 
     def own_replica_healthy(self):
         self.it.calls += self._bursts(CULPRIT, replica=self.it.replicas)
-        return None
+        return
 
     def other_model(self):
         self.full()
@@ -169,7 +175,9 @@ class Planter:
         return "unseen_load"
 
     def untraced_replies(self):
-        self.it.calls += self._holders("job", self.seconds * 0.2, self.seconds * 0.8, (400, 900), traced=False)
+        self.it.calls += self._holders(
+            "job", self.seconds * 0.2, self.seconds * 0.8, (400, 900), traced=False
+        )
         return "unseen_load"
 
     def slow_replica(self):
@@ -208,7 +216,9 @@ class Planter:
 
     def rate_limited(self):
         for call in self.it.calls:
-            call.refused_for = (self.rng.random() < 0.3) * self.rng.uniform(1.5, 3) * max(0.5, self.it.ttft_slo)
+            call.refused_for = (
+                (self.rng.random() < 0.3) * self.rng.uniform(1.5, 3) * max(0.5, self.it.ttft_slo)
+            )
         return "retries"
 
     def _serve(self):
@@ -245,7 +255,9 @@ class Planter:
         count = max(2, (share or self.rng.uniform(0.15, 0.35)) * self.seconds / seconds)
         size *= 1 if "replica" in given else self.it.replicas
         return [
-            self._call(tenant, at + self.rng.uniform(0, 20) * self.engine.step, (4000, 12000), (10, 40), **given)
+            self._call(
+                tenant, at + self.rng.uniform(0, 20) * self.engine.step, (4000, 12000), (10, 40), **given
+            )
             for at in self._moments(min(count, 8 * (4 if "sampled" in self.has else 1)))
             for _ in range(size)
         ]

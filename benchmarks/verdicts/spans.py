@@ -136,7 +136,11 @@ def _cut_short(span, seconds, changes):
 
 
 def _in_flight(span, call, now):
-    ids = {names.OUTCOME: names.RUNNING, names.CALL_TRACE_ID: span["traceId"], names.CALL_SPAN_ID: span["spanId"]}
+    ids = {
+        names.OUTCOME: names.RUNNING,
+        names.CALL_TRACE_ID: span["traceId"],
+        names.CALL_SPAN_ID: span["spanId"],
+    }
     so_far = _cut_short(span, now - call.sent, ids)
     if call.streamed and call.tokens_at[0] < now:
         wait = call.tokens_at[0] - call.sent
@@ -147,7 +151,11 @@ def _in_flight(span, call, now):
             names.CHUNKS: sum(at < now for at in call.tokens_at),
         }
         so_far = _with(so_far, times, without=[names.DURATION[names.SERVER]])
-    event = {"name": names.RUNNING_EVENT, "timeUnixNano": span["startTimeUnixNano"], "attributes": so_far["attributes"]}
+    event = {
+        "name": names.RUNNING_EVENT,
+        "timeUnixNano": span["startTimeUnixNano"],
+        "attributes": so_far["attributes"],
+    }
     now_ns = str(STARTED_NS + round(now * 1e9))
     return {
         "traceId": span["traceId"][::-1],

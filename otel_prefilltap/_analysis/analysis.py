@@ -10,7 +10,6 @@ import msgspec
 from .._traces.calls import Reading, SourceError
 from .._traces.source import Progress, Readable
 from .blame.ledger import Ledger
-from .charts import extract_charts
 from .diagnosis.advice import HOSTED
 from .diagnosis.findings import Diagnosis
 from .diagnosis.notes import list_notes, list_warnings, why_empty
@@ -88,7 +87,6 @@ def _analyse_store(store: Store, source: str, reading: Reading, options: Options
         blame_other_causes=ledger.other_causes,
         unexplained=ledger.unexplained,
         blame_withheld=by_server,
-        charts=extract_charts(store, groups) if options.charts else None,
     )
     return Analysis(store, fleet, ledger, report)
 

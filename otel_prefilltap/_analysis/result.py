@@ -1,4 +1,4 @@
-"""What is asked of a report, and what it answers. Times are in seconds, and None is not known."""
+"""What a report answers. Times are in seconds, and None is not known."""
 
 from datetime import datetime
 from typing import Any
@@ -6,10 +6,8 @@ from typing import Any
 import msgspec
 
 from .._text import listed
-from .groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread, Waited, name_of
-from .options import DIMENSIONS, Options
-
-__all__ = ["DIMENSIONS", "SHARES", "UNREAD", "WAIT_PHASES", "Group", "Options", "Spread", "Waited", "name_of"]
+from .groups import Group
+from .options import Options
 
 
 class Blame(msgspec.Struct):
@@ -38,17 +36,6 @@ class Finding(msgspec.Struct, kw_only=True):
         return " ".join([self.headline, self.evidence, *self.changes])
 
 
-class Charts(msgspec.Struct):
-    """A bounded extract of the calls. A `group_id` is a position in `Report.groups`."""
-
-    slowest: list[dict[str, Any]]
-    sample: list[dict[str, Any]]
-    sample_unit: str
-    timeline: list[dict[str, Any]]
-    step_seconds: float
-    groups: list[int]  # those drawn apart; the calls of the rest have no `group_id`
-
-
 class Report(msgspec.Struct, kw_only=True):
     requests: int
     diagnosis: str
@@ -70,12 +57,11 @@ class Report(msgspec.Struct, kw_only=True):
     blame_other_causes: list[Remainder]
     unexplained: list[Remainder]
     blame_withheld: dict[str, str]  # the reason, by server
-    charts: Charts | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        plain: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, charts=None))
-        del plain["charts"], plain["options"]["charts"], plain["overall"]["key"]
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        del plain["overall"]["key"]
         plain["groups"] = [{**group.pop("key"), **group} for group in plain["groups"]]
         return plain
 
@@ -92,15 +78,3 @@ class Report(msgspec.Struct, kw_only=True):
             if group.misses("all", share)
         ]
         return f"Under {share * 100:g}% of calls met the SLO for {listed(missed)}." if missed else None
-
-    def worst_groups(self, most: int) -> list[Group]:
-        """Those that miss the SLO and waited longest for first tokens, in the report's own order."""
-        return [self.groups[position] for position in worst_positions(self.groups, most)]
-
-
-def worst_positions(groups: list[Group], most: int) -> list[int]:
-    def badness(position: int) -> tuple[bool, float]:
-        group = groups[position]
-        return group.bound_by != "within_slo", sum(group.seconds[phase] for phase in WAIT_PHASES)
-
-    return sorted(sorted(range(len(groups)), key=badness, reverse=True)[:most])

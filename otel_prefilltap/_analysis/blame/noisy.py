@@ -7,8 +7,8 @@ All of these must hold on one engine:
 2. Without it, and any other noisy tenant, the others' slow calls would lose less than half as much. Time that
    no traced call accounts for is never saved, so load that is not traced accuses nobody.
 3. The others lose more just after its calls arrive than at other times. When it sends does not depend on the
-   engine, so this is an experiment. A sample cannot show who shares an engine, so there the effect must be
-   beyond chance. A tenant that never pauses cannot be tested, and is named only if the traces are whole and
+   engine, so this is an experiment. Where the traces cannot show who shared an engine, as in a sample, the
+   effect must be beyond chance. Elsewhere, a tenant that never pauses, and so cannot be tested, is named if
    its own calls are in the way for most of the time lost.
 """
 
@@ -40,10 +40,9 @@ class NoisyTenant:
     call_share: float
 
 
-def find_noisy_tenants(slow: SlowCalls, *, sampled: bool, engine_count: int) -> list[NoisyTenant]:
-    """The most harmful first."""
+def find_noisy_tenants(slow: SlowCalls, suspects: list[int], *, unsure: bool) -> list[NoisyTenant]:
+    """The most harmful first. `unsure`: these calls may not all have shared one engine."""
     visits = slow.contention.visits
-    suspects = _suspects(slow, engine_count) if slow.count >= MIN_SLOW_CALLS else []
     # What one suspect suffers, mostly from itself, must not hide what another does.
     others = ~np.isin(visits.tenant, suspects)
     slow = slow.where(others)
@@ -57,7 +56,7 @@ def find_noisy_tenants(slow: SlowCalls, *, sampled: bool, engine_count: int) -> 
         direct = slow.caused[own].sum() / lost
         saved = max(slow.saved_without(named | own), slow.caused[named | own].sum()) / lost
         share = float(saved - saved_so_far)
-        if min(direct, share) >= _MIN_SHARE and _passes_experiment(slow, own, others, sampled, direct):
+        if min(direct, share) >= _MIN_SHARE and _passes_experiment(slow, own, others, unsure, direct):
             # Each sampled call is an independent draw, so their squares add up to the variance.
             variance = np.sum(slow.caused[own] ** 2 * (1 - 1 / visits.represents[own]))
             margin = float(_MARGIN_ERRORS * np.sqrt(variance) / lost)
@@ -67,7 +66,7 @@ def find_noisy_tenants(slow: SlowCalls, *, sampled: bool, engine_count: int) -> 
     return noisy if saved_so_far > _MOST else []
 
 
-def _suspects(slow: SlowCalls, engine_count: int) -> list[int]:
+def find_suspects(slow: SlowCalls, engine_count: int) -> list[int]:
     """The tenants whose calls do several times the harm of the others', and by more than chance."""
     visits, harm = slow.contention.visits, slow.caused
     harms, counts = np.bincount(visits.tenant, harm), np.bincount(visits.tenant, visits.represents)
@@ -95,9 +94,7 @@ def _log_chance_of_sum(values: Array, drawn: Array) -> float:
     )
 
 
-def _passes_experiment(
-    slow: SlowCalls, own: Array, others: Array, sampled: bool, direct_share: float
-) -> bool:
+def _passes_experiment(slow: SlowCalls, own: Array, others: Array, unsure: bool, direct_share: float) -> bool:
     others = others & (slow.contention.visits.group >= 0)
     arrived = slow.contention.visits.arrived[others]
     lost_before = np.concatenate([[0], np.cumsum(slow.lost[others])])
@@ -111,10 +108,10 @@ def _passes_experiment(
     exposed, lost = calls_within(starts, ends)
     control = len(arrived) - exposed
     if control < _MIN_CONTROL_SHARE * len(arrived):
-        return not sampled and direct_share > _MOST
+        return not unsure and direct_share > _MOST
     if lost * control <= _MIN_CONTRAST * (lost_before[-1] - lost) * exposed:
         return False
-    if not sampled:
+    if not unsure:
         return True
     draw, lengths, placebos = np.random.default_rng(0), ends - starts, []
     for _ in range(_PLACEBOS):

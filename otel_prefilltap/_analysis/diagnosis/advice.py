@@ -115,13 +115,13 @@ _REMEDIES: dict[Remedy, tuple[str, dict[str, str]]] = {
         "Look at what lies before the engine's scheduler: a gateway, a proxy, or its own API server's CPU",
         {},
     ),
-    "clocks": ("Synchronise the hosts' clocks with NTP, and collect new traces", {}),
+    "clocks": ("If there are none, synchronise the hosts' clocks with NTP", {}),
     "every_call": (
         'Keep every call with instrument(every_call="calls.jsonl"), and run the report on that file',
         {},
     ),
     "name_replicas": (
-        "Have the load balancer name the replica (in nginx: add_header X-Upstream-Addr $upstream_addr)",
+        "If it has replicas, name them in a header (in nginx: add_header X-Upstream-Addr $upstream_addr)",
         {},
     ),
     "slow_replica": (

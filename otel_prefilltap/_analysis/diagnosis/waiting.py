@@ -6,7 +6,7 @@ from ..._engine import Array
 from ..._text import counted, duration, listed, percent
 from ..blame.contention import BEHIND_PREFILL, FOR_SLOT, SHARED_STEP, STALLED
 from ..blame.ledger import Ledger
-from ..blame.noisy import NoisyTenant, find_noisy_tenants
+from ..blame.noisy import NoisyTenant, find_noisy_tenants, find_suspects
 from ..blame.slow_calls import MIN_SLOW_CALLS, SlowCalls
 from ..fleet import FleetEngine
 from ..groups import name_of
@@ -34,12 +34,9 @@ class EngineDiagnosis:
         slow, engine = self._slow, self._engine
         if slow.count < MIN_SLOW_CALLS:
             return []
-        if engine.unaligned_hosts:
-            return [self._clocks()]
-        if engine.mixed and not self._sampled:
-            return [self._mixed()]
-        noisy = find_noisy_tenants(slow, sampled=self._sampled, engine_count=len(self._ledger.contentions))
-        if noisy:
+        is_mixed = engine.mixed and engine.replica is None
+        suspects = find_suspects(slow, len(self._ledger.contentions))
+        if noisy := find_noisy_tenants(slow, suspects, unsure=self._sampled or is_mixed):
             return [self._noisy(tenant) for tenant in noisy]
 
         # A stall that nothing explains is more often a proxy's or a parser's than the sign of other load.
@@ -47,12 +44,17 @@ class EngineDiagnosis:
         lost = waited.contention.lost_waiting * waited.waited
         explained = sum(seconds for kind, seconds in waited.behind(None).items() if kind != STALLED)
         unexplained = float(1 - np.sum(explained) / lost.sum()) if waited.count >= MIN_SLOW_CALLS else 0.0
-        if unexplained > _MOST and not (engine.fit and engine.fit.trusted):
-            if cause := self._outside_engine(waited):
-                return [cause]
-            return [self._too_small_a_sample() if self._sampled else self._unseen_load(waited, unexplained)]
+        if engine.fit and unexplained:
+            unexplained = 0.0 if engine.fit.trusted else max(unexplained, engine.fit.unexplained)
+        is_unexplained = unexplained > _MOST
+        if is_unexplained and (cause := self._outside_engine(waited)):
+            return [cause]
         if self._sampled:
-            return [self._too_small_a_sample()]
+            return [self._too_small_a_sample()] if waited.count >= MIN_SLOW_CALLS else []
+        if is_unexplained:
+            return [self._unseen_load(waited, unexplained)]
+        if is_mixed and suspects:
+            return [self._mixed()]
         is_explained = slow.caused.sum() > _MOST * slow.lost.sum()
         return [self._full()] if is_explained and slow.count >= _MIN_CALLS_TO_CLEAR else []
 
@@ -124,7 +126,7 @@ class EngineDiagnosis:
         )
 
     def _unseen_load(self, slow: SlowCalls, unexplained: float) -> Cause:
-        return self._cause(
+        cause = self._cause(
             "unseen_load",
             slow,
             f"{self._name} is busy with work that these traces do not show.",
@@ -133,6 +135,14 @@ class EngineDiagnosis:
             "that time no traced call was in the way, so no tenant is blamed.",
             ["unseen"],
         )
+        if self._engine.unaligned_hosts:
+            cause.evidence += (
+                " Hosts whose clocks disagree would look the same, and these could not be checked."
+            )
+            cause.remedies.append("clocks")
+        if self._engine.replica is None or self._engine.replica_inferred:
+            cause.remedies.append("name_replicas")
+        return cause
 
     def _outside_engine(self, slow: SlowCalls) -> Cause | None:
         visits = self._visits
@@ -168,17 +178,6 @@ class EngineDiagnosis:
             "about "
             f"{seen} of the calls, and among those no tenant stands out by more than chance.",
             ["every_call"],
-        )
-
-    def _clocks(self) -> Cause:
-        hosts = listed(name_of(host) for host in self._engine.unaligned_hosts)
-        return self._cause(
-            "clocks",
-            self._slow,
-            f"Calls wait on {self._name}, but the hosts' clocks may disagree, so no tenant is blamed.",
-            f"The times from {hosts} could not be matched with the others'. If the clocks are right, the "
-            "server has clients that are not traced.",
-            ["clocks", "unseen"],
         )
 
     def _mixed(self) -> Cause:

@@ -208,8 +208,7 @@ class Planter:
         return "outside_engine"
 
     def idle_timeouts(self):
-        for call in self._steady("batch", self.rate / 15, (100, 400), (300, 400), streamed=False):
-            call.output = round(self.rng.uniform(80, 120))
+        for call in self._steady("batch", self.rate / 8, (100, 400), (80, 120), streamed=False):
             call.timeout = 70 * self.engine.step
             self.it.calls.append(call)
         return "errors"

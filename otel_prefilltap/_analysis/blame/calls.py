@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._engine import Array
-from ..fleet.table import _BYTES_PER_TOKEN as BYTES_PER_TOKEN
+from ..fleet.table import BYTES_PER_TOKEN
 from ..store import Store
 from .intervals import Intervals
 

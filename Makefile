@@ -106,3 +106,9 @@ bench-lag: .venv/.has-dev
 .PHONY: upstream
 upstream: .venv/.has-dev
 	$(BIN)/python -m tests.upstream $(ARGS)
+
+# Verdicts on planted situations, and on recordings of real engines.
+.PHONY: bench-verdicts
+bench-verdicts: .venv/.has-dev
+	$(BIN)/python -m benchmarks.verdicts.planted
+	$(BIN)/python -m benchmarks.verdicts.recorded

@@ -20,7 +20,6 @@ class Options:
     tenant: str | None = None  # count only this tenant's calls; the others' still occupy the servers
     since: datetime | None = None
     until: datetime | None = None
-    charts: bool = False  # also gather what the HTML page draws
 
     def slo_for(self, tenant: str | None) -> Slo:
         own = self.tenant_slos.get(tenant or "", Slo())

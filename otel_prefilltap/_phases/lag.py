@@ -6,10 +6,11 @@ that time says nothing of the server. A pause in the middle of a longer wait del
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Sequence
 from typing import Final
 
-Pause = tuple[float, float]  # the times of two heartbeats in a row, further apart than MIN_PAUSE
+Pause = tuple[float, float]  # its start and end: as a rule, two heartbeats more than MIN_PAUSE apart
 
 MIN_PAUSE: Final = 0.05  # shorter ones are an everyday part of scheduling and garbage collection
 LATE: Final = -1e-9  # stands in for the wait of a read that lag made late
@@ -19,13 +20,19 @@ _MAX_BACKLOG_WAIT = 0.01  # for bytes that are there already, while other tasks 
 
 def paused_seconds(pauses: Sequence[Pause], start: float, end: float) -> float:
     """How much of a period lay in pauses. Too little to be one, as a pause's edges are vague, is none."""
-    seconds = sum(max(0.0, min(end, until) - max(start, since)) for since, until in pauses)
+    seconds = _overlap(pauses, start, end)
     return seconds if seconds >= MIN_PAUSE else 0.0
+
+
+def _overlap(pauses: Sequence[Pause], start: float, end: float) -> float:
+    return sum(
+        min(end, until) - max(start, since) for since, until in pauses if until > start and since < end
+    )
 
 
 def late_since(pauses: Sequence[Pause], previous: float, at: float) -> float | None:
     """If a pause came between our `previous` look and this one, and `at` followed it at once: its start."""
-    recent = [pause for pause in pauses if pause[0] < at and pause[1] > previous][-_MAX_LOOP_TURNS:]
+    recent = [pause for pause in _latest_before(pauses, at) if pause[1] > previous]
     if not recent or at - recent[-1][1] > MIN_PAUSE:
         return None
     since, until = recent.pop()
@@ -35,6 +42,11 @@ def late_since(pauses: Sequence[Pause], previous: float, at: float) -> float | N
         since = recent.pop()[0]
     since = max(since, previous)
     return since if min(at, until) - since >= MIN_PAUSE else None
+
+
+def _latest_before(pauses: Sequence[Pause], at: float) -> Sequence[Pause]:
+    index = bisect(pauses, (at, at))
+    return pauses[max(0, index - _MAX_LOOP_TURNS) : index]
 
 
 class LateReads:
@@ -60,8 +72,9 @@ class LateReads:
     def _is_late(self, wait: float, at: float, pauses: Sequence[Pause], backlog_wait: float) -> bool:
         since = late_since(pauses, self.previous, at) if at - self.previous >= MIN_PAUSE else None
         delay = 0.0 if since is None else at - since
-        if wait - delay > backlog_wait:  # for a while there was nothing to read
-            self.since = None
+        paused = _overlap(_latest_before(pauses, at), at - wait, at) if wait > backlog_wait else 0.0
+        if wait - max(delay, paused) > backlog_wait:
+            self.since = None  # for a while there was nothing to read
         if self.since is None:
             self.since = since
         self.seconds += delay

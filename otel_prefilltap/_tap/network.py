@@ -13,6 +13,8 @@ from .heartbeat import MAX_PAUSES
 from .kernel import tcp_info
 from .route import Route
 
+_MIN_FRAME_WAIT = 0.005  # too short to be lag, but right after a pause it shows that the backlog goes on
+
 
 class Network:
     """An HTTP library's shell calls these as one request goes out. Any may be skipped, or repeated."""
@@ -76,7 +78,7 @@ class Network:
     def took_frame(self, queued_at: float) -> None:
         """On HTTP/2, with the time at which whichever stream was reading took that frame off the socket."""
         self._frame_at, now, waits = queued_at, clock(), self.waits_behind_others
-        if now - queued_at > MIN_PAUSE and not (waits and queued_at < waits[-1][1]):
+        if now - queued_at > _MIN_FRAME_WAIT and not (waits and queued_at < waits[-1][1]):
             self.waits_behind_others = [*waits[1 - MAX_PAUSES :], (queued_at, now)]
 
     def received_by(self) -> float | None:

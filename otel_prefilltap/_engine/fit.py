@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, weighted_quantile
+from .arrays import Array
 from .cost import StepCost
 from .estimate import estimate_alone, estimate_cost
 from .observed import EngineCalls
@@ -17,7 +17,6 @@ from .search import Search, paired_waits
 MIN_CALLS = 20  # with a first token: fewer would fit any model
 MAX_ERROR = 0.2  # fits of real engines are within 0.15, and hidden replicas or load give 0.3 or more
 _MAX_DELAY = 0.1  # no engine takes longer to take in a request, so more was spent somewhere else
-_UNQUEUED_STEPS = 4  # two for scheduling ahead, each slowed by a batch
 _CLOSE_ERROR = 0.1  # no other starting point is tried
 _MAX_ROUNDS = 3
 _WORTHWHILE_GAIN = 0.1  # of the mismatch, for another round to follow
@@ -30,11 +29,10 @@ class EngineFit:
     error: float  # the sum of the run's errors in TTFT, over the sum of observed TTFTs
     decode_error: float  # the same for the time after the first token
     unexplained: float  # the share of the observed TTFT that the traced calls do not account for
-    prefill_error: float = 0.0  # the usual relative error in TTFT, where the run has a call hardly queue
 
     @property
     def worst_error(self) -> float:
-        return max(self.error, self.decode_error, self.prefill_error)
+        return max(self.error, self.decode_error)
 
     @property
     def trusted(self) -> bool:
@@ -52,11 +50,6 @@ def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> En
     missed -= missed.clip(-half_step, half_step)
     outside = max(0.0, cost.delay - _MAX_DELAY)
 
-    # Long queues can match while prefill does not, so the calls that had none are also judged apart.
-    unqueued = (times.started < cost.delay + _UNQUEUED_STEPS * 2 * half_step) & (calls.ttft > 0)
-    relative = np.abs(missed[:count][unqueued]) / calls.ttft[unqueued]
-    enough = unqueued.sum() >= MIN_CALLS
-
     def share(part: Array, whole: Array) -> float:
         return float(np.nansum(part) / (np.nansum(whole) or 1))
 
@@ -66,7 +59,6 @@ def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> En
         error=share(np.abs(missed[:count]), observed[:count]),
         decode_error=share(np.abs(missed[count:]), observed[count:]),
         unexplained=min(1.0, share(np.maximum(missed[:count] + outside, 0), observed[:count])),
-        prefill_error=weighted_quantile(relative, calls.arrivals.prompt[unqueued], 0.5) if enough else 0.0,
     )
 
 

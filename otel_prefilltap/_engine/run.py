@@ -9,6 +9,8 @@ from .arrays import Array
 from .cost import StepCost
 from .scheduler import Job, Scheduler, SchedulerSettings
 
+_MIN_SHARED_SHARE = 0.05  # of calls, with the same number of cached tokens
+
 
 class Arrivals(NamedTuple):
     """A call at each position, in any order."""
@@ -38,6 +40,9 @@ def run(calls: Arrivals, cost: StepCost, settings: SchedulerSettings) -> RunTime
     calls = calls.where(order)
     fields = (calls.prompt, calls.output.astype(int), calls.cached, calls.tenant)
     jobs = list(map(Job, *(field.tolist() for field in fields)))
+    if settings.kv_tokens:
+        for job, tokens in zip(jobs, _shared_tokens(calls.cached).tolist(), strict=True):
+            job.shared = tokens
     arrivals, patience = calls.at.tolist(), calls.patience.tolist()
     scheduler = Scheduler(cost, settings)
     for job, at, seconds in zip(jobs, arrivals, patience, strict=True):
@@ -62,3 +67,9 @@ def run(calls: Arrivals, cost: StepCost, settings: SchedulerSettings) -> RunTime
     times[:3, order] = moments - calls.at
     times[3, order] = np.maximum.reduceat(seconds, decoding.T.ravel())[::2] * (decoding[1] > decoding[0])
     return RunTimes(*times)
+
+
+def _shared_tokens(cached: Array) -> Array:
+    """A cached prefix of a common length is a system prompt. Any other is the call's own history."""
+    _, length, counts = np.unique(cached, return_inverse=True, return_counts=True)
+    return np.where(counts[length] > max(1, _MIN_SHARED_SHARE * len(cached)), cached, 0)

@@ -55,6 +55,7 @@ class Scheduler:
         self._prefilling: list[Job] = []
         self._decoding: list[tuple[int, int, Job]] = []  # by the step that gives each its last token
         self._context = 0.0  # of the decoding calls
+        self._shared = 0.0  # of the running calls' tokens, those that take no KV cache of their own
         self._steps = 0
         self.last_step_at = -inf  # when the last step began
         self._ended: list[Job] = []  # in the last step
@@ -118,6 +119,7 @@ class Scheduler:
         while decoding and decoding[0][0] <= self._steps:
             job = heappop(decoding)[2]
             self._context -= job.prompt + (job.output or 1)
+            self._shared -= job.shared
             self._ended.append(job)
             self._end(job, now)
         return now
@@ -148,7 +150,7 @@ class Scheduler:
             if position == len(prefilling):
                 if not (may_admit and self._waiting_count and self._admit(now, free_kv)):
                     break
-                free_kv -= prefilling[-1].computed
+                free_kv -= prefilling[-1].computed - prefilling[-1].shared
             job = prefilling[position]
             chunk = min(job.prompt - job.computed, budget - tokens, cap)
             if chunk > free_kv and len(prefilling) > 1:
@@ -163,7 +165,7 @@ class Scheduler:
 
     def _free_kv_tokens(self, size: int) -> float:
         held = self._context + sum(job.computed for job in self._prefilling)
-        return size - held - self._settings.ahead * sum(job.prompt for job in self._ended)
+        return size - held + self._shared - self._settings.ahead * sum(job.prompt for job in self._ended)
 
     def _admit(self, now: float, free_kv: float) -> bool:
         settings = self._settings
@@ -173,13 +175,14 @@ class Scheduler:
                 return False
         running = len(self._decoding) + len(self._prefilling)
         slots_taken = running + settings.ahead * len(self._ended)
-        if running and (job.prompt > free_kv or slots_taken >= (settings.slots or inf)):
+        if running and (job.prompt - job.shared > free_kv or slots_taken >= (settings.slots or inf)):
             return False
         self._take_next()
         if isnan(job.started_at):
             job.started_at = now
         job.computed = min(job.computed, job.prompt - 1)  # the last token is computed even if it is cached
         self._prefilling.append(job)
+        self._shared += job.shared
         return True
 
     def _take_next(self) -> None:
@@ -189,7 +192,8 @@ class Scheduler:
     def _preempt(self) -> float:
         """Send the newest prompt back to the front of the queue. Returns the tokens that this frees."""
         job = self._prefilling.pop()
-        freed, job.computed = job.computed, 0
+        freed, job.computed = job.computed - job.shared, job.shared
+        self._shared -= job.shared
         self._preempted.append(job)
         self._waiting_count += 1
         return freed
@@ -211,8 +215,10 @@ class Scheduler:
         if not isnan(job.first_token_at):
             self._context -= job.prompt + 1 + self._steps - job.first_step
             self._decoding[:] = sorted(entry for entry in self._decoding if entry[2] is not job)
+            self._shared -= job.shared
         elif job in self._prefilling:
             self._prefilling.remove(job)
+            self._shared -= job.shared
         self._end(job, at)
 
     def _end(self, job: Job, at: float) -> None:

@@ -19,6 +19,7 @@ class Job:
         "first_token_at",
         "output",
         "prompt",
+        "shared",
         "started_at",
         "tenant",
     )
@@ -28,6 +29,7 @@ class Job:
         self.output = output
         self.computed = cached
         self.tenant = tenant
+        self.shared = 0.0  # tokens of a prefix that the KV cache holds once for many calls
         self.first_step = 0
         self.started_at = self.first_token_at = nan
         self.ended_at = inf

@@ -114,3 +114,11 @@ def test_prompts_that_outgrow_the_kv_cache_together_make_the_newest_start_again(
     # Both fit at first. After three steps of 50 tokens the cache is full, and only the first goes on.
     assert result.started == approx([0, 0])
     assert result.first_token == approx([0.215, 0.325])
+
+
+def test_a_common_cached_prefix_takes_no_kv_cache_but_a_calls_own_history_does():
+    common = times({"cached": 80}, {"cached": 80}, kv_tokens=110)
+    own = times({"cached": 80}, {"cached": 64}, kv_tokens=110)
+
+    assert common.started == approx([0, 0])
+    assert own.started == approx([0, 0.03])

@@ -33,7 +33,7 @@ def test_stream_left_halfway_is_cancelled_and_freed_without_garbage_collection(s
         gc.disable()
         try:
             response = client.post(server.chat_url, json=CHAT, stream=True)
-            next(response.iter_lines())
+            response.raw.read(len(token()))  # on Python 3.10, an abandoned iterator is a cycle without us too
             if ending == "closed":
                 response.close()
             raw = weakref.ref(response.raw)

@@ -1,29 +1,31 @@
-"""The cost of prefill against prompt size, found as the sharp low edge of the waits.
+"""The cost of prefill against prompt size, found as the low edge of the waits.
 
-Queueing only ever adds, so calls that did not queue pile up on a curve with nothing below it. Noise has no
-such edge. Every threshold here is a ratio, so the speed of the engine does not matter.
+Queueing only ever adds, so calls that did not queue gather on a curve with nothing below it. Noise, such as a
+provider's, has no such sharp edge.
 """
 
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress
-from math import inf, log2
+from collections.abc import Iterable, Sequence
+from math import exp, inf, log, log2
 from operator import itemgetter
 
 import msgspec
 
-TIGHT = 1.05
-NEAR = 1.16  # within this factor of the curve, a call is on it
-FAR = 1.8  # beyond this factor a call plainly queued, which says nothing against the curve
+from .constants import (
+    ATTENTION,
+    CACHE_BLOCK_TOKENS,
+    FAR,
+    FIXED_TOKENS,
+    MIN_CALLS,
+    NOISE,
+    QUEUE_PENALTY,
+    UNUSUAL_PENALTY,
+)
 
-_USUAL_FIXED_TOKENS = 18
-_FIXED_TOKENS = (0, 8, 18, 40, 100, 250, 700, 2000)
-_ATTENTION = (0.0, 1 / 50_000, 1 / 16_000, 1 / 5000, 1 / 2200, 1 / 1000)
-_RECOMPUTED_TOKENS = (0, 64, inf)  # a cache of tokens, one of large blocks, and none
-
-_merit = itemgetter(0)
+_LOG_NOISE, _LOG_FAR = log(NOISE), log(FAR)
+_Point = tuple[float, float, float]  # a sample's `Size.work` and seconds
 
 
 class Size(msgspec.Struct, gc=False):
@@ -33,98 +35,91 @@ class Size(msgspec.Struct, gc=False):
     cached: float = 0.0  # as the server reported
     repeated: float = 0.0  # sent before, so cached if this server has a prefix cache
 
-    def missing(self, tokens: float) -> Size:
-        """The same prompt if this many of its repeated tokens turn out not to be cached."""
-        tokens = min(tokens, self.repeated)
-        return Size(self.new + tokens, self.cached, self.repeated - tokens)
+    def work(self, recomputed: float) -> tuple[float, float]:
+        """The tokens to compute, with that many of the repeated ones; and twice the pairs in attention."""
+        new = self.new + min(self.repeated, recomputed) if self.repeated else self.new
+        return new, new * (2 * (self.new + self.cached + self.repeated) - new)
 
 
-class Sample(msgspec.Struct, gc=False):
+class CostSample(msgspec.Struct, gc=False):
     size: Size
     seconds: float  # the most that its prefill can have taken
-    seen: bool  # they were reported, or were steps that we saw, and so hold no queue
+    pace: float  # the usual gap between its tokens, or 0
 
 
 class Curve(msgspec.Struct, gc=False):
+    fixed_tokens: float = FIXED_TOKENS[0]
+    attention: float = ATTENTION[0]  # what a token costs more for each one that it attends to
+    recomputed: float = 0  # tokens of a repeated prefix that the server computes again
     seconds_per_token: float = 1.0
-    fixed_tokens: float = _USUAL_FIXED_TOKENS  # what an empty prompt costs
-    attention: float = 0.0  # what a token costs more for each one that it attends to
-    recomputed_tokens: float = 0  # of a repeated prefix
 
-    def computed_tokens(self, size: Size) -> float:
-        return size.new + min(size.repeated, self.recomputed_tokens)
+    def tokens(self, size: Size) -> float:
+        return size.new + min(size.repeated, self.recomputed)
 
-    def seconds(self, size: Size) -> float:
-        new, pairs = _work(size, self.recomputed_tokens)
+    def seconds(self, size: Size, missed: float = 0.0) -> float:
+        """`missed`: that many more of the repeated tokens turn out not to be cached."""
+        new, pairs = size.work(self.recomputed + missed)
         return self.seconds_per_token * (self.fixed_tokens + new + self.attention * pairs)
 
 
-def refine(curve: Curve, samples: Sequence[Sample]) -> tuple[Curve, float]:
-    """Return a curve that fits better, and the evidence for it. Each parameter is varied once, in turn."""
-    # The present shape may be bent to suit the wrong kind of cache, so each kind also gets the usual one.
-    shapes = {(curve.fixed_tokens, curve.attention), (_USUAL_FIXED_TOKENS, 0.0)}
-    caches = _RECOMPUTED_TOKENS if any(sample.size.repeated for sample in samples) else (0,)
-    _, evidence, curve = max((fit for cache in caches for fit in _fits(samples, cache, shapes)), key=_merit)
-    if len(samples) > 1:
-        cache = curve.recomputed_tokens
-        _, pairs = _work(samples[-1].size, cache)
-        # Beside a coarse grid, try the value that would put the latest call on the curve.
-        excess = (samples[-1].seconds - curve.seconds(samples[-1].size)) / curve.seconds_per_token
-        varied = [(fixed, curve.attention) for fixed in _around(curve.fixed_tokens, excess, _FIXED_TOKENS)]
-        _, _, curve = max(_fits(samples, cache, varied), key=_merit)
-        varied = [(curve.fixed_tokens, each) for each in _around(curve.attention, excess / pairs, _ATTENTION)]
-        _, evidence, curve = max(_fits(samples, cache, varied), key=_merit)
-    return curve, evidence
+def improve(curve: Curve, samples: Sequence[CostSample]) -> tuple[Curve, list[float]]:
+    """Vary each parameter once, in turn. Return the best curve, and log(seconds / curve) of each sample."""
+    if any(sample.size.repeated for sample in samples):
+        shapes = [(curve.fixed_tokens, curve.attention)]
+        caches = (0, CACHE_BLOCK_TOKENS / 2, inf)  # one of single tokens, one of blocks, and none
+        _, curve = max((_best(_points(samples, each), shapes, each) for each in caches), key=itemgetter(0))
+    points = _points(samples, curve.recomputed)
+    # Beside a coarse grid, try the value that would put the latest sample on the curve.
+    excess = (samples[-1].seconds - curve.seconds(samples[-1].size)) / curve.seconds_per_token
+    values = _to_try(curve.fixed_tokens, excess, FIXED_TOKENS)
+    _, curve = _best(points, [(fixed, curve.attention) for fixed in values], curve.recomputed)
+    values = _to_try(curve.attention, excess / points[-1][1], ATTENTION)
+    _, curve = _best(points, [(curve.fixed_tokens, each) for each in values], curve.recomputed)
+    return curve, [log(sample.seconds / curve.seconds(sample.size)) for sample in samples]
 
 
-def _around(value: float, step: float, grid: Sequence[float]) -> set[float]:
-    return {value, min(max(value + step, 0.0), grid[-1]), *grid}
+def agreement(distance: float) -> float:
+    """How much a call speaks for a sharp edge, given log(seconds / curve).
+
+    One just above counts half against, being as likely noise as a short queue. One far above plainly queued.
+    """
+    if distance > _LOG_NOISE:
+        return -1 / 2 if distance < _LOG_FAR else 0
+    return -1 if distance < -_LOG_NOISE else 1 - abs(distance) / _LOG_NOISE
 
 
-def _fits(
-    samples: Sequence[Sample], recomputed_tokens: float, shapes: Iterable[tuple[float, float]]
-) -> Iterator[tuple[float, float, Curve]]:
-    """The merit, evidence and curve for each pair of fixed tokens and attention."""
-    points = [(*_work(sample.size, recomputed_tokens), sample.seconds) for sample in samples]
-    seen = [sample.seen for sample in samples]
+def _points(samples: Sequence[CostSample], recomputed: float) -> list[_Point]:
+    return [(*sample.size.work(recomputed), sample.seconds) for sample in samples]
+
+
+def _to_try(value: float, step: float, grid: Sequence[float]) -> set[float]:
+    return {*grid, value, min(max(value + step, 0.0), grid[-1])}
+
+
+def _best(
+    points: list[_Point], shapes: Iterable[tuple[float, float]], recomputed: float
+) -> tuple[float, Curve]:
+    """Scale each pair of fixed tokens and attention to the low edge. Return the best score and its curve."""
+    best_score, best = -inf, Curve()
     for fixed, attention in shapes:
-        ratios = [seconds / (fixed + new + attention * pairs) for new, pairs, seconds in points]
-        seen_ratios = sorted(compress(ratios, seen))
-        ratios.sort()
-        edge, evidence = low_edge(ratios)
-        evidence -= 0.6 * (len(seen_ratios) - bisect(seen_ratios, edge * FAR))  # these did not queue
-        # Of two shapes with like edges, the better leaves less to be called queue, and is the more usual.
-        explained = bisect(ratios, edge * FAR) + bisect(ratios, edge * FAR**2)
-        oddness = 0.1 * log2(1 + attention * 64_000) + 0.05 * abs(log2((fixed + 8) / 26))
-        oddness += 0.5 * (recomputed_tokens == inf)
-        merit = evidence + 0.3 * explained - oddness
-        # Some odd shape suits any few calls, so it proves less.
-        yield merit, evidence - 2 * oddness, Curve(edge, fixed, attention, recomputed_tokens)
+        logs = sorted([log(seconds / (fixed + new + attention * pairs)) for new, pairs, seconds in points])
+        # A few calls may be below the edge, as when another process had put their prompts in the cache.
+        score, edge = max(_low_edge(logs, 0), _low_edge(logs, len(logs) // MIN_CALLS))
+        # Penalise an unusual shape, and having no prefix cache: with few samples they overfit.
+        doublings = log2((1 + attention / ATTENTION[1]) * max(1, fixed / FIXED_TOKENS[0]))
+        score -= UNUSUAL_PENALTY * (doublings + MIN_CALLS * (recomputed == inf))
+        if score > best_score:
+            best_score, best = score, Curve(fixed, attention, recomputed, exp(edge))
+    return best_score, best
 
 
-def low_edge(ratios: Sequence[float]) -> tuple[float, float]:
-    """Return where sorted ratios pile up at their low end, and how strongly."""
-    # A few calls may be lucky, as when another process had put their prompts in the cache.
-    count = len(ratios)
-    lowest = _edge_from(ratios, count // 10)
-    higher = (count + 1) // 4
-    if ratios[higher] < lowest[0] * NEAR:
-        return lowest
-    return max(lowest, _edge_from(ratios, higher), key=itemgetter(1))
-
-
-def _edge_from(ratios: Sequence[float], first: int) -> tuple[float, float]:
-    """The weights are rough log-likelihood ratios of an edge with a queue above it against broad noise."""
-    count = len(ratios)
-    edge = ratios[(first + bisect(ratios, ratios[first] * NEAR * TIGHT) - 1) // 2]
-    below = bisect(ratios, edge / NEAR)
-    not_above = bisect(ratios, edge * NEAR)
-    tight = bisect(ratios, edge * TIGHT) - bisect(ratios, edge / TIGHT)
-    blurred = bisect(ratios, edge * FAR) - not_above
-    return edge, 0.6 * (not_above - below) + 0.7 * tight - 0.6 * blurred - 1.5 * below - 0.05 * count
-
-
-def _work(size: Size, recomputed_tokens: float) -> tuple[float, float]:
-    """The tokens to compute, and twice the pairs of tokens that attention compares."""
-    new = size.new + min(size.repeated, recomputed_tokens)
-    return new, new * (2 * (size.new + size.cached + size.repeated) - new)
+def _low_edge(logs: list[float], lowest: int) -> tuple[float, float]:
+    """Score the edge that begins at that index: up to 1 for a call on it, and -1 for one below it."""
+    middle = (lowest + bisect(logs, logs[lowest] + 2 * _LOG_NOISE) - 1) // 2
+    edge = logs[middle]
+    below, above = bisect(logs, edge - _LOG_NOISE), bisect(logs, edge + _LOG_NOISE)
+    misfit = sum(logs[middle:above]) - sum(logs[below:middle]) - edge * (above + below - 2 * middle)
+    # A call that plainly queued counts the same however long it did.
+    far = bisect(logs, edge + 2 * _LOG_FAR)
+    queueing = sum(logs[above:far]) - edge * (far - above) + 2 * _LOG_FAR * (len(logs) - far)
+    return above - 2 * below - misfit / _LOG_NOISE - QUEUE_PENALTY * queueing, edge

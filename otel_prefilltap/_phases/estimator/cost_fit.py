@@ -1,171 +1,97 @@
-"""Keep one server's cost curve: when to trust it, when to refine it, and when to give it up."""
+"""Keep one server's cost curve: which calls to fit it to, and when to give it up."""
 
 from __future__ import annotations
 
 from collections import Counter, deque
-from math import inf
+from math import dist, exp, inf, log, sqrt
+from statistics import fmean, median
 
-from .cost_curve import FAR, NEAR, TIGHT, Curve, Sample, Size, low_edge, refine
-
-_EVIDENCE_TO_TRUST = 4.9  # four calls that agree closely
-_SOLID_EVIDENCE = 8.0
-_RECENT_CALLS = 32
-_KEPT_PER_OCTAVE = 8
-_LOW_CALLS_TO_RELEARN = 3.0
-_HIGH_CALLS_OF_OVERLOAD = 3
-_CALLS_OF_A_JUMP = 6
-_CALLS_BETWEEN_REFITS = 256  # at most, on a server that shows no edge
-_STEEPEST_GROWTH = 1.4  # past the sizes seen, cost may grow as this power of size
+from .constants import EXTRAPOLATION_POWER, FAR, KEPT_CALLS, MAX_EXTRAPOLATION, MIN_CALLS, NOISE, RECENT_CALLS
+from .cost_curve import CostSample, Curve, Size, agreement, improve
 
 
 class CostFit:
-    """Until trusted, the curve follows the latest calls.
+    """A curve that stands on the first few calls of each size, so that no overload can wear it away.
 
-    From then on it stands on a few calls of each size, which are never replaced, so no overload can wear it
-    away. Only calls that are too fast for it, or proof of a slower engine, make it start over.
+    It starts over from the recent calls when several are too fast for it, or when the engine is slower.
     """
 
     def __init__(self) -> None:
-        self.curve = Curve()
-        self.calls = 0
-        self.evidence = 0.0
-        self.trusted = False
-        self._recent: deque[Sample] = deque(maxlen=_RECENT_CALLS)
-        self._kept: list[Sample] = []
-        self._kept_by_octave: Counter[tuple[int, bool]] = Counter()
-        self._smallest = self._largest = (1.0, 0.0)  # tokens and seconds at the ends of what was seen
-        self._calmest: Curve | None = None
-        self._started_at_call = self._refit_at_call = 0
-        self._low_calls = 0.0
-        self._high_calls = 0  # in a row
+        self.curve: Curve | None = None
+        self.sharpness = 0.0  # calls that speak for an edge, less those against: the samples, then later ones
+        self.scatter = inf  # two standard deviations of the samples, as a factor; inf while they are few
+        self.queued_in_a_row = 0  # calls far beyond that scatter
+        self._smallest = self._largest = 1.0  # tokens of the samples on the curve
+        self._recent: deque[CostSample] = deque(maxlen=RECENT_CALLS)
+        self._kept: list[CostSample] = []
+        self._kept_by_size: Counter[tuple[int, bool]] = Counter()
+        self._too_fast = 0.0
+        self._too_slow = 0  # in a row
 
     @property
-    def solid(self) -> bool:
-        return self.evidence >= _SOLID_EVIDENCE
+    def is_sharp(self) -> bool:
+        """Whether the edge is more than chance, which gets more tries as calls go by."""
+        return self.sharpness >= max(MIN_CALLS - 1, len(self._recent) / MIN_CALLS)
 
-    @property
-    def long_overloaded(self) -> bool:
-        return self._high_calls >= 2 * _CALLS_OF_A_JUMP
+    def is_too_large(self, curve: Curve, size: Size) -> bool:
+        return curve.tokens(size) > self._largest * MAX_EXTRAPOLATION
 
-    @property
-    def overloaded(self) -> bool:
-        return self._high_calls >= _HIGH_CALLS_OF_OVERLOAD
+    def most(self, curve: Curve, size: Size, missed: float) -> float:
+        """The most that a prompt could cost, noise aside, given how far it is from those on the curve."""
+        tokens = curve.tokens(size)
+        distance = max(1.0, self._smallest / tokens, tokens / self._largest)
+        return curve.seconds(size, missed) * exp(log(distance) * EXTRAPOLATION_POWER)
 
-    def ceiling(self, size: Size, expected: float) -> float:
-        """The most that a prompt could cost without queueing, given how far it is from those seen."""
-        tokens = self.curve.computed_tokens(size)
-        largest, seconds = self._largest
-        if tokens > largest:
-            growth = tokens / largest
-            steepest = min(growth**_STEEPEST_GROWTH, growth * (2000 + tokens) / (2000 + largest))
-            expected = max(expected, seconds * steepest)
-        elif tokens < self._smallest[0]:
-            expected = max(expected, self._smallest[1] * (1000 + tokens) / (1000 + self._smallest[0]))
-        return expected * NEAR
-
-    def learn(self, sample: Sample) -> None:
-        self.calls += 1
+    def learn(self, sample: CostSample) -> None:
         self._recent.append(sample)
-        if self.trusted:
-            self._check(sample)
+        curve, size = self.curve, sample.size
+        if curve is None:
+            self._start_over()
             return
-        is_high = sample.seconds > FAR * self.curve.seconds(sample.size)
-        self._high_calls = self._high_calls + 1 if is_high else 0
-        if self._high_calls >= _CALLS_OF_A_JUMP and (calm := self._before_jump()):
-            self._start_from(calm, evidence_needed=-inf)
-        elif self.calls >= self._refit_at_call:
-            age = self.calls - self._started_at_call
-            self._refit_at_call = self.calls + min(1 + (age // 12) ** 2, _CALLS_BETWEEN_REFITS)
-            self._start_from(list(self._recent))
-            self._refuse_standing_queue()
-
-    def _before_jump(self) -> list[Sample] | None:
-        """Noise does not jump and stay up. If the waits did, the calls before were calm, however noisy."""
-        calm = list(self._recent)
-        ratios = [sample.seconds / self.curve.seconds(sample.size) for sample in calm]
-        before = sorted(ratios[:-_CALLS_OF_A_JUMP])
-        if len(before) < 4 or min(ratios[-_CALLS_OF_A_JUMP:]) < FAR * before[-1 - len(before) // 8]:
-            return None
-        return calm[:-_CALLS_OF_A_JUMP]
-
-    def _refuse_standing_queue(self) -> None:
-        """A calm spell too noisy to trust still shows that a much higher edge is a queue."""
-        if self.calls < 10:
-            return
-        curve, calmest = self.curve, self._calmest
-        rise = min(curve.seconds(s.size) / calmest.seconds(s.size) for s in self._recent) if calmest else 0
-        if rise < 1:
-            self._calmest = curve
-        elif calmest and rise > FAR and not self._engine_slowed(calmest):
-            self.trusted, self.evidence = False, 0.0
-
-    def _check(self, sample: Sample) -> None:
-        size, seconds = sample.size, sample.seconds
-        expected = self.curve.seconds(size)
-        if self._keep(sample, expected):
-            expected = self.curve.seconds(size)
-
-        if seconds * NEAR < expected:
-            self._low_calls += 1
-            self._high_calls = 0
-        elif seconds < expected * NEAR:
-            self._low_calls = max(0.0, self._low_calls - 0.2)
-            self._high_calls = 0
-        elif seconds > self.ceiling(size, expected):
-            self._high_calls += 1
-        if self._low_calls >= _LOW_CALLS_TO_RELEARN or (
-            self._high_calls % _RECENT_CALLS == _RECENT_CALLS - 1 and self._engine_slowed(self.curve)
-        ):
-            self._started_at_call = self._refit_at_call = self.calls
-            self._low_calls = self._high_calls = 0
-            self._start_from(list(self._recent))
-
-    def _keep(self, sample: Sample, expected: float) -> bool:
-        """Refine the curve with a call of a size that it has seen few of, unless the call may have queued."""
-        size, seconds = sample.size, sample.seconds
-        octave = _octave(size)
-        kept = self._kept_by_octave[octave]
-        if kept >= _KEPT_PER_OCTAVE:
-            return False
-        if self.overloaded:
-            limit = expected * TIGHT
-        elif kept < 3 or not self.solid:
-            uncached = size.missing(size.repeated)
-            limit = max(expected * FAR, self.ceiling(uncached, self.curve.seconds(uncached)))
-        else:
-            limit = self.ceiling(size, expected)
-        if seconds >= limit and (self.solid or not sample.seen):
-            return False
-        self._kept_by_octave[octave] += 1
-        self._kept.append(sample)
-        surprising = not expected / NEAR < seconds < expected * NEAR
-        if kept == 0 or surprising or not self.solid or len(self._kept) % 8 == 0:
-            self._refit(_EVIDENCE_TO_TRUST / 2)
-        return True
+        ratio = sample.seconds / curve.seconds(size)
+        has_queued = ratio > FAR and sample.seconds > self.most(curve, size, missed=inf) * FAR * self.scatter
+        self.queued_in_a_row = self.queued_in_a_row + 1 if has_queued else 0
+        self.sharpness = min(max(self.sharpness + agreement(log(ratio)), -MIN_CALLS), RECENT_CALLS)
+        self._too_fast = self._too_fast + 1 if ratio < 1 / NOISE else max(0, self._too_fast - 1 / MIN_CALLS)
+        self._too_slow = self._too_slow + 1 if ratio > NOISE else 0
+        is_slow = self._too_slow and self._too_slow % RECENT_CALLS == 0
+        if self._too_fast >= MIN_CALLS or (is_slow and self._engine_slowed(curve)):
+            self._start_over()
+        elif not has_queued and self._kept_by_size[_octave(size)] < KEPT_CALLS:
+            self._kept_by_size[_octave(size)] += 1
+            self._kept.append(sample)
+            # Refitting is dear, so do it each time that the samples of a size double.
+            has_doubled = self._kept_by_size[_octave(size)].bit_count() == 1
+            if has_doubled or len(self._kept) <= KEPT_CALLS or ratio < 1 / NOISE:
+                self._refit()
 
     def _engine_slowed(self, curve: Curve) -> bool:
-        """A slower engine multiplies small and large prompts' waits alike; a queue adds the same to both."""
-        costs = [(curve.seconds(sample.size), sample.seconds) for sample in self._recent]
-        factor, _ = low_edge(sorted(seconds / cost for cost, seconds in costs))
-        on_edge = sorted(cost for cost, seconds in costs if factor / NEAR < seconds / cost < factor * NEAR)
-        return len(on_edge) > len(costs) * 2 / 3 and on_edge[-4] > 2 * on_edge[3]
+        """A slower engine multiplies the waits, and slows decoding as much. A queue adds to them."""
+        pairs = [(curve.seconds(sample.size), sample.seconds) for sample in self._recent]
+        factor = median(seconds / cost for cost, seconds in pairs)
+        delay = median(seconds - cost for cost, seconds in pairs)
+        misfit_if_slower = median(abs(log(seconds / (cost * factor))) for cost, seconds in pairs)
+        misfit_if_queued = median(abs(log(seconds / (cost + delay))) for cost, seconds in pairs)
+        pace_before, pace = (median(sample.pace for sample in each) for each in (self._kept, self._recent))
+        decoding_slowed = 0 < pace_before * factor < pace * NOISE
+        sizes_show_it = misfit_if_slower * FAR < misfit_if_queued
+        return misfit_if_slower < log(NOISE) and (decoding_slowed or sizes_show_it)
 
-    def _start_from(self, samples: list[Sample], evidence_needed: float = _EVIDENCE_TO_TRUST) -> None:
-        self._kept = samples
-        self._refit(evidence_needed)
-        if self.trusted:
-            self._kept = [s for s in self._kept if s.seen or s.seconds < self.curve.seconds(s.size) * FAR]
-            self._kept_by_octave = Counter(_octave(sample.size) for sample in self._kept)
+    def _start_over(self) -> None:
+        self._kept = list(self._recent)
+        self._kept_by_size = Counter(_octave(sample.size) for sample in self._kept)
+        self._too_fast = self._too_slow = 0
+        self._refit()
 
-    def _refit(self, evidence_needed: float) -> None:
-        curve, self.evidence = refine(self.curve, self._kept)
-        self.curve, self.trusted = curve, self.evidence >= evidence_needed
+    def _refit(self) -> None:
+        curve, logs = improve(self.curve or Curve(), self._kept)
+        self.curve, self.sharpness = curve, sum(map(agreement, logs))
         on_curve = [
-            (curve.computed_tokens(sample.size), expected)
-            for sample in self._kept
-            if sample.seconds <= (expected := curve.seconds(sample.size)) * NEAR
+            curve.tokens(each.size) for each, at in zip(self._kept, logs, strict=True) if at < log(NOISE)
         ]
         self._smallest, self._largest = min(on_curve), max(on_curve)
+        if len(logs) >= MIN_CALLS:
+            self.scatter = exp(2 * dist(logs, [fmean(logs)] * len(logs)) / sqrt(len(logs) - 1))
 
 
 def _octave(size: Size) -> tuple[int, bool]:

@@ -1,6 +1,6 @@
 """Read an engine's steps off the other streams that it is serving.
 
-A batching engine sends every running stream one token per step. A step that prefills is long, so the others
+A batching engine sends every running stream one token a step. A step that prefills is long, so the others
 fall silent for it, and then get their next token together with the new call's first.
 """
 
@@ -8,136 +8,155 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections import deque
-from collections.abc import Iterator
 from itertools import accumulate
-from math import inf
+from math import inf, log
 
 import msgspec
 
-_TICKS = 2048
-_MOST_STEPS = 64
-_SMALLEST_CHUNK_TOKENS = 48
-_MOST_VOTES = 8
-_USUAL_DECODE_STEP = 0.01  # stands in until the first call has ended
+from .constants import (
+    CLEARLY,
+    DEFAULT_DECODE_STEP,
+    FAR,
+    KEPT_CALLS,
+    MAX_READS,
+    MAX_STEPS,
+    MAX_VOTES,
+    NOISE,
+    RECENT_CALLS,
+    SHORT_RUN_WEIGHT,
+)
 
 
-class Batch(msgspec.Struct, gc=False):
-    """Calls whose first tokens came together. The engine counts the whole step as each one's prefill."""
+class FirstTokens(msgspec.Struct, gc=False):
+    """Calls whose first tokens came together. The whole step counts as each one's prefill."""
 
     at: float
     others_running: int  # streams that were already decoding
     calls: int = 0
-    new_tokens: float = 0.0
+    new_bytes: int = 0  # of their prompts
     longest_wait: float = 0.0
     silence: float = 0.0  # of all our streams, just before
-    in_step: bool | None = None  # whether the others resumed with it
+    in_step: bool | None = None  # whether the others resumed with them; None until judged
 
 
-class Steps(msgspec.Struct, gc=False):
-    """The long steps that led up to a first token, latest first, back to the last sign of other work."""
+class LongSteps(msgspec.Struct, gc=False):
+    """The steps within a call's wait that may have computed its prompt."""
 
-    lengths: list[float] = []
-    shared: float = 0.0  # the silence before them, if it ended another call's prefill
-    waited_through_shared: bool = False  # else `shared` counts from when this call came
-
-    @property
-    def total(self) -> float:
-        return sum(self.lengths) + self.shared * self.waited_through_shared
-
-    def nearest(self, expected: float) -> float:
-        """The latest steps that add up to about this. It is a low edge, so less is the worse miss."""
-        return min(self._runs(), key=lambda run: run / expected if run > expected else (expected / run) ** 2)
-
-    def at_least(self, seconds: float) -> float:
-        """The fewest of the latest steps that last this long, or else all."""
-        return next((run for run in self._runs() if run >= seconds), self.total)
-
-    def _runs(self) -> Iterator[float]:
-        return accumulate([*self.lengths, self.shared * self.waited_through_shared])
+    lengths: list[float] = []  # latest first
+    shared: float = 0.0  # the step before those, if it ended another call's prefill
 
 
 class StepClock:
     def __init__(self) -> None:
         # Threads append without a lock, so times can be slightly out of order; that only blurs a step's edge.
-        self.ticks: deque[float] = deque(maxlen=_TICKS)
-        # Above zero when our streams move in step; below when they do not, as behind a load balancer.
-        self.lockstep = 0
-        self.decode_step = 0.0
-        self._batch = Batch(-inf, others_running=0)
-        self._previous_batch_at = self._batch_began_at = -inf
+        self.reads: deque[float] = deque(maxlen=MAX_READS)
+        self.votes = 0  # above zero when our streams move in step; below, as behind a load balancer, when not
+        self.decode_step = DEFAULT_DECODE_STEP
+        self._latest = FirstTokens(-inf, others_running=0)
+        self._previous_at = -inf
         self._running = 0
-        self._ends: deque[float] = deque(maxlen=64)
+        self._paces: deque[float] = deque(maxlen=RECENT_CALLS)
+        self._ends: deque[float] = deque(maxlen=MAX_STEPS)
+        self._full_steps: deque[float] = deque(maxlen=KEPT_CALLS)  # empty unless prompts are chunked
 
-    def first_token(self, at: float, wait: float, tokens: float) -> tuple[Batch, Steps]:
+    def first_token(self, at: float, wait: float) -> tuple[FirstTokens, LongSteps]:
         # One step's tokens reach us a little apart, but much closer than two steps do.
-        blur = min(0.5 * (self.decode_step or _USUAL_DECODE_STEP), 0.2 * wait)
-        batch = self._batch
-        if abs(at - batch.at) > blur or at - self._batch_began_at > 2 * blur:
-            self._vote(batch)
-            self._previous_batch_at, self._batch_began_at = batch.at, at
-            batch = self._batch = Batch(at, others_running=self._running)
-        batch.at = at
-        batch.calls += 1
-        batch.longest_wait = max(batch.longest_wait, wait)
+        blur = min(self.decode_step / 2, (NOISE - 1) * wait)
+        group = self._latest
+        if abs(at - group.at) > blur:
+            self._vote(group)
+            self._previous_at = group.at
+            group = self._latest = FirstTokens(at, others_running=self._running)
+        group.calls += 1
+        group.longest_wait = max(group.longest_wait, wait)
         self._running += 1
-        steps = self._steps_before(at, at - wait, blur, tokens)
-        batch.silence = max([batch.silence, *steps.lengths[:2]])
-        self.ticks.append(at)
-        return batch, steps
+        steps = self._steps_before(at, at - wait, blur)
+        group.silence = max([group.silence, *steps.lengths])
+        self.reads.append(at)
+        return group, steps
 
-    def end(self, batch: Batch, at: float, pace: float) -> None:
-        """`pace` is the usual gap between the tokens of the stream that ended, or 0 if it had none."""
+    def end(self, group: FirstTokens, at: float, pace: float, usable: bool) -> None:
+        """`pace` is the usual gap between the tokens of the stream that ended, or 0 if it is not known."""
         self._running -= 1
         self._ends.append(at)
-        if pace:  # it rises slowly, because under load most gaps hold a prefill
-            self.decode_step = min(pace, 1.1 * self.decode_step or pace)
-        self._vote(batch)
+        if usable:
+            if pace:  # the fastest of late, and slow to rise, because under load most gaps hold a prefill
+                self._paces.append(pace)
+                self.decode_step = min(min(self._paces), CLEARLY * self.decode_step)
+            self._vote(group)
 
-    def _vote(self, batch: Batch) -> None:
-        """Judge a batch once all of its step's reads are in, and before the ring forgets them."""
-        ticks, at, silence = self.ticks, batch.at, batch.silence
-        if batch.in_step is not None or not (batch.others_running and silence) or ticks[0] > at - silence / 2:
+    def own_steps(self, steps: LongSteps, own_cost: float, cost: float, came_first: bool) -> float:
+        """How long the steps lasted that held a prompt. `cost` includes the prompts that ended with it.
+
+        With chunked prefill an engine fills each step with a budget of tokens, in order of arrival. A prompt
+        that was waiting then begins in the step in which the one before it ends.
+        """
+        lengths, full_steps = steps.lengths, self._full_steps
+        if len(lengths) == 1 and not steps.shared:
+            if full_steps and min(own_cost, lengths[0]) > FAR * max(full_steps):
+                full_steps.clear()  # one step held far more than the budget that we took there to be
+            return lengths[0]
+
+        runs = list(accumulate([*lengths, steps.shared]))  # the last step, the last two, and so on
+        wanted = cost if came_first else own_cost
+        nearest = min(runs, key=lambda run: max(log(run / wanted), SHORT_RUN_WEIGHT * log(wanted / run)))
+        if not came_first:
+            return nearest
+
+        longest = max(lengths)
+        are_alike = len(lengths) > 2 and longest < CLEARLY * min(lengths[1:])
+        if are_alike or longest * CLEARLY < own_cost < runs[-1] * NOISE:
+            full_steps.append(longest)
+        if not full_steps:
+            return nearest
+
+        # Counting steps, unlike timing them, holds while the engine is slower than usual.
+        needed = own_cost / min(full_steps) + 1
+        count = len(lengths) + (steps.shared * CLEARLY > longest)
+        at_usual_speed = longest < FAR * min(full_steps)
+        if count > needed + 1 or (at_usual_speed and runs[max(0, count - 2)] > cost * FAR):
+            count = min(count, round(needed))  # the rest were for calls that we cannot see
+        return max(nearest, runs[count - 1])
+
+    def _vote(self, group: FirstTokens) -> None:
+        """Judge a step once all of its reads are in, and before they are forgotten."""
+        reads, at, silence = self.reads, group.at, group.silence
+        if group.in_step is not None or not (group.others_running and silence) or reads[0] > at:
             return
-        decode_step = self.decode_step or _USUAL_DECODE_STEP
-        # The client reads one stream after another, so more of them take longer.
-        within = max(0.08 * silence, min(0.06 * silence * batch.others_running**0.5, 0.7 * decode_step))
-        # Some engines prefill in a step of its own, and the others resume one step later.
-        after = max(within, 1.3 * decode_step) if silence > 5 * decode_step else within
-        resumed = bisect(ticks, at + after) - bisect(ticks, at - within) - batch.calls
-        batch.in_step = resumed >= 0.6 * batch.others_running
-        # After a long silence, or with several streams, that is hardly chance.
-        telling = silence > 2.5 * decode_step or batch.others_running > 2
-        vote = (2 if telling else 1) if batch.in_step else (-3 if telling else -2)
-        self.lockstep = max(-_MOST_VOTES, min(_MOST_VOTES, self.lockstep + vote))
+        within = (NOISE - 1) * silence
+        # More streams take longer to read, but the new call's second token must not pass for a lone other's.
+        after = min(within, group.others_running * self.decode_step / 2)
+        resumed = bisect(reads, at + after) - bisect(reads, at - within) - group.calls
+        group.in_step = resumed > group.others_running / 2
+        if not group.in_step:
+            self.votes = max(-MAX_VOTES, self.votes - 2)  # on one engine this is rare, so it counts double
+        elif silence > FAR * self.decode_step:  # after a short one it may be chance
+            self.votes = min(MAX_VOTES, self.votes + 1)
 
-    def _steps_before(self, at: float, reached_server_at: float, blur: float, tokens: float) -> Steps:
-        ticks, steps = self.ticks, Steps()
-        lengths = steps.lengths
+    def _steps_before(self, at: float, reached_server_at: float, blur: float) -> LongSteps:
+        reads, steps = self.reads, LongSteps()
         end = first_read = at  # of the step at hand
-        shortest = 0.0  # the last step may be short: it holds what was left of a prompt split into chunks
-        for _ in range(min(_MOST_STEPS, 4 + int(tokens / _SMALLEST_CHUNK_TOKENS))):
-            index = bisect(ticks, first_read - blur)
-            start = ticks[index - 1] if index else -inf
-            first_read = min(first_read, ticks[index]) if index < len(ticks) else first_read
-            if first_read - start < max(shortest, blur):
-                if end - start > max(3 * blur, 0.3 * shortest):
-                    break  # the engine was only decoding, or reads never paused
-                first_read = start  # a busy client spreads one step's reads
-                continue
-            if lengths and first_read < self._previous_batch_at + blur:
-                # A stream that ends frees a slot, which may be all that this call was waiting for.
-                if self._end_before(end + 2 * blur) < first_read - blur:
-                    steps.shared = end - max(start, reached_server_at)
-                    steps.waited_through_shared = start >= reached_server_at
-                break
-            if start < reached_server_at:
+        shortest = blur  # the last step may be short: it holds what was left of a prompt split into chunks
+        long_step = FAR * 2 * blur
+        for _ in range(MAX_STEPS):
+            index = bisect(reads, first_read - blur)
+            if not index or (start := reads[index - 1]) < reached_server_at:
                 break  # a call cannot join a step that is under way
-            lengths.append(end - start)
-            end = first_read = start
-            is_one_step = len(lengths) > 1 or self._batch.others_running
-            shortest = 0.55 * lengths[-1] if is_one_step else 4 * blur
+            if index < len(reads):
+                first_read = min(first_read, reads[index])
+            if first_read - start <= shortest:
+                if end - start > long_step:
+                    break  # the engine was only decoding
+                first_read = start  # a busy client spreads one step's reads
+            elif steps.lengths and first_read < self._previous_at + blur:
+                # A stream that ends frees a slot, which may be all that this call was waiting for.
+                if bisect(self._ends, end + 2 * blur) == bisect(self._ends, first_read - blur):
+                    steps.shared = end - start
+                break
+            else:
+                steps.lengths.append(end - start)
+                # With no stream running, the last silence may be many steps.
+                is_one_step = len(steps.lengths) > 1 or self._latest.others_running
+                shortest = max((end - start) / FAR if is_one_step else 0.0, long_step)
+                end = first_read = start
         return steps
-
-    def _end_before(self, at: float) -> float:
-        index = bisect(self._ends, at)
-        return self._ends[index - 1] if index else -inf

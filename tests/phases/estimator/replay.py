@@ -2,16 +2,14 @@
 
 import json
 import random
-import re
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
 
 from otel_prefilltap._phases.estimator.estimator import Estimator, Sender
 from otel_prefilltap._phases.stream.cadence import REAL_WAIT
-from tests.support.recordings import load
+from tests.support.recordings import first_token_at, load
 
-_OUTPUT = re.compile(r'"content": ?"[^"]')
 NO_FACTS = {
     "input_tokens": None,
     "cached_tokens": None,
@@ -74,15 +72,9 @@ def error(calls):
     return wrong / sum(call.wait for call in calls)
 
 
-def first_token_index(row):
-    return next(n for n, (_, text) in enumerate(row["chunks"]) if _OUTPUT.search(text))
-
-
 @cache
 def _rows(name):
-    return [
-        (row, first_token_index(row), json.dumps(row["request"]["messages"]).encode()) for row in load(name)
-    ]
+    return [(row, first_token_at(row), json.dumps(row["request"]["messages"]).encode()) for row in load(name)]
 
 
 def recorded(name, *, speed=1, usage=True, cached=True, jitter=0.001, seed=0):
@@ -91,7 +83,9 @@ def recorded(name, *, speed=1, usage=True, cached=True, jitter=0.001, seed=0):
     calls = []
     for row, first, prompt in _rows(name):
         truth = row["truth"]
-        reads = [(row["sent"] + at) / speed + rng.expovariate(1) * jitter for at, _ in row["chunks"][first:]]
+        reads = [
+            (row["sent"] + at) / speed + rng.expovariate(1) * jitter for at, _ in row["chunks"] if at >= first
+        ]
         calls.append(
             Call(
                 sent=row["sent"] / speed,

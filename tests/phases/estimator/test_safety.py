@@ -11,6 +11,7 @@ from otel_prefilltap._phases.estimator.estimator import Estimator, Sender
 from otel_prefilltap._phases.estimator.prefix_memory import PrefixMemory
 from tests.phases.estimator.replay import NO_FACTS, Call, play
 from tests.phases.estimator.traffic import Traffic
+from tests.support.recordings import filler
 
 seconds = st.sampled_from([0.0, 1e-9, 0.001, 0.1, 1.0]) | st.floats(0, 100)
 counts = st.none() | st.integers(-5, 5000) | st.just(10**400)
@@ -29,7 +30,7 @@ def any_calls(draw):
 
 
 def one_call(estimator, key, at, wait=0.1):
-    watch = estimator.watch(key, [memoryview(random.Random(at).randbytes(600))], media=False)
+    watch = estimator.watch(key, [memoryview(filler(at, 600).encode())], media=False)
     watch.first_token(reached_server_at=at, at=at + wait)
     for n in range(1, 4):
         watch.tick(at + wait + n * 0.01)
@@ -97,13 +98,13 @@ def test_many_threads_share_an_estimator():
     assert 0.09 < one_call(estimator, 0, 5000, wait=2.0) < 0.11
 
 
-def test_a_thousand_streams_at_once_on_a_calm_server_have_no_queue():
+def test_a_thousand_streams_at_once_on_an_idle_server_have_no_queue():
     rng = random.Random(0)
     calls = []
     for n in range(1500):
         sent = n * 0.002
         reads = [sent + 0.1 + step * 0.1 + rng.uniform(0, 0.002) for step in range(21)]
-        calls.append(Call(sent, reads, 0.1, rng.randbytes(400)))
+        calls.append(Call(sent, reads, 0.1, filler(n, 400).encode()))
 
     play(calls)
 

@@ -9,6 +9,7 @@ import pytest
 
 from otel_prefilltap import instrument
 from tests.phases.estimator.traffic import cost
+from tests.support.recordings import filler
 from tests.support.server import DONE, FINISH, delta, event, token
 from tests.support.spans import Spans
 
@@ -30,16 +31,16 @@ class Worker:
                 if name.startswith("otel_prefilltap") and getattr(module, alias, None) is time.perf_counter:
                     monkeypatch.setattr(module, alias, lambda: self.now)
 
-    def call(self, tokens, wait, *, url=OWN_SERVER, role=ROLE, lump=1):
-        self._reads = [(wait, role + token() * lump), *[(STEP, token())] * 8, (0.0, FINISH + DONE)]
+    def call(self, tokens, wait, *, url=OWN_SERVER, role=ROLE, at_once=1, step=STEP, text=None):
+        self._reads = [(wait, role + token() * at_once), *[(step, token())] * 8, (0.0, FINISH + DONE)]
         self.now += STEP
-        messages = [{"role": "user", "content": self.rng.randbytes(2 * tokens).hex()}]
+        messages = [{"role": "user", "content": text or filler(self.rng.random(), 4 * tokens)}]
         self.client.post(url, json={"model": "m", "stream": True, "messages": messages})
         tree = self.spans.tree()
         self.spans.exporter.clear()
         return tree
 
-    def calm(self, calls, **options):
+    def idle(self, calls, **options):
         sizes = [self.rng.randint(100, 4000) for _ in range(calls)]
         return [self.call(size, cost(size) * self.rng.gauss(1, 0.03), **options) for size in sizes]
 
@@ -61,8 +62,8 @@ def sources(trees):
     return [tree["prefilltap.source"] for tree in trees]
 
 
-def test_a_calm_start_is_unknown_and_then_has_no_queue(worker):
-    trees = worker.calm(20)
+def test_an_idle_start_is_unknown_and_then_has_no_queue(worker):
+    trees = worker.idle(20)
 
     assert sources(trees[:3]) == ["unknown"] * 3
     assert sources(trees[8:]) == ["estimated"] * 12
@@ -70,7 +71,7 @@ def test_a_calm_start_is_unknown_and_then_has_no_queue(worker):
 
 
 def test_a_long_overload_by_other_workers_stays_queue(worker):
-    worker.calm(12)
+    worker.idle(12)
 
     trees = [worker.call(1000, cost(1000) + 2.0) for _ in range(400)]
 
@@ -78,7 +79,7 @@ def test_a_long_overload_by_other_workers_stays_queue(worker):
 
 
 @pytest.mark.parametrize(("role", "source"), [(VLLM_ROLE, "estimated"), (ROLE, "unknown")])
-def test_only_a_known_engine_is_split_after_one_calm_call(worker, role, source):
+def test_only_a_known_engine_is_split_after_one_idle_call(worker, role, source):
     worker.call(1000, cost(1000), role=role)
 
     assert sources([worker.call(1000, 4 * cost(1000), role=role)]) == [source]
@@ -93,10 +94,58 @@ def test_a_providers_noise_gives_no_queue(worker, sigma):
     assert set(sources(trees)) == {"unknown"}
 
 
-@pytest.mark.parametrize(("lump", "source"), [(6, "estimated"), (200, "unknown")])
-def test_a_first_lump_spoils_the_split_only_if_it_hides_much_of_the_wait(worker, lump, source):
-    worker.calm(12)
+@pytest.mark.parametrize(("at_once", "source"), [(6, "estimated"), (200, "unknown")])
+def test_buffered_first_tokens_spoil_the_split_only_if_they_hide_much_of_the_wait(worker, at_once, source):
+    worker.idle(12)
 
-    tree = worker.call(1000, 2.0, lump=lump)
+    tree = worker.call(1000, 2.0, at_once=at_once)
 
     assert (tree["prefilltap.buffered"], tree["prefilltap.source"]) == (True, source)
+
+
+@pytest.mark.parametrize(("low", "high", "step"), [(800, 1600, STEP), (1000, 1000, 2 * STEP)])
+def test_a_server_that_became_twice_as_slow_is_not_a_queue_for_ever(worker, low, high, step):
+    """Either the sizes show it, or decoding that slowed as much."""
+
+    def calls(count, slowdown, step):
+        sizes = [worker.rng.randint(low, high) for _ in range(count)]
+        return [worker.call(n, slowdown * cost(n) * worker.rng.gauss(1, 0.03), step=step) for n in sizes]
+
+    calls(40, 1, STEP)
+    trees = calls(80, 2, step)[40:]
+
+    assert sources(trees) == ["estimated"] * 40
+    assert max(tree.seconds("queue") for tree in trees) < 1e-6
+
+
+def test_a_queue_stays_one_when_the_load_also_slows_decoding_a_little(worker):
+    for _ in range(12):
+        worker.call(1000, cost(1000))
+
+    trees = [worker.call(1000, cost(1000) + 0.5, step=2 * STEP) for _ in range(100)]
+
+    assert trees[-1].seconds("queue") == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize("role", [ROLE, VLLM_ROLE])
+@pytest.mark.parametrize("queue", [6, 600])
+def test_a_prompt_far_larger_than_those_seen_is_unknown(worker, role, queue):
+    worker.idle(20, role=role)
+
+    assert sources([worker.call(100_000, queue + cost(100_000), role=role)]) == ["unknown"]
+
+
+@pytest.mark.parametrize(
+    ("characters", "tokens_each"), [("0123456789", 1), ("的一是不了人我在有他", 1.5), ("abcdefg123", 0.5)]
+)
+def test_text_with_more_tokens_per_byte_gets_no_queue_without_usage(worker, characters, tokens_each):
+    worker.idle(20, role=VLLM_ROLE)
+
+    trees = []
+    for _ in range(20):
+        text = "".join(worker.rng.choices(characters, k=worker.rng.randint(1000, 3000)))
+        trees += [worker.call(0, cost(len(text) * tokens_each), text=text, role=VLLM_ROLE)]
+        trees += worker.idle(1, role=VLLM_ROLE)
+
+    assert max(tree.seconds("queue") for tree in trees) < 1e-6
+    assert sources(trees[-10:]) == ["estimated"] * 10

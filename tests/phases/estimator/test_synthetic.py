@@ -20,7 +20,7 @@ def queue_share(calls):
 
 
 @pytest.mark.parametrize("tokens", [None, 500])
-def test_calm_server_has_no_queue_after_a_handful_of_calls(traffic, tokens):
+def test_idle_server_has_no_queue_after_a_handful_of_calls(traffic, tokens):
     calls = play(traffic.alone(60, tokens=tokens))
 
     assert calls[0].estimate is None
@@ -73,13 +73,13 @@ def test_overload_after_a_start_too_noisy_to_trust_is_never_called_prefill(traff
     assert all(call.estimate is None or call.queue > 9 for call in calls[40:])
 
 
-@pytest.mark.parametrize("calm_calls", [5, 8, 30])
+@pytest.mark.parametrize("idle_calls", [5, 8, 30])
 @pytest.mark.parametrize("noise", [0.1, 0.25])
 @pytest.mark.parametrize("tokens", [None, 500])
-def test_overload_after_a_short_or_shaky_calm_is_queue(traffic, calm_calls, noise, tokens):
-    calm = traffic.alone(calm_calls, tokens=tokens, noise=noise)
+def test_overload_after_a_short_or_noisy_idle_time_is_queue(traffic, idle_calls, noise, tokens):
+    idle = traffic.alone(idle_calls, tokens=tokens, noise=noise)
 
-    calls = play(calm + traffic.alone(150, tokens=tokens, noise=noise, queue=lambda: 2.0))
+    calls = play(idle + traffic.alone(150, tokens=tokens, noise=noise, queue=lambda: 2.0))
 
     assert queue_share(calls[-130:]) > 0.85
 
@@ -141,7 +141,7 @@ def test_conversations_with_no_cached_count(traffic, has_cache, usage):
     assert error(calls[60:]) < 0.05
 
 
-def test_calls_with_and_without_usage_share_a_baseline(traffic):
+def test_calls_with_and_without_usage_can_be_mixed(traffic):
     calls = traffic.alone(20) + traffic.alone(20) + traffic.alone(20, queue=lambda: 1.0)
     for n, call in enumerate(calls):
         call.tokens = None if n < 20 or n % 2 else call.tokens // 2
@@ -176,7 +176,7 @@ def test_streams_on_other_replicas_are_not_taken_for_steps(traffic):
     assert error(play(calls)) < 0.1
 
 
-def test_calls_always_sent_together_to_a_calm_server_have_no_queue(traffic):
+def test_calls_always_sent_together_to_an_idle_server_have_no_queue(traffic):
     calls = []
     for _ in range(8):
         sent_at = traffic.now

@@ -3,6 +3,7 @@
 import random
 
 from tests.phases.estimator.replay import Call
+from tests.support.recordings import filler
 
 BYTES_PER_TOKEN = 4
 DECODE_STEP = 0.01
@@ -20,7 +21,7 @@ class Traffic:
         self.now = 0.0
 
     def text(self, tokens):
-        return self.rng.randbytes(tokens * BYTES_PER_TOKEN)
+        return filler(self.rng.random(), tokens * BYTES_PER_TOKEN).encode()
 
     def size(self, low=100, high=4000):
         return round(low * (high / low) ** self.rng.random())

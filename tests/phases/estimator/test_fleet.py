@@ -1,0 +1,34 @@
+"""The spans' split at a GPU's pace, through the library, with the calls dealt to cold workers."""
+
+import pytest
+
+from otel_prefilltap._phases.estimator import constants
+from tests.support.recordings import split_error, trace
+
+
+@pytest.mark.parametrize(
+    ("name", "workers", "target"),
+    [
+        ("rig/bursts", 1, 0.03),
+        ("rig/bursts", 8, 0.10),
+        ("rig/quiet", 8, 0.06),
+        ("rig/two-replicas", 8, 0.20),
+        ("gpu/bursts", 1, 0.03),
+        ("gpu/bursts", 8, 0.10),
+        ("gpu/quiet", 8, 0.06),
+    ],
+)
+def test_error_is_within_the_target(name, workers, target):
+    error, _ = split_error(trace(name, workers=workers))
+
+    assert error <= target
+
+
+def test_a_header_that_names_the_replica_makes_two_as_clear_as_one():
+    error, _ = split_error(trace("rig/two-replicas", replica_header=True))
+
+    assert error <= 0.03
+
+
+def test_the_estimator_has_few_enough_constants_to_keep_in_mind():
+    assert len([name for name in vars(constants) if name.isupper()]) <= 25

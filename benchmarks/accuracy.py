@@ -1,121 +1,104 @@
-"""Replay recordings through `instrument()` on loopback, and score our prefill against the engine's own.
+"""Score the spans' split on recordings: Σ |our prefill - the true one| / Σ time to first token.
 
-python -m benchmarks.accuracy [--speed 4 ...] [RECORDING ...]
+Each recording is played through the library on a virtual clock, with timing fields removed and from a cold
+start, so the figures do not depend on the machine. A wait that was not split counts whole as prefill. In
+brackets is the same sum over Σ true prefill. It fails if a figure misses its target, or is over half a point
+above the one in accuracy.json.
 """
 
 import argparse
-import os
-import random
+import json
 import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import fmean
 
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-
-from otel_prefilltap import _names, instrument, uninstrument
-from tests.phases.estimator.replay import first_token_index
 from tests.support import recordings
 
-REPLAYS_AT_ONCE = 100  # at the recorded speed
-STAGGER_SECONDS = 15  # likewise
-
-# Column: its target, and the ways to replay a recording's calls for it. The worst of them counts.
-CASES = {
-    "Usage": (0.05, [lambda calls: map(recordings.without_timings, calls)]),
-    "No usage": (0.10, [lambda calls: map(recordings.without_usage, map(recordings.without_timings, calls))]),
-    "Every second call": (
-        0.15,
-        [
-            lambda calls: map(recordings.without_timings, calls[0::2]),
-            lambda calls: map(recordings.without_timings, calls[1::2]),
-        ],
-    ),
-    "Timing left in": (0.01, [lambda calls: calls]),
+ACCEPTED = Path(__file__).with_suffix(".json")
+MAX_REGRESSION = 0.005
+DEALS = 5  # of the calls to workers; their mean counts
+FLEET_RECORDINGS = ("rig/bursts", "rig/quiet", "rig/two-replicas", "gpu/bursts", "gpu/quiet")
+FLEET_TARGETS = {
+    ("bursts", "1 worker"): 0.03,
+    ("bursts", "8 workers"): 0.10,
+    ("quiet", "8 workers"): 0.06,
+    ("two-replicas", "8 workers"): 0.20,
 }
+CPU_TARGETS = {"Usage": 0.05, "No usage": 0.10, "Every second call": 0.15, "Timing left in": 0.01}
 
 
-def replay_error(name, case, variant, speed):
-    # Replays that all set up at the same moment would delay each other's first calls.
-    time.sleep(random.uniform(0, STAGGER_SECONDS / speed))
-    calls = list(CASES[case][1][variant](recordings.load(name)))
-    exporter, provider = InMemorySpanExporter(), TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    tracer = provider.get_tracer(__name__)
-    instrument(tracer_provider=provider)
-    try:
-        with recordings.replay_server(calls, speed=speed) as url:
-            recordings.send_all(
-                calls, url, speed=speed, around=lambda call: tracer.start_as_current_span(call["id"])
-            )
-    finally:
-        uninstrument()
-
-    spans = exporter.get_finished_spans()
-    names = {span.context.span_id: span.name for span in spans}
-    ours = {names[s.parent.span_id]: s.attributes for s in spans if _names.OUTCOME in s.attributes}
-    prefill = _names.DURATION[_names.PREFILL]
-    wrong = sum(abs(ours[call["id"]][prefill] - call["truth"]["prefill"] / speed) for call in calls)
-    return wrong / sum(ours[call["id"]][_names.TTFT] for call in calls)
+def error(calls, **options):
+    return recordings.split_error(recordings.trace(calls, **options))
 
 
-def obvious_cut_error(name):
-    """The error of calling everything from the headers to the first token prefill."""
-    timed = [(call, call["chunks"][first_token_index(call)][0]) for call in recordings.load(name)]
-    wrong = sum(abs(ttft - call["headers_at"] - call["truth"]["prefill"]) for call, ttft in timed)
-    return wrong / sum(ttft for _, ttft in timed)
+def fleet_errors(calls):
+    def dealt(**options):
+        errors = [error(calls, workers=8, seed=seed, **options) for seed in range(DEALS)]
+        return tuple(map(fmean, zip(*errors, strict=True)))
+
+    return {"1 worker": error(calls), "8 workers": dealt(), "8 workers, no usage": dealt(usage=False)}
+
+
+def cpu_errors(calls):
+    return {
+        "Usage": error(calls),
+        "No usage": error(calls, usage=False),
+        "Every second call": max(error(calls[0::2]), error(calls[1::2])),  # another process sends the rest
+        "Timing left in": error(calls, timings=True),
+    }
+
+
+def score(name):
+    """{column: (error, the error over true prefill, target or None)}"""
+    calls = recordings.load(name)
+    if "step_log" not in calls[0]:
+        return {column: (*errors, CPU_TARGETS[column]) for column, errors in cpu_errors(calls).items()}
+    traffic = Path(name).name.removesuffix(".jsonl.gz")
+    return {
+        column: (*errors, FLEET_TARGETS.get((traffic, column)))
+        for column, errors in fleet_errors(calls).items()
+    }
+
+
+def problem(measured, target, accepted):
+    if accepted is not None and measured > accepted + MAX_REGRESSION:
+        return f" WORSE than {accepted:.1%}"
+    return f" MISSED {target:.0%}" if target is not None and measured > target else ""
 
 
 def print_row(*cells):
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def print_table(names, speed):
-    """Return whether every target was met."""
-    met = True
-    # Replays mostly sleep. Too many at once would delay each other's tokens.
-    replays = len(names) * sum(len(variants) for _, variants in CASES.values())
-    with ProcessPoolExecutor(min(replays, max(1, round(REPLAYS_AT_ONCE / speed)))) as pool:
-        runs = {
-            (name, case): [
-                pool.submit(replay_error, name, case, variant, speed) for variant in range(len(variants))
-            ]
-            for name in names
-            for case, (_, variants) in CASES.items()
-        }
-        print(f"\nPlayed at {speed:g}x\n")
-        print_row("Recording", "Obvious cut", *CASES)
-        print_row("---", *["---:"] * (len(CASES) + 1))
-        for name in names:
-            cells = []
-            for case, (target, _) in CASES.items():
-                error = max(run.result() for run in runs[name, case])
-                met &= error <= target
-                cells.append(f"{error:.1%}" + (" MISSED" if error > target else ""))
-            print_row(Path(name).name.removesuffix(".jsonl.gz"), f"{obvious_cut_error(name):.0%}", *cells)
-        print_row("Target", "", *(f"{target:.0%}" for target, _ in CASES.values()))
-    return met
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("recordings", nargs="*", default=recordings.names(), help="names or .jsonl.gz paths")
-    parser.add_argument(
-        "--speed", type=float, action="append", help="how many times faster to play them (default: 1, then 4)"
-    )
+    known = [*FLEET_RECORDINGS, *recordings.names()]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recordings", nargs="*", default=known, help="names or .jsonl.gz paths")
+    parser.add_argument("--accept", action="store_true", help="save the figures in accuracy.json")
     options = parser.parse_args()
-    speeds = options.speed or [1.0, 4.0]
-    if not all(speed > 0 for speed in speeds):
-        parser.error("--speed must be above 0")
     for name in options.recordings:
-        if name not in recordings.names() and not (name.endswith(".gz") and Path(name).is_file()):
-            parser.error(f"{name} is no .jsonl.gz file, nor one of: {', '.join(recordings.names())}")
+        if name not in known and not (name.endswith(".gz") and Path(name).is_file()):
+            parser.error(f"{name} is no .jsonl.gz file, nor one of: {', '.join(known)}")
 
-    met = [print_table(options.recordings, speed) for speed in speeds]
-    print(f"\nLoad {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores. Other work delays the tokens.")
-    return not all(met)
+    accepted, columns, failed = json.loads(ACCEPTED.read_text()), None, False
+    for name in options.recordings:
+        scores = score(name)
+        if list(scores) != columns:
+            columns = list(scores)
+            print()
+            print_row("Recording", *columns)
+            print_row("---", *["---:"] * len(columns))
+        if options.accept and name in known:
+            accepted[name] = {column: round(figures[0], 4) for column, figures in scores.items()}
+        cells = []
+        for column, (measured, of_prefill, target) in scores.items():
+            note = problem(measured, target, accepted.get(name, {}).get(column))
+            failed |= bool(note)
+            cells.append(f"{measured:.1%} ({of_prefill:.0%}){note}")
+        print_row(name.removesuffix(".jsonl.gz"), *cells)
+    if options.accept:
+        ACCEPTED.write_text(json.dumps(accepted, indent=1) + "\n")
+    return failed
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ from typing import Any
 from . import signal_watch
 from .threads import POLL_SECONDS, native_thread_starter
 
-_MAX_HANDLER_DELAY_SECONDS = 0.2
+_MAX_HANDLER_DELAY_SECONDS = 0.2  # the main thread goes first, since running the handler also halts it
 # eventlet may notice a new greenlet only at its next timer, and our exporters have one every 2 s.
 _MAX_GREENLET_DELAY_SECONDS = 2.5
 
@@ -123,14 +123,11 @@ def _export_and_exit(exit_now: Callable[[int], object], status: int) -> None:
     """If another exit is under way already, this one does not wait for it."""
     global _dying
     try:
-        if not _dying and _export:
+        if not _dying and _export and isinstance(status, int):  # with any other, `os._exit` only raises
             _dying = True
             _export()
     finally:  # even a signal handler's SystemExit must not prevent this exit
-        try:
-            exit_now(status)
-        finally:
-            _dying = False  # the status was no integer
+        exit_now(status)
 
 
 def _on_sigterm(signalnum: int, frame: object) -> None:

@@ -35,6 +35,7 @@ class OwnMeters:
         self._settings = settings
         self._pid = os.getpid()
         self._healthy = True
+        self._deadline = float("inf")
         self._closing: Background | None = None
         self._send, exporter.export = exporter.export, self._export
         self.provider = MeterProvider(
@@ -51,6 +52,7 @@ class OwnMeters:
         self._closing = self._closing or Background(self.provider.shutdown)
 
     def shut_down(self, deadline: float) -> None:
+        deadline = self._deadline = min(deadline, self._deadline)  # a second wait must not add to the first
         if self._closing:
             self._closing.wait(deadline)
             return

@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import islice
+from math import ceil
 from threading import Condition, Thread
 from time import monotonic
 from typing import Any
@@ -30,7 +31,7 @@ from .senders import NO_ANSWER, ExportError, Send
 from .spans import PlainSpan, spans_of_ended_calls, spans_of_running_calls
 
 SPANS_PER_CALL = 5  # the standard variables count spans
-FIRST_BATCH_CALLS = 100  # about 200 KB, which even a new connection to a distant collector sends quickly
+FIRST_BATCH_CALLS = 100  # about 150 KB, which even a new connection to a distant collector sends quickly
 MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.25, 4.0
 MAX_RETRY_AFTER_SECONDS = 600.0  # a receiver that asks for longer has more likely a wrong clock
 # Calls that have run this long are listed, this often. So each is seen within twice that.
@@ -41,7 +42,7 @@ MAX_LISTED_PER_REQUEST = 1000  # about 1 MB
 class QueueLimits:
     def __init__(self) -> None:
         self.queued_calls = _read_number("OTEL_BSP_MAX_QUEUE_SIZE", 50_000, SPANS_PER_CALL)
-        # About 2 MB, where gRPC receivers take 4.
+        # Under 2 MB, where gRPC receivers take 4.
         self.batch_calls = _read_number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 5000, SPANS_PER_CALL)
         self.delay_seconds = _read_number("OTEL_BSP_SCHEDULE_DELAY", 1000, 1) / 1000
 
@@ -79,7 +80,7 @@ class Outbox:
         self._retry_seconds = MIN_RETRY_SECONDS
         self._progress_at = self._hurry_until = float("-inf")
         self._retired_at: float | None = None
-        self._given_up = False
+        self._is_stalled = False  # a wait ran out, and nothing has been taken since
 
     def start(self) -> None:
         """Called as a call begins, since no thread can be started once the interpreter is exiting."""
@@ -97,7 +98,7 @@ class Outbox:
                 self._changed.notify_all()
         self.start()
         if shutdown.has_exited():
-            self.drain(monotonic() + (0 if self._given_up else shutdown.GIVE_UP_SECONDS), last_chance=True)
+            self.drain(monotonic() + shutdown.GIVE_UP_SECONDS, last_chance=True)
 
     def wake(self, deadline: float = 0.0) -> int:
         """Return the number of calls that will have left the queue, once those now in it have."""
@@ -115,9 +116,12 @@ class Outbox:
     def drain(self, deadline: float, *, last_chance: bool) -> None:
         """Wait for the queued calls, past the deadline for as long as the destination keeps taking them."""
         awaited = self.wake()
+        if self._is_stalled:  # as when an exit follows `uninstrument()`: the waits must not add up
+            deadline = min(deadline, monotonic() + MIN_RETRY_SECONDS)
         while not self._wait(awaited, deadline):
             deadline = self._progress_at + shutdown.GIVE_UP_SECONDS
             if monotonic() >= deadline:
+                self._is_stalled = True
                 if last_chance or self._failure:
                     self._give_up()
                 break
@@ -178,7 +182,7 @@ class Outbox:
             return
         try:
             rejected_spans = self._attempt(spans_of_ended_calls, batch)
-            self._losses.add(min(len(batch), -(-rejected_spans // SPANS_PER_CALL)), REJECTED)
+            self._losses.add(min(len(batch), ceil(rejected_spans / SPANS_PER_CALL)), REJECTED)
             if len(batch) == self._batch:
                 self._batch = min(2 * self._batch, self._max_batch)
         except ExportError as error:
@@ -189,8 +193,9 @@ class Outbox:
             if error.retry:
                 self._batch = min(self._batch, self._first_batch)
                 return
-            self._losses.add(first + len(batch) - max(first, self._removed), error.cause)
-        self._progress_at = monotonic()
+            if self._removed == first:  # or they were given up, and counted, meanwhile
+                self._losses.add(len(batch), error.cause)
+        self._progress_at, self._is_stalled = monotonic(), False
         self._remove_up_to(first + len(batch))
 
     def _send_running_calls(self) -> None:
@@ -232,7 +237,6 @@ class Outbox:
 
     def _give_up(self) -> None:
         with self._changed:
-            self._given_up = True
             self._losses.add(len(self._queue), self._cause)
             self._remove_up_to(self._removed + len(self._queue))
 

@@ -11,6 +11,7 @@ recorded first, in about 80 s each, for which the machine must be quiet. It exit
 import argparse
 import gzip
 import json
+import os
 import re
 import subprocess
 import sys
@@ -106,9 +107,10 @@ def changed(run, change):
     )
 
 
-def score_profile(profile, folder, path, *, may_record):
+def score_profile(profile, folder, path, *, may_record, seed):
     """Print its rows, and return whether it met the targets."""
     run = HELD_OUT.get(profile) if may_record else None
+    run = run and replace(run, seed=seed or run.seed)
     if not (base := rerun(folder, f"{profile}/bursts", run)):
         return True
     recordings.trace(base, path, workers=4)
@@ -131,7 +133,9 @@ def score_profile(profile, folder, path, *, may_record):
         return off
 
     for name, options in CHANGES.items():
-        if calls := rerun(folder, f"{profile}/{name}", run and RUNS[f"{profile}/{name}"]):
+        if calls := rerun(
+            folder, f"{profile}/{name}", run and replace(RUNS[f"{profile}/{name}"], seed=run.seed)
+        ):
             errors.append(compare(name, whatif(path, *options), calls))
     shares.pop("without-globex", None)  # sending a tenant away is no remedy
     first = max(shares, key=lambda name: shares[name][0])
@@ -193,10 +197,11 @@ def time_large(path):
     recordings.trace(calls[:TIMED_CALLS], path, workers=4)
     seconds = []
     for what, options in (("A prediction", CHANGES["limit-2"]), ("A search", [])):
-        began_at = time.perf_counter()
+        began_at, cpu_before = time.perf_counter(), sum(os.times()[2:4])
         assert whatif(path, *options)["groups"]
         seconds.append(time.perf_counter() - began_at)
-        print(f"{what} for {TIMED_CALLS:,} calls took {seconds[-1]:.1f} s.")
+        cpu = sum(os.times()[2:4]) - cpu_before
+        print(f"{what} for {TIMED_CALLS:,} calls took {seconds[-1]:.1f} s, and {cpu:.1f} s of CPU.")
     return max(seconds) < MAX_SECONDS
 
 
@@ -204,6 +209,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, nargs="?", default=Path(".cache/recordings"))
     parser.add_argument("--no-record", action="store_true", help="score only the runs that the folder holds")
+    parser.add_argument("--seed", type=int, help="record other workloads; give them a folder of their own")
     parser.add_argument("--only", nargs="+", default=[*HELD_OUT, "gpu", "fair", "time"], metavar="PART")
     options, passed = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:
@@ -212,7 +218,11 @@ def main():
             if part == "time":
                 passed.append(time_large(path))
             elif part != "fair":
-                passed.append(score_profile(part, options.folder, path, may_record=not options.no_record))
+                passed.append(
+                    score_profile(
+                        part, options.folder, path, may_record=not options.no_record, seed=options.seed
+                    )
+                )
             elif VTC.is_dir():
                 for workload in ("proportional", "on_off_less"):
                     score_fair(workload, path)

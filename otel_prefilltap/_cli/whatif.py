@@ -73,7 +73,7 @@ def command(
     which is a TTFT of 500ms unless you give another. The exit status is 1 if no prediction can be made.
     """
     from .._analysis.options import Options
-    from .._analysis.whatif.ask import BadQuestion, Question, ask
+    from .._analysis.whatif.ask import BadQuestion, WhatIf, ask
     from .._analysis.whatif.change import Change
     from .._analysis.whatif.pools import CannotPredict
     from .._show.status import progress
@@ -83,7 +83,7 @@ def command(
 
     given["limits"] = dict(given["limits"])
     change = Change(**{field.name: given.pop(field.name) for field in fields(Change)})
-    question = Question(change=change, known=dict(current), model=model, server=server)
+    question = WhatIf(change=change, known=dict(current), model=model, server=server)
     slos = slo_settings(given)
     try:
         source, service, since, until = select_source(**given)

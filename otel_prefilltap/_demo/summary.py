@@ -9,7 +9,7 @@ from rich.text import Text
 
 from .. import _names as names
 from .._analysis.options import Options
-from .._analysis.whatif.ask import Question, ask
+from .._analysis.whatif.ask import WhatIf, ask
 from .._analysis.whatif.change import Change
 from .._analysis.whatif.pools import CannotPredict
 from .._show import waterfall
@@ -68,7 +68,7 @@ def suggest(screen: Screen, path: Path, *, endpoint: str | None, simulated: bool
 def print_best_change(screen: Screen, path: Path) -> None:
     heading(screen, f"The best change, from: prefilltap whatif {path} {SLO_OPTION}")
     try:
-        changes = ask(Files([path]), Question(change=Change()), OPTIONS, lambda _: None)["best_changes"]
+        changes = ask(Files([path]), WhatIf(change=Change()), OPTIONS, lambda _: None)["best_changes"]
     except CannotPredict as refusal:
         screen.say(str(refusal))
         return

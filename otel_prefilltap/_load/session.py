@@ -15,7 +15,7 @@ from .client.address import Address
 from .client.connection import HttpxConnection
 from .client.direct import DirectConnection
 from .client.errors import LoadError
-from .client.sender import Sender
+from .client.sender import ChatSender
 from .client.target import Target, prepare
 
 if sys.platform == "win32":
@@ -53,7 +53,7 @@ def run_load(server: ServerOptions, load: Callable[[Target], Awaitable[None]]) -
     except (ValueError, OSError) as error:
         raise LoadError(str(error), "option") from None
     connect = HttpxConnection if address.proxied else DirectConnection
-    sender = Sender(
+    sender = ChatSender(
         address, connect, telemetry=telemetry, timeout=server.timeout, tenant_header=server.tenant_header
     )
 

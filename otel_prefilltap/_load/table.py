@@ -6,7 +6,6 @@ names the option that settles it.
 """
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,20 +19,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._text import listed, shorten
-from .._traces.calls import SourceError
-from .._traces.compression import DAMAGE, unpack
 from .._traces.database import Database, temporary_folder
-from .client.errors import LoadError
 
 Values = NDArray[np.float64]  # one a row: NaN for an empty cell, infinity for one that cannot be read
 
 _SEPARATORS = ",;\t|"
 _JSON = "{}"  # stands in for the separator of JSON Lines, being an empty row there as a separator is in CSV
-_MAX_TITLE_LINES = 50
+_MAX_TITLE_LINES = 50  # so that a file that is no table is refused at once
 _MAX_LINE_CHARS = 2**20
 _SPARE_COLUMNS = 8  # to the right of the header, where spreadsheets leave empty cells
 _SAME = 1e-5  # two readings that differ by less differ only by rounding
-_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")
 _NO_DATA = r"(?i)^\s*($|# |```|((grand )?totals?|sum)\b)"  # an empty row, a note, or totals
 
 
@@ -47,27 +42,6 @@ class Column:
 
 def plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.casefold())
-
-
-@contextmanager
-def file_errors(opening: str) -> Iterator[None]:
-    """Turn what reading or writing a file raises into a `LoadError` that begins so."""
-    try:
-        yield
-    except (OSError, ValueError, LookupError, csv.Error, SourceError, *DAMAGE) as error:
-        raise LoadError(f"{opening} {getattr(error, 'strerror', None) or error}") from error
-
-
-@contextmanager
-def open_text(path: Path, encoding: str | None = None) -> Iterator[tuple[str, TextIO]]:
-    """How the file begins, less white space, and the file. Bytes of another encoding become U+FFFD."""
-    with open(path, "rb") as raw:
-        file, found_encoding = unpack(raw, "It")
-        head = file.peek(256)[:256]
-        if head.startswith(_NOT_TEXT):
-            raise ValueError("It is a spreadsheet, a zip archive or a Parquet file. Save it as CSV.")
-        encoding = encoding or found_encoding
-        yield "".join(head.decode(encoding, "ignore").split()), io.TextIOWrapper(file, encoding, "replace")
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def test_it_prints_the_phases_the_rates_and_what_to_change():
     for words in ("simulated on vllm", "700 input, 5 output", "reported by the server", "ms, measured"):
         assert words in result.stdout
     assert "The largest phase is prefill" in result.stdout
-    assert "--enable-prefix-caching" in result.stdout
+    assert "Change: Shorten the prompts" in result.stdout
 
 
 def test_the_phases_of_several_calls_add_up():

@@ -13,7 +13,7 @@ import trustme
 from otel_prefilltap._load.client.address import Address
 from otel_prefilltap._load.client.connection import HttpxConnection
 from otel_prefilltap._load.client.direct import DirectConnection
-from otel_prefilltap._load.client.sender import Sender
+from otel_prefilltap._load.client.sender import ChatSender
 from otel_prefilltap._load.session import run_loop
 from otel_prefilltap._telemetry import Telemetry
 from tests.load.servers import chat_server, prefilltap
@@ -30,7 +30,7 @@ def run(request):
 
     def run(url, use=lambda sender: sender.send("m", "Hi", 3), **options):
         async def main():
-            sender = Sender(Address(url), request.param, **{"timeout": 20, **options})
+            sender = ChatSender(Address(url), request.param, **{"timeout": 20, **options})
             try:
                 return await use(sender)
             finally:

@@ -110,6 +110,8 @@ REFUSED = {
     "PK\x03\x04rest": "Save it as CSV",
     '{"timestamp": 0}\n': "no column for input_tokens and output_tokens",
     '{"time": 0, "input": 1, "output": 1}\n{"time": 1, "inp': "not JSON",
+    "date,time_ms,input,output\n2026-01-31 14:00:05,770,5,1\n": "in date or in time_ms",
+    "started_at,time,input,output\n0,0.77,5,1\n": "in started_at or in time",
     HEADER + "1780000000,5,1\n0,5,1\n": 'line 3, "time" is "0", which is no time since 1970',
     HEADER + "0,5,1\n\n,5,1\n": 'line 4, "time" is empty',
     HEADER + "20260131140005,5,1\n20260131140105,5,1\n": "--time-format ms or",

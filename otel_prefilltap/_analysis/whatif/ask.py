@@ -23,7 +23,7 @@ from .prediction import Prediction, describe_effect, predict
 from .search import best_changes, best_pair, fewest_replicas, headroom
 
 DEFAULT_TTFT_SLO = 0.5  # the usual target for chat
-_MAX_CALLS_TO_PREDICT, _MAX_CALLS_TO_SEARCH = 100_000, 10_000  # a search takes about 60 runs
+_MAX_CALLS_TO_PREDICT, _MAX_CALLS_TO_SEARCH = 100_000, 6000  # a search takes about 60 runs
 _MAX_CHANGES = 4
 _SETTINGS = ("token_budget", "slots", "chunk_cap", "kv_tokens", "ahead")
 
@@ -33,14 +33,14 @@ class BadQuestion(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class WhatIf:
     change: Change
     known: Mapping[str, Any] = field(default_factory=dict)  # see `deploy`
     model: str | None = None
     server: str | None = None
 
 
-def ask(source: Source, question: Question, options: Options, progress: Progress) -> dict[str, Any]:
+def ask(source: Source, question: WhatIf, options: Options, progress: Progress) -> dict[str, Any]:
     """Raises SourceError, BadQuestion or CannotPredict."""
     change, reading = question.change, Reading()
     if not options.slo_targets:
@@ -77,7 +77,7 @@ def ask(source: Source, question: Question, options: Options, progress: Progress
     return answer if change.given else answer | _search(deployment, options.slo_share)
 
 
-def _choose_pool(pools: list[Pool], question: Question) -> Pool:
+def _choose_pool(pools: list[Pool], question: WhatIf) -> Pool:
     for pool in pools:
         if question.model in (None, pool.model) and question.server in (None, pool.server):
             return pool
@@ -94,7 +94,7 @@ def _check_tenants(deployment: Deployment, change: Change) -> None:
         raise BadQuestion("--without leaves no call.")
 
 
-def _describe(pool: Pool, deployment: Deployment, question: Question) -> dict[str, Any]:
+def _describe(pool: Pool, deployment: Deployment, question: WhatIf) -> dict[str, Any]:
     """A setting of None is a limit that the traffic never reached."""
     return {
         "server": pool.server,

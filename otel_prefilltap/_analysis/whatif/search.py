@@ -45,11 +45,11 @@ def best_changes(deployment: Deployment, suspects: list[int] | None = None) -> l
     ranked = []
     for values in _candidates(deployment, _heaviest(deployment) if suspects is None else suspects):
         scores = [score(deployment, deployment.run(change)) for change in values]
-        if scores and max(scores) >= _MIN_GAIN:
+        handicap = _COSTLY_HANDICAP if any(each.replicas or each.fair for each in values) else 0.0
+        if scores and max(scores) - handicap >= _MIN_GAIN:
             # Of the values that do about as well, the mildest, which comes last.
             at = max(at for at, each in enumerate(scores) if each >= max(scores) - _MIN_GAIN / 2)
-            is_costly = bool(values[at].replicas or values[at].fair)
-            ranked.append((scores[at] - _COSTLY_HANDICAP * is_costly, values[at]))
+            ranked.append((scores[at] - handicap, values[at]))
     return [change for _, change in sorted(ranked, key=lambda each: -each[0])]
 
 

@@ -17,7 +17,7 @@ LAST_EVENT = (b"[DONE]\n\n", b"[DONE]\r\n\r\n")
 LINGER_SECONDS = 0.1
 
 
-class Connection(Protocol):
+class ChatConnection(Protocol):
     async def open(self) -> None:
         """Connect now if that can be done apart from a call."""
 

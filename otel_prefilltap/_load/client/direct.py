@@ -18,9 +18,9 @@ from ..._tap.call import Call
 from .address import CONNECT_SECONDS, Address
 from .connection import CHAT_HEADERS, LAST_EVENT, LINGER_SECONDS, MAX_ERROR_BODY_BYTES
 
-_SLICE_BYTES = 4096
-_HANG_UP_SECONDS = 0.5
-_MAX_QUICK_READS, _GATHER_SECONDS = 8, 0.002
+_SLICE_BYTES = 4096  # see `_feed_in_slices`
+_HANG_UP_SECONDS = 0.5  # a close this soon after a reply is the server's habit, not its idle timeout
+_MAX_QUICK_READS, _GATHER_SECONDS = 8, 0.002  # see `_let_bytes_gather`
 _MAX_IDLE_SECONDS = 2.0  # servers hang up after about 5, and a call sent just then would fail
 
 

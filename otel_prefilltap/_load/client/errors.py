@@ -11,6 +11,7 @@ import httpx
 
 from ..._names import OK
 from ..._phases.breakdown import Breakdown
+from ..._text import shorten
 from ..._wire.reader import EMPTY_REPLY
 from ..._wire.values import dig, loads
 from .address import CONNECT_SECONDS, Address
@@ -79,11 +80,7 @@ def explain_status(status: int, body: bytes, address: Address, model: str | None
     if status < 400:
         return LoadError(f"{address} redirects elsewhere ({status}). Give the final URL.", "url")
     server_message = address.redact(_message(body))
-    quoted = (
-        f": {server_message[:_MAX_QUOTED].rstrip('.')}{'…' if len(server_message) > _MAX_QUOTED else '.'}"
-        if server_message
-        else "."
-    )
+    quoted = f": {shorten(server_message.rstrip('.'), _MAX_QUOTED)}." if server_message else "."
     if status == 413 or (status != 429 and _TOO_LONG.search(server_message)):
         return LoadError(f"The prompt is too long for the server ({status}){quoted}", "too_long")
     if model and status < 500 and _NO_MODEL.search(server_message):

@@ -16,7 +16,7 @@ from ..._phases.timeline import Ending, Timeline
 from ..._tap.servers import Servers
 from ..._wire import dialects_for, read_request
 from .address import Address
-from .connection import Connection
+from .connection import ChatConnection
 from .errors import LoadError, explain
 
 if TYPE_CHECKING:
@@ -32,13 +32,13 @@ class Sent(NamedTuple):
     error: LoadError | None
 
 
-class Sender:
+class ChatSender:
     """It opens as many connections as there are calls under way, so no call waits for one."""
 
     def __init__(
         self,
         address: Address,
-        connect: Callable[[Address], Connection],
+        connect: Callable[[Address], ChatConnection],
         *,
         telemetry: "Telemetry | None" = None,
         timeout: float = DEFAULT_TIMEOUT,
@@ -53,7 +53,7 @@ class Sender:
         self._telemetry = telemetry
         self._tenant_header = tenant_header
         self._servers = Servers()
-        self._idle: list[Connection] = []
+        self._idle: list[ChatConnection] = []
 
     async def send(
         self,
@@ -121,7 +121,7 @@ class Sender:
         )
 
     async def _send(
-        self, connection: Connection, body: bytes, tenant: str | None, due_at: float | None, export: bool
+        self, connection: ChatConnection, body: bytes, tenant: str | None, due_at: float | None, export: bool
     ) -> Sent:
         recognised = read_request(_CHAT, body)
         assert recognised is not None

@@ -13,21 +13,21 @@ from ..._text import listed
 from .discovery import engine_version, list_models
 from .errors import LoadError
 from .prompts import SIZING_WORDS, Prompts
-from .sender import Sender, Sent
+from .sender import ChatSender, Sent
 
 TOLERANCE = 0.05  # of a prompt's length
 WARM_UP_OUTPUT_TOKENS = 4
-_SERVING_ANY_NAME = ("llama.cpp", "sglang", "tgi")
+_SERVING_ANY_NAME = ("llama.cpp", "sglang", "tgi")  # they answer whatever model is asked for
 _MAX_NAMED = 8
-_RETRY_PAUSES = (0.1, 0.5)
+_RETRY_PAUSES = (0.1, 0.5)  # seconds
 _CALIBRATION_SHARES = (1, 0.25, 0.5, 1, 0.125, 0.5, 1, 0.25)  # of the longest calibration prompt
 _MIN_CALIBRATION_TOKENS, _MAX_CALIBRATION_TOKENS = 128, 512  # of that prompt
-_CALIBRATION_SECONDS = 30.0
+_CALIBRATION_SECONDS = 30.0  # after which a slow server gets no more such calls
 
 
 @dataclass
 class Target:
-    sender: Sender
+    sender: ChatSender
     model: str
     prompts: Prompts = field(default_factory=Prompts)
     served_model: str | None = None  # where the engine takes any name, and has another
@@ -79,7 +79,7 @@ class Target:
         )
 
 
-async def prepare(sender: Sender, model: str | None) -> Target:
+async def prepare(sender: ChatSender, model: str | None) -> Target:
     """Make two small calls, which load the model too. Raises `LoadError` if the server cannot be measured."""
     try:
         await sender.address.client().aclose()
@@ -99,7 +99,7 @@ async def prepare(sender: Sender, model: str | None) -> Target:
     return target
 
 
-async def _choose_model(sender: Sender) -> str:
+async def _choose_model(sender: ChatSender) -> str:
     address = sender.address
     try:
         models = await list_models(address)

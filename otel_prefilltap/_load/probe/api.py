@@ -8,7 +8,7 @@ from ..._phases.breakdown import Breakdown
 from ..._phases.round_trip import with_round_trip
 from ..client.address import Address
 from ..client.connection import HttpxConnection
-from ..client.sender import DEFAULT_TIMEOUT, Sender
+from ..client.sender import DEFAULT_TIMEOUT, ChatSender
 
 
 class Probe:
@@ -26,7 +26,7 @@ class Probe:
         self, base_url: str, api_key: str | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
         address = Address(base_url, api_key)
-        self._sender = Sender(address, HttpxConnection, timeout=timeout)
+        self._sender = ChatSender(address, HttpxConnection, timeout=timeout)
         self._sender.allow_short_replies()
 
     async def run(self, model: str, prompt: str, max_tokens: int = 256) -> Breakdown:

@@ -8,7 +8,8 @@ import msgspec
 
 from ..._text import write_csv
 from ..figures.row import Row
-from ..table import Column, SavedTable, file_errors, open_table, open_text, plain
+from ..files import file_errors, open_text
+from ..table import Column, SavedTable, open_table, plain
 
 _MAX_CHARS = 16 * 2**20
 _FIELDS = msgspec.structs.fields(Row)

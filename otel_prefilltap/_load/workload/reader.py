@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ..table import file_errors, open_text
+from ..files import file_errors, open_text
 from .arrivals import Window, Workload
 from .rows import TableOptions, read_table
 from .traces import read_traces

@@ -29,7 +29,8 @@ def _tokens(sides: str, others: str) -> Column:
 
 
 _TIME_NAMES = (
-    "timestamp arrivaltime arrival arrivedat time datetime starttime start sentat createdat offset ts t"
+    "timestamp arrivaltime arrival arrivedat time datetime starttime start sentat createdat offset ts t "
+    "started startedat created sent received receivedat begin submittedat eventtime epoch unixtime"
 )
 _UNIT_SPELLINGS = {
     "s": "s sec secs seconds",
@@ -84,11 +85,8 @@ def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
             raise ValueError(
                 f'It has no column "{options.tenant_column}", only {listed(table.headings, 10)}.'
             )
-        if (
-            not options.time_column
-            and len(rivals := [each for each in table.headings if plain(each) in _TIMES]) > 1
-        ):
-            raise ValueError(f"The arrival time may be in {' or in '.join(rivals)}. Give --time-column.")
+        if not options.time_column:
+            _require_one_time_column(table)
         for chars in np.diff([0, *_PASSES]):
             ended = table.read(chars)
             times, inputs, outputs = _figures(table, options)
@@ -96,9 +94,7 @@ def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
             if ended or window.ends_within(times[served]):
                 break
         else:
-            raise ValueError(
-                f"It is over {_PASSES[-1] >> 30} GB, and that part is not in the first. Split it."
-            )
+            raise ValueError(f"It is over {_PASSES[-1] >> 30} GB before the chosen part ends. Split it.")
         positions, seconds = window.select(times[served])
         chosen = served[positions]
         tenants, blocks = (table.texts(name)[chosen] for name in ("tenant", "hash_ids"))
@@ -123,6 +119,15 @@ def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
             "which marks a call that failed."
         )
     return Workload(arrivals, notes)
+
+
+def _require_one_time_column(table: SavedTable) -> None:
+    """A column such as `time_ms` may be a latency. A date goes only with a heading that gives no unit."""
+    rivals = [heading for heading in table.headings if plain(heading) in _TIMES]
+    if "date" in table.positions and plain(table.heading("time")) in _UNITS:
+        rivals = [table.heading("date"), table.heading("time")]
+    if len(rivals) > 1:
+        raise ValueError(f"The arrival time may be in {' or in '.join(rivals)}. Give --time-column.")
 
 
 def _figures(table: SavedTable, options: TableOptions) -> tuple[Values, Values, Values]:

@@ -30,6 +30,13 @@ class EngineCalls(NamedTuple):
         at: Array = self.arrivals.at + np.nan_to_num(np.fmax(np.fmax(self.total, self.ttft), patience))
         return at
 
+    def first_token_of_later(self, by_seconds: float) -> Array:
+        """For each call, the earliest first token of the calls that arrived more than this much after it."""
+        first_at = np.append(np.nan_to_num(self.arrivals.at + self.ttft, nan=np.inf), np.inf)
+        later = np.searchsorted(self.arrivals.at, self.arrivals.at + by_seconds, "right")
+        earliest: Array = np.minimum.accumulate(first_at[::-1])[::-1][later]
+        return earliest
+
     @property
     def found_idle(self) -> Array:
         """Whether each call arrived after all the earlier ones had ended."""

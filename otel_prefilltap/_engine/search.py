@@ -163,12 +163,8 @@ class Search:
 
     def _overtaken(self) -> frozenset[int]:
         """The tenants for whom a later arrival mostly got its first token sooner."""
-        first_at, tenant = (
-            np.where(np.isnan(self._calls.ttft), np.inf, self._first_at),
-            self._calls.arrivals.tenant,
-        )
-        soonest_later = np.append(np.minimum.accumulate(first_at[::-1])[::-1][1:], np.inf)
-        overtaken = np.isfinite(first_at) & (soonest_later < first_at - SAME_STEP_SECONDS)
+        calls, tenant = self._calls, self._calls.arrivals.tenant
+        overtaken = calls.first_token_of_later(0) < calls.arrivals.at + calls.ttft - SAME_STEP_SECONDS
         return frozenset(np.flatnonzero(2 * np.bincount(tenant, overtaken) > np.bincount(tenant)).tolist())
 
     def _choose(self, changes: list[dict[str, Any]]) -> None:

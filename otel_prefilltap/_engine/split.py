@@ -26,11 +26,12 @@ _TOLERANCE = 0.15  # the share by which a real step may differ from its fitted c
 _MAX_UNSEEN_SHARE = 0.2  # of prompt tokens, in calls with no first token
 _MAX_IDLE_DELAY = 0.005  # where calls never overlap, the fit cannot tell a longer delay from prefill
 _MAX_IDLE_SLOWDOWN = 2  # a wait beyond this many times the fitted cost was for something unseen
+_MAX_REORDERING = 0.2  # seconds by which tokenizing and the network may swap two arrivals
 _NO_BUDGET = 1e9
 
 
 def split_waits(calls: EngineCalls, fit: EngineFit) -> Array:
-    """Each call's prefill, or NaN where it has no first token."""
+    """Each call's prefill, or NaN where it has no first token or waited for something other than the engine."""
     count, ended_at = len(calls.row), calls.ended_at
     prefill = np.full(count, np.nan)
     for start in range(0, count, _STRETCH_CALLS):
@@ -86,9 +87,8 @@ def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
     step_before = np.where(was_waiting, _previous(np.minimum(gap, full)), decode_step)
     planned_at = end - full - settings.ahead * np.where(full_steps > 0, full, step_before)
     could_be_kept_out = settings.slots or settings.kv_tokens
-    in_time = (reached_at < _previous(planned_at)) & (
-        gap < (alone if could_be_kept_out else alone + 2 * full)
-    )
+    max_gap = alone if could_be_kept_out else alone + 2 * full
+    in_time = (reached_at < _previous(planned_at)) & (gap < max_gap)
     too_soon = was_waiting & (gap < (1 - _TOLERANCE) * alone - decode_step)
     began_earlier = (in_time | too_soon) & (_previous(available / full) > 1 - _TOLERANCE)
     ends_full = np.append(began_earlier[1:], False)
@@ -112,6 +112,11 @@ def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
     )
     prefill[order] = last_step[group]
     prefill[leader] = own_steps + began_earlier * _previous(last_step)
+
+    # No queue holds a call on an idle engine, or while later calls pass it. That was hidden reasoning, say.
+    prefill[leader[idle & (waited > _MAX_IDLE_SLOWDOWN * expected + cost.delay)]] = np.nan
+    if not settings.low_priority:
+        prefill[calls.first_token_of_later(_MAX_REORDERING) < first_at - prefill] = np.nan
     return prefill
 
 

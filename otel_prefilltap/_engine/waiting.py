@@ -4,9 +4,8 @@ from collections import defaultdict, deque
 from heapq import heappop, heappush
 from math import inf, nan
 
-_OUTPUT_WEIGHT = (
-    2  # an output token against a prompt token, as in "Fairness in Serving Large Language Models"
-)
+# An output token against a prompt token, as in "Fairness in Serving Large Language Models".
+_OUTPUT_WEIGHT = 2
 
 
 class Job:

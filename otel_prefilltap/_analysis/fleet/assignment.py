@@ -41,7 +41,7 @@ class Equations:
         meanwhile = first_at[j] - first_at[i]
         prompt_work = np.minimum(cost.prompt_work(arrivals.prompt, arrivals.cached)[j], meanwhile)
         beside = (np.minimum(ended_at[i], ended_at[j]) - np.maximum(first_at[i], first_at[j])).clip(0)
-        per_step = cost.per_decode + cost.per_context * (arrivals.prompt + arrivals.output / 2)
+        per_step = cost.per_decode + cost.per_context * arrivals.prompt
         work = (
             prompt_work * (meanwhile > SAME_STEP_SECONDS)
             + beside / self._decode[i] * self._steps[i] * per_step[j]

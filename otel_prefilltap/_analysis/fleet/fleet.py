@@ -24,10 +24,11 @@ from .table import (
     read_routes,
 )
 
+# These bound the time taken.
 _MAX_MODELLED_ROUTES = 64
 _MAX_JOIN_ATTEMPTS = 2
 _ONE_WAY_SHARE = 0.7  # of a run's error; a half is as much one way as the other
-_MANY_PAUSES = 50
+_MANY_PAUSES = 50  # of one host's streams; far fewer are enough to align it
 
 
 def fit_fleet(store: Store) -> Fleet:
@@ -40,6 +41,7 @@ def fit_fleet(store: Store) -> Fleet:
     corrected = {hosts[host]: seconds for host, seconds in sorted(offsets.items()) if seconds}
     if corrected:
         rows.shift_clocks(store, corrected)
+        del table, pauses
         table = read_calls(store, origin_us)
         pauses = read_pauses(store, origin_us, table)
 

@@ -77,7 +77,7 @@ class Modeller:
 
     def together(self, table: CallTable, unexplained: Modelled) -> Modelled | None:
         """One engine for these calls of two routes, if that explains what one route's own calls did not."""
-        self._allowance = max(self._allowance, 1)
+        self._allowance, self._known = max(self._allowance, 1), {}
         found = self._fit(table, self._fit_calls)
         return found if found.trusted and found.error <= _CLEAR_GAIN * unexplained.error else None
 

@@ -40,9 +40,8 @@ def write_replica(store: Store, engine: FleetEngine, rows: Array) -> None:
 
 def write_split(store: Store, table: CallTable, fit: EngineFit, software: str | None) -> None:
     prefill = split_waits(table.calls, fit)
-    better = np.isfinite(prefill) & (
-        _beats_estimate(table, fit, prefill) | _beats_server(table, fit, prefill, software)
-    )
+    better = _beats_estimate(table, fit, prefill) | _beats_server(table, fit, prefill, software)
+    better &= np.isfinite(prefill)
     queue, prefill = table.calls.ttft[better] - prefill[better], prefill[better]
     split = {"queue": queue, "prefill": prefill, "unsplit": 0 * queue, "source": names.FROM_MODEL}
     store.update_calls(table.calls.row[better], split)
@@ -56,9 +55,8 @@ def _beats_estimate(table: CallTable, fit: EngineFit, prefill: Array) -> Array:
     saw_every_step = ~table.calls.found_idle & (not fit.settings.ahead and np.ptp(table.process) == 0)
     near = _MODEL_NOISE * prefill + fit.cost.floor / 2
     differs = (np.abs(table.prefill - prefill) > near) | fit.settings.ahead
-    beats: Array = (table.source == SOURCES.index(names.UNKNOWN)) | (
-        (table.source == SOURCES.index(names.ESTIMATED)) & differs & ~saw_every_step
-    )
+    estimated = table.source == SOURCES.index(names.ESTIMATED)
+    beats: Array = (table.source == SOURCES.index(names.UNKNOWN)) | (estimated & differs & ~saw_every_step)
     return beats
 
 

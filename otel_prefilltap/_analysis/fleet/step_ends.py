@@ -6,7 +6,7 @@ set's pauses and all the step ends that the other saw then have one sharp peak, 
 Calls on different engines give no peak.
 """
 
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,17 +15,16 @@ from ..._engine.arrays import Array, pairs_in_ranges
 from ..._engine.estimate import SAME_STEP_SECONDS
 from .table import CallTable, Pauses, Route, may_share_engine, positions_by_value
 
-_MAX_CLOCK_OFFSET = 120.0
 _MIN_CLOCK_OFFSET = 0.01  # less is delivery, and harms nothing
 _MAX_PROXY_DELAY = 0.05
-_PROXY_SEARCH = 2.0  # wide enough to show how many coincide by chance
-_MIN_SHARED_STEPS = 6
+_MIN_SHARED_STEPS = 3
 _SIGNIFICANCE = 3  # standard deviations by which the peak must stand above the next
 _PEAK_WIDTH = 0.03  # differences this close to the peak are part of it
+# A search's largest offset, and the differences that it may take. Even the near one is wide enough to show
+# how many coincide by chance.
+_NEAR, _FAR = (2.0, 8_000), (120.0, 60_000)
 # These bound the time taken. The busiest are compared first.
-_MAX_PAIRS = 50_000
-_MAX_HOSTS = 400
-_MAX_ROUTES = 24
+_MAX_HOSTS, _MAX_FAR_HOSTS, _MAX_ROUTES = 400, 30, 24
 
 
 class StepEnds(NamedTuple):
@@ -58,33 +57,28 @@ def _busiest(table: CallTable, pauses: Pauses, key: Array, count: int) -> dict[i
     }
 
 
-def _offset(ours: StepEnds, theirs: StepEnds, max_offset: float) -> float | None:
+def _offset(ours: StepEnds, theirs: StepEnds, search: tuple[float, int]) -> float | None:
     """How much later `ours` saw the steps that both saw, or None if they share too few."""
-    differences = np.concatenate(
-        [
-            _differences(ours.of_pauses, theirs.every, max_offset),
-            -_differences(theirs.of_pauses, ours.every, max_offset),
-        ]
-    )
-    if len(differences) < _MIN_SHARED_STEPS:
+    later = _differences(ours.of_pauses, theirs.every, *search)
+    differences = np.sort(np.append(later, -_differences(theirs.of_pauses, ours.every, *search)))
+    if not len(differences):
         return None
-    differences.sort()
     nearby = np.searchsorted(differences, differences + 2 * SAME_STEP_SECONDS) - np.arange(len(differences))
     start = int(np.argmax(nearby))
     offset = float(differences[start + nearby[start] // 2])
     chance = nearby[np.abs(differences - offset) > _PEAK_WIDTH].max(initial=0)
-    # A pause that both saw is counted from both sides.
-    peak, chance = nearby[start] / 2, chance / 2
-    return (
-        offset
-        if peak >= max(_MIN_SHARED_STEPS / 2, chance + _SIGNIFICANCE * np.sqrt(chance / 2 + 1))
-        else None
-    )
+    peak, chance = nearby[start] / 2, chance / 2  # a pause that both saw is counted from both sides
+    needed = max(_MIN_SHARED_STEPS, chance + _SIGNIFICANCE * np.sqrt(chance / 2 + 1))
+    return offset if peak >= needed else None
 
 
-def _differences(these: Array, those: Array, max_offset: float) -> Array:
+def _differences(these: Array, those: Array, max_offset: float, max_count: int) -> Array:
+    if not len(those):
+        return those
+    these = these[slice(*np.searchsorted(these, [those[0] - max_offset, those[-1] + max_offset]))]
+    these = these[:: len(these) // max_count + 1]
     starts, stops = np.searchsorted(those, these - max_offset), np.searchsorted(those, these + max_offset)
-    some = slice(None, None, int((stops - starts).sum()) // _MAX_PAIRS + 1)
+    some = slice(None, None, int((stops - starts).sum()) // max_count + 1)
     this, that = pairs_in_ranges(starts[some], stops[some])
     differences: Array = these[some][this] - those[that]
     return differences
@@ -109,8 +103,11 @@ def clock_offsets(table: CallTable, pauses: Pauses) -> dict[int, float]:
 
 def _offsets_from(reference: int, hosts: dict[int, StepEnds]) -> dict[int, float]:
     offsets, known, hosts_known = {reference: 0.0}, hosts[reference], 1
-    for host in [*hosts, *hosts]:  # the second time, there is more to compare with
-        if host not in offsets and (offset := _offset(hosts[host], known, _MAX_CLOCK_OFFSET)) is not None:
+    far_tries = _MAX_FAR_HOSTS
+    for search, host in product((_NEAR, _FAR, _NEAR), hosts):  # by the last, there is more to compare with
+        if host in offsets or (search == _FAR and (far_tries := far_tries - 1) < 0):
+            continue
+        if (offset := _offset(hosts[host], known, search)) is not None:
             offsets[host] = offset
             if len(offsets) >= 1.5 * hosts_known:  # not for every host, as this sorts them all
                 shifted = ([ends - ahead for ends in hosts[each]] for each, ahead in offsets.items())
@@ -122,14 +119,12 @@ def _offsets_from(reference: int, hosts: dict[int, StepEnds]) -> dict[int, float
 def join_routes(table: CallTable, pauses: Pauses, routes: list[Route]) -> Array:
     """For each route, the lowest of the routes that share its engines."""
     joined = np.arange(len(routes))
-    for (one, ours), (other, theirs) in combinations(
-        _busiest(table, pauses, table.route, _MAX_ROUTES).items(), 2
-    ):
-        if not may_share_engine(
-            [routes[each] for each in np.flatnonzero(np.isin(joined, joined[[one, other]]))]
-        ):
+    step_ends = _busiest(table, pauses, table.route, _MAX_ROUTES)
+    for one, other in combinations(step_ends, 2):
+        together = np.flatnonzero(np.isin(joined, joined[[one, other]]))
+        if not may_share_engine([routes[each] for each in together]):
             continue
-        offset = _offset(ours, theirs, _PROXY_SEARCH)
+        offset = _offset(step_ends[one], step_ends[other], _NEAR)
         if offset is not None and abs(offset) <= _MAX_PROXY_DELAY:
             joined[joined == max(joined[[one, other]])] = min(joined[[one, other]])
     return joined

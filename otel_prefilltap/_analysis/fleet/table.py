@@ -13,7 +13,6 @@ from ..diagnosis.advice import HOSTED
 from ..store import Store
 
 BYTES_PER_TOKEN = 4  # English; only a start, as the fit finds each tenant's own
-_BYTES_PER_TOKEN = BYTES_PER_TOKEN
 _MAX_PROMPT = 10_000_000  # tokens; no engine takes more, and a run's time grows with them
 _ENDLESS = 1_000_000  # output tokens, for a call that is known only to have stayed until some time
 

@@ -160,6 +160,21 @@ def test_waits_that_the_traced_calls_cannot_explain_are_noticed_and_left_alone(c
     assert names.FROM_MODEL not in fitted.sources()
 
 
+def test_a_wait_that_later_calls_passed_is_not_called_queue():
+    def reasoned_first(call, truth):
+        if truth.id != "acme-100":
+            return {}
+        phases = {"queue": 0, "prefill": 0, "unsplit": call.ttft + 2, "ttft": call.ttft + 2}
+        return phases | {"source": names.UNKNOWN, "start_us": call.start_us - 2 * 10**6}
+
+    fitted = traced("rig/bursts", workers=8).edit(reasoned_first).fit()
+
+    assert fitted.fleet.engines[0].fit.trusted
+    assert [row["source"] for row in fitted.rows if fitted.truths[row["span_id"]].id == "acme-100"] == [
+        names.UNKNOWN
+    ]
+
+
 def test_a_hosted_api_is_not_modelled():
     fitted = traced("rig/quiet", workers=8).edit(lambda *_: {"address": "api.openai.com"}).fit()
 

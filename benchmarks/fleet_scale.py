@@ -17,23 +17,32 @@ from otel_prefilltap._analysis.store import temporary_store
 from tests.analysis.fleet.traced import traced
 
 ROUND_US = 71_000_000  # a recording, and time for its last calls to end
+DURATIONS = ("queue", "prefill", "unsplit", "decode", "ttft", "longest_gap")
 
 
 def records(arguments):
+    """Each server plays the recording at a speed of its own, or they would seem to be one engine."""
     run, left = traced(arguments.recording, workers=8), arguments.calls
+    origin_us = min(call.start_us for call in run.calls)
     for turn in count():
-        later_us = turn * ROUND_US // arguments.servers
+        lap, server = divmod(turn, arguments.servers)
+        slower = 1 + server * 0.618 % 1
+
+        def moved(record, lap=lap, slower=slower, turn=turn):
+            start_us = origin_us + round((record.start_us - origin_us + lap * ROUND_US) * slower)
+            return {"trace_id": f"{record.trace_id}{turn}", "start_us": start_us}
+
         for number, call in enumerate(run.calls[:left]):
             yield replace(
                 call,
-                trace_id=f"{call.trace_id}{turn}",
-                start_us=call.start_us + later_us,
-                port=turn % arguments.servers,
+                **moved(call),
+                **{name: getattr(call, name) * slower for name in DURATIONS},
+                port=server,
                 host=f"host-{(turn + number) % arguments.hosts}",
                 tenant=f"{call.tenant}-{turn % max(arguments.tenants // 4, 1)}",
             )
         for stall in run.stalls:
-            yield replace(stall, trace_id=f"{stall.trace_id}{turn}", start_us=stall.start_us + later_us)
+            yield replace(stall, **moved(stall), seconds=stall.seconds * slower)
         left -= len(run.calls)
         if left <= 0:
             return

@@ -31,7 +31,7 @@ _NO_BUDGET = 1e9
 
 
 def split_waits(calls: EngineCalls, fit: EngineFit) -> Array:
-    """Each call's prefill, or NaN where it has no first token or waited for something other than the engine."""
+    """Each call's prefill, or NaN where it has no first token or its wait was not for the engine."""
     count, ended_at = len(calls.row), calls.ended_at
     prefill = np.full(count, np.nan)
     for start in range(0, count, _STRETCH_CALLS):

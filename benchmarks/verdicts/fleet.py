@@ -25,7 +25,7 @@ from tests.e2e.backends import jaeger
 from tests.e2e.programs import HOST, answers, free_ports, running
 
 NGINX_CONFIG = """
-daemon off; pid nginx.pid; error_log stderr; events {{}}
+daemon off; master_process off; user {user} {group}; pid nginx.pid; error_log stderr; events {{}}
 http {{
     access_log off;
     client_body_temp_path body; proxy_temp_path proxy;
@@ -46,8 +46,9 @@ def nginx(replicas):
     address = f"{HOST}:{free_ports(1)[0]}"
     servers = " ".join(f"server {HOST}:{each.port};" for each in replicas)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)  # its workers may run as another user
-        Path(folder, "nginx.conf").write_text(NGINX_CONFIG.format(servers=servers, address=address))
+        config = Path(folder, "nginx.conf")
+        owner = {"user": config.parent.owner(), "group": config.parent.group()}
+        config.write_text(NGINX_CONFIG.format(servers=servers, address=address, **owner))
         command = ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
         with running(command, ready=lambda: answers(f"http://{address}/health")):
             yield f"http://{address}"

@@ -16,8 +16,8 @@ _FASTEST_SHARE, _MIN_CALLS_FOR_RATE = 0.15, 5
 _SHORTEST_SHARE = 0.02  # the prefills that show the cost of a step with next to no tokens
 COST_TOLERANCE = 1.5  # a prefill may take this many times its expected cost with nothing in its way
 
-# A call that was refused, or never arrived, put no load on the engine. The gaps in a stream that was
-# buffered or read slowly are not the engine's.
+# A call that was refused, or never arrived, put no load on the engine. No other call is to blame for the
+# loading of a model, or for the gaps in a stream that was buffered or read slowly.
 _CALLS = f"""
     CREATE TEMP TABLE blame_calls AS
     WITH arrived AS (
@@ -37,9 +37,10 @@ _CALLS = f"""
         FROM arrived JOIN shortest USING (engine_id) WHERE has_first_token AND tokens IS NOT NULL
         GROUP BY GROUPING SETS ((engine_id, step, tenant_id), (engine_id, step)))
     SELECT row::INT AS row, arrived.engine_id, arrived.tenant_id::INT AS tenant, group_id::INT AS group_id,
-        (start_us - $origin) / 1e6 + lag_before_send + pool_wait + network AS arrived_at,
-        if(no_first_token, queue + prefill + unsplit, queue) AS queue, work, decode, is_split,
+        (start_us - $origin) / 1e6 + lag_before_send + pool_wait + network + model_load AS arrived_at,
+        if(no_first_token, queue + prefill + unsplit, queue) - model_load AS queue, work, decode, is_split,
         has_first_token, no_first_token AS is_waiting, NOT buffered AS is_timed,
+        streamed AND NOT (buffered OR slow_reader) AS shows_stalls,
         if(buffered OR slow_reader, 0, stall_seconds) AS stalled, stall_count::INT AS stall_count,
         coalesce(tokens, 0)::FLOAT AS prompt, represents::FLOAT AS represents,
         coalesce(input_tokens, tokens, 0)::FLOAT + coalesce(output_tokens, chunks, 0) / 2 AS context,
@@ -124,5 +125,6 @@ def _visits(calls: dict[str, Array], stalls: Intervals) -> Visits:
         first_token=first_token,
         ended=first_token + calls["decode"],
         stalled=np.maximum(calls["stalled"], np.bincount(stalls.call, stalls.end - stalls.start, size)),
-        all_stalls_dated=calls["is_timed"] & (np.bincount(stalls.call, None, size) == calls["stall_count"]),
+        all_stalls_dated=calls["shows_stalls"]
+        & (np.bincount(stalls.call, None, size) == calls["stall_count"]),
     )

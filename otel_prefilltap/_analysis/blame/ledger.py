@@ -65,7 +65,7 @@ class Ledger:
             contention = Contention(visits, stalls, sampled=engine_id in self.sampled)
             self.contentions[engine_id] = contention
             self._position_of_row[visits.row] = np.arange(len(visits.row))
-            self._add_totals(contention)
+            self._add_totals(contention, by_group=engine_id not in self.sampled)
             self._add_causes(contention, self.server_names[engine_id])
 
         self.pairs = sorted(self._pairs.values(), key=lambda pair: -pair.seconds)
@@ -110,7 +110,7 @@ class Ledger:
         visits = contention.visits
         return np.bincount(visits.tenant, seconds * (visits.group >= 0), len(self.tenants))
 
-    def _add_totals(self, contention: Contention) -> None:
+    def _add_totals(self, contention: Contention, *, by_group: bool) -> None:
         visits, suffered = contention.visits, contention.suffered
         behind_whole = contention.suffered_behind(visits.is_whole)
         queued = suffered[FOR_SLOT] + suffered[BEHIND_PREFILL]
@@ -125,6 +125,8 @@ class Ledger:
         self._unexplained += self._by_tenant(contention, parts["queued_unexplained"])
         self._unexplained += self._by_tenant(contention, parts["stalled_unexplained"])
         self._unnamed += self._by_tenant(contention, _total(suffered))
+        if not by_group:  # most of what a sample's calls waited for is missing
+            return
         group_ids, group = np.unique(visits.group, return_inverse=True)
         for name, seconds in parts.items():
             for group_id, total in zip(group_ids.tolist(), np.bincount(group, seconds).tolist(), strict=True):

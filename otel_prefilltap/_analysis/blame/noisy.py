@@ -17,12 +17,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._engine import Array
+from .calls import Visits
 from .slow_calls import MIN_SLOW_CALLS, SlowCalls
 
 _MIN_HARM_RATIO = 3.0
 _MAX_CHANCE = 0.02  # that any tenant of any engine seems to stand out when all are alike
 _SUSPECT_SHARE = 0.15  # of the harm to anyone, its own calls included
 _MIN_SHARE, _MOST = 0.25, 0.5  # of the time that the others lost
+_MAX_OUT_OF_ORDER = 0.3  # of its calls; estimated splits put a few out of order
 
 _MIN_CONTRAST = 1.5  # the time lost just after its calls, over that lost at other times
 _MIN_CONTROL_SHARE = 0.2  # of the others' calls must come at other times, or there is nothing to compare
@@ -80,6 +82,19 @@ def find_suspects(slow: SlowCalls, engine_count: int) -> list[int]:
         for tenant_id in np.flatnonzero(stands_out).tolist()
         if _log_chance_of_sum(np.sqrt(harm), visits.tenant == tenant_id) < np.log(max_chance)
     ]
+
+
+def has_its_own_queue(visits: Visits, tenant_id: int) -> bool:
+    """Whether its calls and the others' often pass each other, which they cannot do in one queue."""
+    own, others = (np.flatnonzero((visits.tenant == tenant_id) == is_own) for is_own in (True, False))
+    others = others[~visits.is_whole[others]]
+    if not len(others):
+        return False
+    position = np.searchsorted(others, own)
+    before, after = others[(position - 1).clip(0)], others[position.clip(0, len(others) - 1)]
+    passes = (before < own) & (visits.first_token[own] < visits.began[before])
+    is_passed = (after > own) & (visits.first_token[after] < visits.began[own])
+    return bool(np.mean(passes | is_passed) > _MAX_OUT_OF_ORDER)
 
 
 def _log_chance_of_sum(values: Array, drawn: Array) -> float:

@@ -122,5 +122,11 @@ def _noticeably_slow(contention: Contention, tolerated_share: float) -> SlowCall
     slow_count, count = (
         np.bincount(visits.tenant, marks) for marks in ((waited | stalled) & counted, counted)
     )
-    of_slow_tenant = (slow_count > tolerated_share * count)[visits.tenant] & counted
+    # One slow call is a large share of a small tenant's, so those are judged with the engine as a whole.
+    is_slow = np.where(
+        count * tolerated_share >= 1,
+        slow_count > tolerated_share * count,
+        slow_count.sum() > tolerated_share * count.sum(),
+    )
+    of_slow_tenant = is_slow[visits.tenant] & counted
     return SlowCalls(contention, waited & of_slow_tenant, (stalled | waited) & of_slow_tenant)

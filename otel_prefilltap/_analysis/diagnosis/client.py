@@ -14,11 +14,12 @@ _LAGGED = f"""
     WITH marked AS (
         SELECT *, lag_before_first_token > {_SHARE_OF_WAIT} * app_ttft AS before,
             client_lag > {_SHARE_OF_TOTAL} * total AS overall,
-            coalesce(if($has_slo, (before AND NOT ttft_met) OR (overall AND NOT total_met),
-                (before OR overall) AND client_lag > {NEVER_NOTICED_SECONDS}), false) AS lagged
+            coalesce((before AND NOT ttft_met) OR (overall AND NOT total_met), false) AS missed,
+            missed OR coalesce((before OR overall) AND client_lag > {NEVER_NOTICED_SECONDS}, false) AS lagged
         FROM judged)
     SELECT service, count(*) AS calls, count(*) FILTER (lagged) AS lagged_calls,
-        median(client_lag) FILTER (lagged) AS lag, histogram(group_id) FILTER (lagged) AS by_group,
+        median(client_lag) FILTER (lagged) AS lag,
+        histogram(group_id) FILTER (if($has_slo, missed, lagged)) AS by_group,
         max_by(row, client_lag, 3) AS rows, mode(engine_id) AS engine_id
     FROM marked GROUP BY service HAVING lagged_calls >= {_MIN_CALLS} ORDER BY service"""
 
@@ -28,10 +29,10 @@ def lag_causes(store: Store, overall: Group, groups: list[Group], options: Optio
     if not overall.client_lag_seconds:
         return causes
     for row in store.rows(_LAGGED, has_slo=bool(options.slo_targets)):
-        slowed = {key for key, count in row["by_group"].items() if _explains(count, groups[key], options)}
-        if not _explains(row["lagged_calls"], overall, options) and not any(
-            row["by_group"][key] >= _MIN_CALLS for key in slowed
-        ):
+        by_group = row["by_group"] or {}
+        slowed = {key for key, count in by_group.items() if _explains(count, groups[key], options)}
+        is_common = row["lagged_calls"] > (1 - options.slo_share) * row["calls"]
+        if not is_common and not any(by_group[key] >= _MIN_CALLS for key in slowed):
             continue
         service = name_of(row["service"], "service name")
         causes.append(

@@ -19,7 +19,7 @@ from ..result import Finding
 from ..store import Store
 from ..whatif.remedies import rank_remedies
 from .advice import HOSTED, PREDICTABLE, Remedy, advise, chunk_tokens
-from .bounds import FAILING_SHARE, Bound, bound_of
+from .bounds import FAILING_SHARE, bound_of
 from .cause import Cause
 from .client import lag_causes
 from .replicas import compare_replicas, slowdown
@@ -47,7 +47,8 @@ _HEADLINES = {
 }
 # A group that is slow in one of these ways needs the remedy for its cause, where one was found.
 _SYMPTOMS = {"gave_up", names.QUEUE, "scheduling", "stalls", "client_lag"}
-_OF_THE_HARDWARE = ("slow_replica", "slowdown")  # worth knowing even while the SLO is met
+_OF_THE_HARDWARE = ("slow_replica", "slowdown")
+_ALWAYS_TOLD = (*_OF_THE_HARDWARE, "client_lag")  # worth knowing even while the SLO is met
 _MAX_PREDICTED = 2  # causes whose remedies are tried on the engine model, which takes a moment
 _REFUSALS = ("429", "503", "529")
 
@@ -64,7 +65,7 @@ class Diagnosis:
         misses = [group.misses("all", self.options.slo_share) for group in groups]
         all_is_well = False in misses and True not in misses
         causes = self._engine_causes() + lag_causes(self.store, overall, groups, self.options)
-        causes = [cause for cause in causes if not all_is_well or cause.kind in _OF_THE_HARDWARE]
+        causes = [cause for cause in causes if not all_is_well or cause.kind in _ALWAYS_TOLD]
         causes.sort(key=lambda cause: (cause.kind != "noisy_tenant", -cause.slowed_calls))
         causes = _merged(causes)
 
@@ -72,8 +73,10 @@ class Diagnosis:
         if failing := [group for group in groups if _failed_share(group) >= FAILING_SHARE]:
             findings.append(self._errors(sorted(failing, key=lambda group: -group.errors)))
         findings += self._bound_findings(overall, groups, list(zip(causes, findings, strict=False)))
-        if all_is_well:
-            findings.sort(key=lambda finding: finding.kind not in ("errors", "within_slo"))
+        if all_is_well and overall.bound_by == "within_slo":
+            findings = [finding for finding in findings if finding.kind not in ("within_slo", "too_few")]
+            findings.insert(0, _within_slo(overall, groups, is_all=not findings))
+            findings.sort(key=lambda finding: finding.kind != "errors")
         return findings
 
     def _engine_causes(self) -> list[Cause]:
@@ -134,39 +137,23 @@ class Diagnosis:
     def _bound_findings(
         self, overall: Group, groups: list[Group], causes: list[tuple[Cause, Finding]]
     ) -> list[Finding]:
-        """One for each kind of bound, with the evidence of the group that waited longest."""
+        """One for each kind of bound."""
         by_kind = defaultdict(list)
-        for group_id, group in enumerate([*groups, overall]):
-            own = [each for each in causes if group_id in each[0].group_ids or group is overall]
-            bound = bound_of(group, self.options, lagged=bool(own) and own[0][0].kind == "client_lag")
-            finding = self._bound_finding(group, bound)
-            if own and (bound.kind in _SYMPTOMS or own[0][0].kind in _OF_THE_HARDWARE) and finding.changes:
-                finding.changes = own[0][1].changes
-            group.bound_by, group.diagnosis = bound.kind, str(finding)
-            if group is not overall:
-                by_kind[bound.kind].append((group, finding))
+        for group_id, group in enumerate(groups):
+            cause = next((each for each in causes if group_id in each[0].group_ids), None)
+            finding = self._diagnose_group(group, cause)
+            by_kind[finding.kind].append((group, finding))
         # Many small groups still say something when taken together.
+        finding = self._diagnose_group(overall, next((each for each in causes if each[0].group_ids), None))
         undiagnosed = sum(group.requests for group, _ in by_kind["too_few"])
-        if 2 * undiagnosed >= overall.requests and overall.bound_by != "too_few":
-            by_kind[overall.bound_by] = [(overall, finding)]
+        if 2 * undiagnosed >= overall.requests and finding.kind != "too_few":
+            by_kind[finding.kind] = [(overall, finding)]
+        by_kind.pop("client_lag", None)  # which has a finding among the causes
+        return [_together(by_kind[kind]) for kind in _HEADLINES if by_kind[kind]]
 
-        findings = []
-        for kind, headline in _HEADLINES.items():
-            if by_kind[kind] and kind != "client_lag":  # which has a finding among the causes
-                ranked = sorted(by_kind[kind], key=lambda each: -(each[0].wait.p95 or 0) * each[0].requests)
-                first, finding = ranked[0]
-                finding.about = [group.name for group, _ in ranked]
-                finding.headline = f"{listed(finding.about)}: {headline}."
-                if len(ranked) > 1:
-                    finding.evidence = f"For {first.name}: {finding.evidence}"
-                if kind == "within_slo" and len(ranked) == len(groups):
-                    finding.headline = "Within the SLO. Nothing needs to change."
-                    finding.evidence = f"Every group is within the SLO. {bound.evidence[0]}"
-                findings.append(finding)
-        return findings
-
-    def _bound_finding(self, group: Group, bound: Bound) -> Finding:
-        return Finding(
+    def _diagnose_group(self, group: Group, cause: tuple[Cause, Finding] | None) -> Finding:
+        bound = bound_of(group, self.options, lagged=cause is not None and cause[0].kind == "client_lag")
+        finding = Finding(
             kind=bound.kind,
             about=[group.name],
             headline=f"{group.name}: {_HEADLINES[bound.kind]}.",
@@ -174,6 +161,10 @@ class Diagnosis:
             changes=_advice(bound.remedies, self._server_named[group.slowest_server]),
             trace_ids=group.trace_ids[bound.examples] or group.trace_ids["total"],
         )
+        if cause and finding.changes and (bound.kind in _SYMPTOMS or cause[0].kind in _OF_THE_HARDWARE):
+            finding.changes = cause[1].changes
+        group.bound_by, group.diagnosis = bound.kind, str(finding)
+        return finding
 
     def _errors(self, groups: list[Group]) -> Finding:
         first, about = groups[0], [group.name for group in groups]
@@ -194,11 +185,34 @@ class Diagnosis:
         )
 
 
+def _together(diagnosed: list[tuple[Group, Finding]]) -> Finding:
+    """Groups with the same bound, on the evidence of the one that waited longest."""
+    ranked = sorted(diagnosed, key=lambda each: -(each[0].wait.p95 or 0) * each[0].requests)
+    first, finding = ranked[0]
+    if len(ranked) > 1:
+        finding.about = [group.name for group, _ in ranked]
+        finding.headline = f"{listed(finding.about)}: {_HEADLINES[finding.kind]}."
+        finding.evidence = f"For {first.name}: {finding.evidence}"
+    return finding
+
+
+def _within_slo(overall: Group, groups: list[Group], *, is_all: bool) -> Finding:
+    slo = overall.slo["all"]
+    met = f"{percent(slo.share)} of {counted(slo.judged, 'call')} met it."
+    return Finding(
+        kind="within_slo",
+        about=[group.name for group in groups if group.slo["all"].judged],
+        headline="Within the SLO. Nothing needs to change." if is_all else "Within the SLO.",
+        evidence=f"Every group of calls that can be judged is within the SLO. In all, {met}",
+        trace_ids=overall.trace_ids["wait"],
+    )
+
+
 def _merged(causes: list[Cause]) -> list[Cause]:
     """The same cause on several engines is one finding, with the evidence of the first."""
     first: dict[tuple[str, str | None], Cause] = {}
     for cause in causes:
-        is_named = cause.kind in ("noisy_tenant", "client_lag", *_OF_THE_HARDWARE)
+        is_named = cause.kind in ("noisy_tenant", *_ALWAYS_TOLD)
         kept = first.setdefault((cause.kind, cause.about[0] if is_named else None), cause)
         kept.group_ids |= cause.group_ids
         kept.about = list(dict.fromkeys(kept.about + cause.about[1:]))

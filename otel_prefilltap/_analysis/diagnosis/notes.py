@@ -42,7 +42,7 @@ def list_warnings(reading: Reading, seen_share: float | None, withheld: dict[str
     if seen_share is not None and seen_share < _ALL_SEEN:
         warnings.append(
             f"These traces hold about {percent(seen_share)} of the calls made; the rest were sampled out, "
-            "dropped or still running. Counts and throughput are of those seen."
+            "dropped or still running. Counts are of those seen; instrument(every_call=...) keeps them all."
         )
     for why in dict.fromkeys(withheld.values()):
         servers = listed(name for name in withheld if withheld[name] == why)

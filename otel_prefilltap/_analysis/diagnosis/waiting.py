@@ -6,7 +6,7 @@ from ..._engine import Array
 from ..._text import counted, duration, listed, percent
 from ..blame.contention import BEHIND_PREFILL, FOR_SLOT, SHARED_STEP, STALLED
 from ..blame.ledger import Ledger
-from ..blame.noisy import NoisyTenant, find_noisy_tenants, find_suspects
+from ..blame.noisy import NoisyTenant, find_noisy_tenants, find_suspects, has_its_own_queue
 from ..blame.slow_calls import MIN_SLOW_CALLS, SlowCalls
 from ..fleet import FleetEngine
 from ..groups import name_of
@@ -20,7 +20,7 @@ _NOTABLE_RATIO = 2.0  # of a noisy tenant's calls to the others', for a differen
 _MIN_CALLS_TO_CLEAR = 2 * MIN_SLOW_CALLS  # with fewer slow calls, a noisy tenant could hide among them
 
 _REPORTED = """
-    SELECT rowid AS row, reported_queue + reported_prefill + model_load AS seconds FROM calls
+    SELECT rowid AS row, reported_queue + reported_prefill AS seconds FROM calls
     WHERE engine_id = $engine_id AND seconds IS NOT NULL ORDER BY rowid"""
 
 
@@ -34,8 +34,13 @@ class EngineDiagnosis:
         slow, engine = self._slow, self._engine
         if slow.count < MIN_SLOW_CALLS:
             return []
-        is_mixed = engine.mixed and engine.replica is None
         suspects = find_suspects(slow, len(self._ledger.contentions))
+        is_modelled = engine.fit is not None and engine.fit.trusted
+        is_mixed = (
+            (engine.replica is None or engine.replica_inferred)
+            and not is_modelled
+            and (engine.mixed or any(has_its_own_queue(self._visits, suspect) for suspect in suspects))
+        )
         if noisy := find_noisy_tenants(slow, suspects, unsure=self._sampled or is_mixed):
             return [self._noisy(tenant) for tenant in noisy]
 
@@ -45,7 +50,7 @@ class EngineDiagnosis:
         explained = sum(seconds for kind, seconds in waited.behind(None).items() if kind != STALLED)
         unexplained = float(1 - np.sum(explained) / lost.sum()) if waited.count >= MIN_SLOW_CALLS else 0.0
         if engine.fit and unexplained:
-            unexplained = 0.0 if engine.fit.trusted else max(unexplained, engine.fit.unexplained)
+            unexplained = 0.0 if is_modelled else max(unexplained, engine.fit.unexplained)
         is_unexplained = unexplained > _MOST
         if is_unexplained and (cause := self._outside_engine(waited)):
             return [cause]

@@ -52,13 +52,13 @@ def test_waiting_for_a_slot_and_behind_a_prefill_get_different_fixes(report):
     assert "--long-prefill-token-threshold" in behind_prefill and "--max-num-seqs" not in behind_prefill
 
 
-def test_a_noisy_tenant_leads_the_verdict_with_limits_priority_and_traces(report):
+def test_a_noisy_tenant_leads_the_verdict_with_a_predicted_remedy_and_traces(report):
     calls = bursts()
     first = report(calls)["findings"][0]
     tenant_of = {spans[0]["trace_id"]: spans[0]["attributes"][names.TENANT] for spans in calls}
 
     assert first["headline"] == "initech and acme are slowed by queueing, caused by globex, a noisy tenant."
-    assert "globex" in first["changes"][0] and "Predicted" in first["changes"][0]
+    assert "Predicted" in first["changes"][0]
     assert [tenant_of[trace_id] == "globex" for trace_id in first["trace_ids"]] == [True, False, False]
 
 

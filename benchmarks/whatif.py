@@ -138,14 +138,15 @@ def score_profile(profile, folder, path, *, may_record, seed):
         ):
             errors.append(compare(name, whatif(path, *options), calls))
     shares.pop("without-globex", None)  # sending a tenant away is no remedy
-    first = max(shares, key=lambda name: shares[name][0])
+    first, among = max(shares, key=lambda name: shares[name][0]), "these changes"
     best = next(each for each in searched["best_changes"] if "fair" not in each["change"])  # vLLM cannot
     name = "-".join(re.findall(r"\w+", str(best["change"])))
     if calls := rerun(folder, f"{profile}/{name}", run and changed(run, best["change"])):
-        compare(first := name, best, calls)
+        first, among = name, "the search"
+        compare(name, best, calls)
     shortfall = 1 - shares[first][1] / max(share for _, share in shares.values())
     print(f"  Mean error {np.mean(errors):.1%} over {len(errors)} changes, worst {max(errors):.1%}.")
-    print(f"  Ranked first: {first}, measured {shortfall:.1%} short of the best.")
+    print(f"  Ranked first of {among}: {first}, measured {shortfall:.1%} short of the best.")
     met = np.mean(errors) <= MAX_MEAN_ERROR and max(errors) <= MAX_ERROR and shortfall <= MAX_SHORTFALL
     return met or profile not in HELD_OUT
 

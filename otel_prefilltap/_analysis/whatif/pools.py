@@ -58,9 +58,18 @@ def list_pools(store: Store, fleet: Fleet) -> list[Pool]:
 
 
 def deploy(
-    store: Store, fleet: Fleet, pool: Pool, options: Options, max_calls: int, known: Mapping[str, Any] = {}
+    store: Store,
+    fleet: Fleet,
+    pool: Pool,
+    options: Options,
+    max_calls: int,
+    known: Mapping[str, Any] | None = None,
 ) -> Deployment:
-    """`known` corrects the fit: fields of `SchedulerSettings`, and "replicas". Raises CannotPredict."""
+    """Raises CannotPredict.
+
+    With `known`, even if empty, a fit that is in doubt is redone on more calls than a report can afford.
+    It holds what the user says of the engines: fields of `SchedulerSettings`, and "replicas".
+    """
     if pool.software == HOSTED:
         raise CannotPredict(
             f"{pool.server} is a hosted API. Its provider runs the engines and shares them with callers that "
@@ -79,7 +88,8 @@ def deploy(
     ]
     calls, replica = _merged([fleet.calls(engine.engine_id) for engine in engines])
     fits = [engine.fit for engine in engines]
-    if known:
+    is_in_doubt = any(fit and not fit.trusted for fit in fits) and not any(each.mixed for each in engines)
+    if known is not None and (known or is_in_doubt):
         settings = {name: value for name, value in known.items() if name != "replicas"}
         if known.get("replicas", len(engines)) != len(engines):
             replica = np.arange(len(replica)) % known["replicas"]
@@ -138,6 +148,6 @@ def _why_untrusted(pool: Pool, fits: list[EngineFit | None]) -> str:
     }
     return (
         f"Replayed unchanged, the calls to {pool.name} do not match what was observed: their TTFT is off by "
-        f"{percent(fit.error)} and their decode by {percent(fit.decode_error)}. "
+        f"{percent(max(fit.error, fit.unexplained))} and their decode by {percent(fit.decode_error)}. "
         f"The cause may be {'; or '.join(cause for cause, applies in causes.items() if applies)}."
     )

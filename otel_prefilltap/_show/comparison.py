@@ -49,7 +49,7 @@ def _is_of_interest(change: _Change, key: str) -> bool:
 
 def _before_and_after(change: _Change, key: str) -> str:
     spell = _SPELLINGS.get(key, duration)
-    text = f"{spell(change['before'].get(key))}→{spell(change['after'].get(key))}"
+    text = "→".join(spell(change[side].get(key)) for side in ("before", "after") if change[side])
     return f"{text} ({_difference(change, key)})" if spell is duration and key in change["change"] else text
 
 

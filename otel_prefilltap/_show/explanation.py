@@ -73,7 +73,10 @@ def in_the_way(call: Explanation) -> Table:
         for number, other in enumerate(call.delayed_by[:MAX_LISTED], start=1)
     ]
     header = ["tenant", "delayed its\nfirst token", "stalled\nit", "prompt\ntokens", "trace id"]
-    return Table("The calls in its way", header, rows)
+    used = [at for at in range(len(header)) if any(row[at] for row in rows)]
+    return Table(
+        "The calls in its way", [header[at] for at in used], [[row[at] for at in used] for row in rows]
+    )
 
 
 def remainder(call: Explanation) -> str:

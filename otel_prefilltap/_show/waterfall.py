@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.text import Text
 
@@ -78,8 +79,9 @@ def whole(bars: list[Bar]) -> Waterfall:
 def with_calls_in_the_way(call: Explanation, max_listed: int) -> Waterfall:
     """The axis is of the call's delays, which a long reply or a long neighbour would squeeze out of view."""
     own = bar_of(call, "this call")
+    # Their own stalls would only hide their prefill, which is what delays others.
     others = [
-        bar_of(other, f"{number}. {name_of(other.tenant)}", other.start - call.start)
+        bar_of(replace(other, stalls=[]), f"{number}. {name_of(other.tenant)}", other.start - call.start)
         for number, other in enumerate(call.delayed_by[:max_listed], start=1)
     ]
     if not others:

@@ -82,7 +82,7 @@ def test_any_of_500_tenants_is_found_with_who_delayed_it(page, show):
     page.fill("#search", "T-0418")
 
     expect(column(page, "name")).to_have_text(["tenant-0418"])
-    expect(column(page, "cause.seconds")).to_contain_text(["bulk"])
+    expect(column(page, "delay")).to_contain_text(["bulk"])
     column(page, "name").click()
     expect(page.locator("#blame .bars")).to_contain_text("bulk")
     expect(column(page, "tenant", "#slow-calls").first).to_have_text("tenant-0418")
@@ -212,6 +212,7 @@ def test_a_comparison_names_its_baseline_and_sets_worse_apart(page, show, write)
     expect(page.locator("#comparison")).to_contain_text(
         re.compile(r"before\.jsonl.*60ms→2\.06s \(\+2\.00s\)")
     )
+    expect(page.locator("#comparison .bad")).to_have_text([re.compile("^Worse than the baseline: globex")])
     expect(verdicts).to_have_text(["WORSE", "no change"])
     assert len({it.evaluate("it => getComputedStyle(it).color") for it in verdicts.all()}) == 2
 

@@ -25,24 +25,53 @@ from ..tables import detail_tables, legend, name_heading
 from .links import PLACEHOLDER
 from .render import render
 
-# These keep the page under 10 MB, and ready in two seconds.
-_MAX_GROUPS, _MAX_FINDINGS = 10_000, 30
-_MAX_EXPLAINED, _EXPLAINED_BESIDES_ONE_A_GROUP = 5_500, 500
+# How many groups to list and how many calls to explain. The first pair that fits is used; only thousands of
+# long, unlike names need any but the first.
+_EXTENTS = ((10_000, 5_500), (10_000, 1_000), (5_000, 500), (1_000, 500))
+_MAX_DATA_BYTES = 9_000_000  # the libraries and the verdict take the rest of 10 MB
+_EXPLAINED_BESIDES_ONE_A_GROUP = 500
+_MAX_FINDINGS = 30
 _AXIS_TICKS = 5  # what fits on a phone
 
 
 def render_html(analysis: Analysis, comparison: Comparison | None, trace_link: str | None) -> str:
     """`trace_link` is from links.py."""
     report = analysis.report
-    listed = worst_first(report)[:_MAX_GROUPS]
+    for max_groups, max_explained in _EXTENTS:
+        data = _data(analysis, comparison, max_groups, max_explained)
+        data["trace_link"] = trace_link and trace_link.split(PLACEHOLDER)
+        packed = base64.b64encode(gzip.compress(msgspec.json.encode(data), compresslevel=5))
+        if len(packed) <= _MAX_DATA_BYTES:
+            break
+    return render(
+        "report.html",
+        title="prefilltap report",
+        summary=summary(report),
+        warnings=report.warnings + _left_out(report, max_groups),
+        slo=slo_statement(report),
+        comparison=comparison.verdict[:_MAX_FINDINGS] if comparison else [],
+        findings=report.findings[:_MAX_FINDINGS],
+        harmless_kinds=HARMLESS_KINDS,
+        noun=group_noun(report),
+        counting_notes=counting_notes(report),
+        notes=legend(report) + report.notes,
+        data=packed.decode(),
+    )
+
+
+def _data(
+    analysis: Analysis, comparison: Comparison | None, max_groups: int, max_explained: int
+) -> dict[str, Any]:
+    report = analysis.report
+    listed = worst_first(report)[:max_groups]
     groups, findings = [report.groups[position] for position in listed], report.findings[:_MAX_FINDINGS]
     periods = summarise_periods(analysis, listed)
-    slow = slow_calls(analysis.store, min(len(groups) + _EXPLAINED_BESIDES_ONE_A_GROUP, _MAX_EXPLAINED))
+    slow = slow_calls(analysis.store, min(len(groups) + _EXPLAINED_BESIDES_ONE_A_GROUP, max_explained))
     cited = calls_of_traces(analysis.store, [trace for finding in findings for trace in finding.trace_ids])
     rows = list(dict.fromkeys([*(call["row"] for call in slow), *cited.values()]))
     explained = explain_rows(analysis, rows, explanation.MAX_LISTED)
 
-    data = {
+    return {
         "heading": name_heading(report),
         "noun": group_noun(report),
         "phases": [CLIENT_LAG, *SHARES],
@@ -54,30 +83,15 @@ def render_html(analysis: Analysis, comparison: Comparison | None, trace_link: s
         "slow_calls": sorted(slow, key=lambda call: -call["slowness"]),
         "explained": dict(zip(rows, map(_explained, explained), strict=True)),
         "cited": cited,
-        "about": [finding.about[:_MAX_GROUPS] for finding in findings],
-        "comparison": comparison_tables(comparison, report, _MAX_GROUPS) if comparison else [],
+        "about": [finding.about[:max_groups] for finding in findings],
+        "comparison": comparison_tables(comparison, report, max_groups) if comparison else [],
         "details": detail_tables(report, groups),
-        "trace_link": trace_link and trace_link.split(PLACEHOLDER),
     }
-    return render(
-        "report.html",
-        title="prefilltap report",
-        summary=summary(report),
-        warnings=report.warnings + _limits(report),
-        slo=slo_statement(report),
-        comparison=comparison.verdict[:_MAX_FINDINGS] if comparison else [],
-        findings=findings,
-        harmless_kinds=HARMLESS_KINDS,
-        noun=data["noun"],
-        counting_notes=counting_notes(report),
-        notes=legend(report) + report.notes,
-        data=base64.b64encode(gzip.compress(msgspec.json.encode(data), compresslevel=5)).decode(),
-    )
 
 
-def _limits(report: Report) -> list[str]:
+def _left_out(report: Report, max_groups: int) -> list[str]:
     sizes = {
-        f"{group_noun(report)}s": (len(report.groups), _MAX_GROUPS),
+        f"{group_noun(report)}s": (len(report.groups), max_groups),
         "findings": (len(report.findings), _MAX_FINDINGS),
     }
     return [
@@ -90,9 +104,10 @@ def _limits(report: Report) -> list[str]:
 def _group(group: Group, report: Report) -> dict[str, Any]:
     """With its percentiles over the whole report, which cannot be had from those of the steps."""
     assert group.app
+    headline, _, _ = group.diagnosis.removeprefix(f"{group.name}: ").partition(". ")
     return {
         "name": group.name,
-        "diagnosis": inert(group.diagnosis),
+        "verdict": inert(headline),
         "slo": report.options.slo_for(group.key.get("tenant", report.options.tenant)),
         "from_chunks": bool(group.tpot_from_chunks),
         "ttft_p50": group.app.ttft.p50,

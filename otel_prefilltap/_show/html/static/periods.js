@@ -10,6 +10,8 @@ const PERCENTILES = {
 };
 const UNEXPLAINED = -2;
 const OTHER_TENANTS = -1;
+const NO_TRACED_CALL = "(no traced call)";
+const MIN_CAUSE_SHARE = 0.02; // a tenant with less is counted among the others
 
 class Periods {
   constructor(report) {
@@ -83,7 +85,12 @@ class Periods {
       totals.set(cause, (totals.get(cause) ?? 0) + this.delays.seconds[row]);
     }
     const all = [...totals.values()].reduce((sum, seconds) => sum + seconds, 0);
-    const names = {[UNEXPLAINED]: "(no traced call)", [OTHER_TENANTS]: "(other tenants)"};
+    for (const [cause, seconds] of totals) {
+      if (cause < 0 || seconds >= MIN_CAUSE_SHARE * all) continue;
+      totals.set(OTHER_TENANTS, (totals.get(OTHER_TENANTS) ?? 0) + seconds);
+      totals.delete(cause);
+    }
+    const names = {[UNEXPLAINED]: NO_TRACED_CALL, [OTHER_TENANTS]: "(other tenants)"};
     return [...totals]
       .filter(([, seconds]) => seconds >= 0.001)
       .map(([cause, seconds]) => {

@@ -112,8 +112,10 @@ class ReportPage {
     const {report, periods, state: {period}} = this;
     const rows = report.groups.slice(0, -1).map(({name, from_chunks}, id) => {
       const figures = periods.figures(id, period);
-      const [cause] = periods.causes(id, period).filter(cause => cause.isTenant);
-      return {id, name, from_chunks, cause, slo_met: figures.judged ? figures.met / figures.judged : null, ...figures};
+      const causes = periods.causes(id, period);
+      const delay = causes.reduce((sum, cause) => sum + cause.seconds, 0);
+      const slo_met = figures.judged ? figures.met / figures.judged : null;
+      return {id, name, from_chunks, causes, delay, slo_met, ...figures};
     });
     if (periods.isWhole(period)) return rows;
     const slowness = row => (row.ttft_p95 ?? row.total_p95 ?? [0, 0])[1];
@@ -151,7 +153,7 @@ class ReportPage {
     // For all calls together, a tenant's share would lack the groups for which it is among the other tenants.
     byId("blame").hidden = !whose;
     byId("blame").querySelector("h2").textContent = `Who delayed the calls${whose}`;
-    byId("diagnosis").textContent = `Over the whole report, ${report.groups[group].diagnosis}`;
+    byId("diagnosis").textContent = `Over the whole report: ${report.groups[group].verdict}.`;
     byId("blame").querySelector(".quiet").textContent = causes.length
       ? "Time queued or stalled, by whose calls were in the way. Being in the way is not the same as being to blame."
       : "No time queued or stalled can be put down to any call.";

@@ -1,6 +1,8 @@
 // The report's tables, drawn by Tabulator. It reads a string from a formatter as HTML, so all return nodes.
 
 const PAGE_ROWS = 10;
+const MIN_NAMED_SHARE = 0.2;
+const VERDICT_LOOKS = {WORSE: "missed", MIXED: "missed", better: "met"};
 const FIGURE = {hozAlign: "right", headerHozAlign: "right", headerSortStartingDir: "desc", minWidth: 68};
 
 /** Pages, and no scrolling of its own, which would trap a finger. Resolves once it can be used. */
@@ -65,13 +67,19 @@ function groupColumns(report, whole) {
     count("failed", "failed"),
     whole.gave_up && count("gave up", "gave_up"),
     whole.running && count("running", "running"),
-    figureColumn("waited longest behind", "cause.seconds", causeText, wide),
+    figureColumn("waited behind", "delay", causeText, wide),
     {title: "where the time goes", headerSort: false, minWidth: 130, widthGrow: 2, formatter: cell => phaseBar(report, cell.getData())},
   ].filter(Boolean);
 }
 
-function causeText({name, cause}) {
-  return cause ? `${cause.name === name ? "its own calls" : cause.name} (${Math.round(cause.share * 100)}%)` : MISSING;
+/** A tenant is named only if it is a fair part of the delay: among hundreds, the largest may be chance. */
+function causeText({name, causes}) {
+  const [first] = causes;
+  if (!first) return MISSING;
+  if (first.isTenant && first.share >= MIN_NAMED_SHARE) {
+    return `${first.name === name ? "its own calls" : first.name} (${Math.round(first.share * 100)}%)`;
+  }
+  return causes.some(cause => cause.name === NO_TRACED_CALL && cause.share > 0.5) ? "no traced call" : "many tenants";
 }
 
 function phaseBar(report, figures) {
@@ -133,5 +141,3 @@ function textTable([title, header, rows], open = false) {
   details.addEventListener("toggle", draw, {once: true});
   return details;
 }
-
-const VERDICT_LOOKS = {WORSE: "missed", MIXED: "missed", better: "met"};

@@ -126,7 +126,7 @@ def test_a_drag_or_a_tap_on_the_timeline_chooses_the_steps_under_it(page, show):
     chart = page.locator("#traffic .u-over")
     chart.scroll_into_view_if_needed()
     box = chart.bounding_box()
-    left, right = (box["x"] + box["width"] * seconds / 600 for seconds in (305, 325))
+    left, right = (box["x"] + box["width"] * seconds / 600 for seconds in (302.5, 327.5))
     if page.viewport_size == PHONE["viewport"]:
         page.touchscreen.tap(left, box["y"] + 20)
         calls = "10"
@@ -137,8 +137,8 @@ def test_a_drag_or_a_tap_on_the_timeline_chooses_the_steps_under_it(page, show):
         page.mouse.up()
         calls = "60"
 
-    expect(page.locator("#first-step :checked")).to_have_text(re.compile(f"{time_at(300)[11:18]}[05]"))
-    expect(tile(page, "calls")).to_have_text(re.compile(f"^({calls}|50|20)$"))
+    expect(page.locator("#first-step :checked")).to_have_text(time_at(300)[11:19])
+    expect(tile(page, "calls")).to_have_text(calls)
 
 
 def test_with_too_many_calls_to_hold_a_percentile_is_a_range_and_says_so(page, show, monkeypatch):
@@ -186,7 +186,10 @@ def test_a_trace_in_a_finding_says_whose_it_is_and_leads_into_jaeger(page, show,
     with page.context.expect_page() as opened:
         page.locator("#call a").first.click()
     expect(opened.value.get_by_text("prefill", exact=True).first).to_be_attached(timeout=60_000)
-    assert example.get_attribute("data-trace").lstrip("0") in opened.value.url
+    trace_id = example.get_attribute("data-trace")
+    assert trace_id.lstrip("0") in opened.value.url
+    found = CliRunner().invoke(explain.command, ["--jaeger", jaeger.url, "--trace", trace_id, "--json"])
+    expect(page.locator("#call")).to_contain_text(json.loads(found.stdout)["calls"][0]["sentences"][0])
 
 
 def test_names_are_whole_and_stay_text(page, show, write):

@@ -10,7 +10,9 @@ function traceLink(report, traceId, digits) {
 }
 
 function legend(entries) {
-  return entries.map(([phase, time]) => element("span", {}, element("i", {className: phase}), `${phase} ${time ?? ""}`));
+  return entries.map(([phase, time]) =>
+    element("span", {}, element("i", {className: phase}), `${phase} ${time ?? ""}`),
+  );
 }
 
 function openCall(report, call) {
@@ -36,7 +38,12 @@ function waterfall(call) {
   const ticks = call.ticks.map(([place, label]) => element("span", {style: `left: ${place / 10}%`}, label));
   const rows = call.bars.flatMap(([label, segments]) => {
     const parts = segments.map(([phase, start, end]) =>
-      element("i", {className: phase, title: phase, style: `left: ${start / 10}%; width: ${(end - start) / 10}%`}));
+      element("i", {
+        className: phase,
+        title: phase,
+        style: `left: ${start / 10}%; width: ${(end - start) / 10}%`,
+      }),
+    );
     return [element("span", {}, label), track(...parts)];
   });
   return element("div", {className: "waterfall"}, element("span"), track(...ticks), ...rows);

@@ -1,7 +1,16 @@
 // Charts, drawn by uPlot. None takes the wheel or a swipe, so the page always scrolls.
 
 // Paul Tol's muted palette, which colour-blind readers can tell apart.
-const SERIES_COLOURS = ["#332288", "#44aa99", "#cc6677", "#999933", "#88ccee", "#aa4499", "#117733", "#882255"];
+const SERIES_COLOURS = [
+  "#332288",
+  "#44aa99",
+  "#cc6677",
+  "#999933",
+  "#88ccee",
+  "#aa4499",
+  "#117733",
+  "#882255",
+];
 const INK = "#1c1e21";
 const AXIS = {font: "12px system-ui", labelFont: "12px system-ui", grid: {stroke: "#eceef1", width: 1}};
 const LABEL_PIXELS = {x: 56, y: 24}; // what one label of an axis needs
@@ -49,7 +58,13 @@ function logAxis(scale, label, spell, ticks) {
 }
 
 function sloSeries(seconds) {
-  return {label: `SLO ${tickDuration(seconds)}`, stroke: INK, dash: [6, 4], points: {show: false}, value: () => ""};
+  return {
+    label: `SLO ${tickDuration(seconds)}`,
+    stroke: INK,
+    dash: [6, 4],
+    points: {show: false},
+    value: () => "",
+  };
 }
 
 /** Draw a LineChart of plots.py. */
@@ -76,6 +91,11 @@ function drawLines(parent) {
   const y = chart.in_seconds
     ? logAxis("y", chart.y_title, tickDuration)
     : {scale: {range: (_, min, max) => [0, max * 1.1]}, axis: {...AXIS, label: chart.y_title}};
-  const options = {height: 340, series, scales: {x: x.scale, y: y.scale}, axes: [x.axis, {...y.axis, size: 60}]};
+  const options = {
+    height: 340,
+    series,
+    scales: {x: x.scale, y: y.scale},
+    axes: [x.axis, {...y.axis, size: 60}],
+  };
   plot(parent, {...options, cursor: {drag: {x: false}}}, data);
 }

@@ -19,7 +19,9 @@ class Periods {
     this.report = report;
     this.everyone = report.groups.length - 1;
     this.whole = [0, this.steps - 1];
-    this.rowsByGroup = new Map([this.cells, this.delays, this.calls].map(table => [table, this.index(table)]));
+    this.rowsByGroup = new Map(
+      [this.cells, this.delays, this.calls].map(table => [table, this.index(table)]),
+    );
     for (const table of [this.delays, this.calls]) {
       this.rowsByGroup.get(table)[this.everyone] = [...table.step.keys()];
     }
@@ -33,7 +35,9 @@ class Periods {
 
   /** The rows of one of the tables that belong to a group and a period. */
   rows(table, group, [first, last]) {
-    return this.rowsByGroup.get(table)[group].filter(row => first <= table.step[row] && table.step[row] <= last);
+    return this.rowsByGroup
+      .get(table)
+      [group].filter(row => first <= table.step[row] && table.step[row] <= last);
   }
 
   isWhole([first, last]) {
@@ -70,7 +74,13 @@ class Periods {
     for (const [key, [column, share]] of Object.entries(PERCENTILES)) {
       let values = cells.map(row => this.cells[key][row]);
       if (this.isWhole(period)) values = [this.report.groups[group][key]];
-      else if (calls) values = [percentile(calls.map(row => this.calls[column][row]), share)];
+      else if (calls)
+        values = [
+          percentile(
+            calls.map(row => this.calls[column][row]),
+            share,
+          ),
+        ];
       values = values.filter(value => value != null);
       figures[key] = values.length ? [Math.min(...values), Math.max(...values)] : null;
     }

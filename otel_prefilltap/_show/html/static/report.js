@@ -94,7 +94,8 @@ class ReportPage {
     byId("every-group").hidden = !whose;
     byId("every-group").textContent = `Only ${report.groups[group].name} ×`;
     byId("timeline-caption").textContent =
-      `Drag across a chart, or tap it, to choose a period: every figure follows. Steps are ${tickDuration(periods.step_seconds)}, ` +
+      `Drag across a chart, or tap it, to choose a period: every figure follows. ` +
+      `Steps are ${tickDuration(periods.step_seconds)}, ` +
       "and a call belongs to the step in which it began. One that gave up is drawn with the time that it waited.";
     byId("slow-title").textContent = `Slow calls${whose}`;
 
@@ -104,12 +105,17 @@ class ReportPage {
     drawScatter(report, periods, this.state);
     if (changes.period) await this.groups.setData(this.groupRows());
     else this.groups.getRows("visible").forEach(row => row.reformat());
-    const isChosen = call => (!whose || call.group === group) && period[0] <= call.step && call.step <= period[1];
+    const isChosen = call =>
+      (!whose || call.group === group) && period[0] <= call.step && call.step <= period[1];
     await this.slowCalls.setData(report.slow_calls.filter(isChosen).map(call => report.explained[call.row]));
   }
 
   groupRows() {
-    const {report, periods, state: {period}} = this;
+    const {
+      report,
+      periods,
+      state: {period},
+    } = this;
     const rows = report.groups.slice(0, -1).map(({name, from_chunks}, id) => {
       const figures = periods.figures(id, period);
       const causes = periods.causes(id, period);
@@ -120,11 +126,17 @@ class ReportPage {
     if (periods.isWhole(period)) return rows;
     const slowness = row => (row.ttft_p95 ?? row.total_p95 ?? [0, 0])[1];
     const badCalls = row => (row.judged ? row.judged - row.met : row.failed);
-    return rows.filter(row => row.calls).sort((a, b) => badCalls(b) - badCalls(a) || slowness(b) - slowness(a));
+    return rows
+      .filter(row => row.calls)
+      .sort((a, b) => badCalls(b) - badCalls(a) || slowness(b) - slowness(a));
   }
 
   showTiles() {
-    const {report, periods, state: {group, period}} = this;
+    const {
+      report,
+      periods,
+      state: {group, period},
+    } = this;
     const figures = periods.figures(group, period);
     const tiles = {
       "calls": fixed(figures.calls),
@@ -135,20 +147,33 @@ class ReportPage {
       "token p95": percentileText(figures.tpot_p95, report.groups[group].from_chunks),
       "total p95": percentileText(figures.total_p95),
     };
-    byId("tiles").replaceChildren(...Object.entries(tiles).filter(([, value]) => value).map(([label, value]) =>
-      element("div", {}, element("span", {className: "quiet"}, label), element("b", {}, value))));
+    byId("tiles").replaceChildren(
+      ...Object.entries(tiles)
+        .filter(([, value]) => value)
+        .map(([label, value]) =>
+          element("div", {}, element("span", {className: "quiet"}, label), element("b", {}, value)),
+        ),
+    );
 
-    const [since, until] = [period[0], period[1] + 1].map(step => periods.clock(periods.timeOf(step), true).replace(" ", "T"));
+    const [since, until] = [period[0], period[1] + 1].map(step =>
+      periods.clock(periods.timeOf(step), true).replace(" ", "T"),
+    );
     byId("ranges").hidden = periods.hasPercentiles(period);
     byId("ranges").replaceChildren(
       "There are too many calls for this page to hold each, so a percentile of several steps is shown as the lowest " +
         "and the highest of the steps' own. Counts are exact. For one figure, choose one step, or run the report with ",
-      element("code", {}, `--since ${since}`), " ", element("code", {}, `--until ${until}`),
+      element("code", {}, `--since ${since}`),
+      " ",
+      element("code", {}, `--until ${until}`),
     );
   }
 
   showBlame(whose) {
-    const {report, periods, state: {group, period}} = this;
+    const {
+      report,
+      periods,
+      state: {group, period},
+    } = this;
     const causes = periods.causes(group, period);
     // For all calls together, a tenant's share would lack the groups for which it is among the other tenants.
     byId("blame").hidden = !whose;
@@ -157,11 +182,19 @@ class ReportPage {
     byId("blame").querySelector(".quiet").textContent = causes.length
       ? "Time queued or stalled, by whose calls were in the way. Being in the way is not the same as being to blame."
       : "No time queued or stalled can be put down to any call.";
-    byId("blame").querySelector(".bars").replaceChildren(...causes.flatMap(({name, seconds, share, isTenant}) => [
-      element("span", {}, name),
-      element("span", {className: "bar"}, element("i", {className: isTenant ? "queue" : "unsplit", style: `width: ${100 * share}%`})),
-      element("span", {className: "figure"}, `${duration(seconds)} (${Math.round(100 * share)}%)`),
-    ]));
+    byId("blame")
+      .querySelector(".bars")
+      .replaceChildren(
+        ...causes.flatMap(({name, seconds, share, isTenant}) => [
+          element("span", {}, name),
+          element(
+            "span",
+            {className: "bar"},
+            element("i", {className: isTenant ? "queue" : "unsplit", style: `width: ${100 * share}%`}),
+          ),
+          element("span", {className: "figure"}, `${duration(seconds)} (${Math.round(100 * share)}%)`),
+        ]),
+      );
   }
 }
 

@@ -14,7 +14,8 @@ function makeTable(parent, columns, options = {}) {
     pagination: true,
     paginationSize: PAGE_ROWS,
     paginationButtonCount: 3,
-    paginationCounter: (size, row, page, rows) => `${fixed(row)} to ${fixed(Math.min(page * size, rows))} of ${fixed(rows)}`,
+    paginationCounter: (size, row, page, rows) =>
+      `${fixed(row)} to ${fixed(Math.min(page * size, rows))} of ${fixed(rows)}`,
     headerSortTristate: true,
     columnDefaults: {resizable: false, headerWordWrap: true, vertAlign: "middle"},
     placeholder: "None.",
@@ -27,13 +28,30 @@ function makeTable(parent, columns, options = {}) {
 /** Names wrap, and are never cut. The column stays in view when a narrow screen scrolls sideways. */
 function nameColumn(title, field) {
   const formatter = cell => element("span", {}, cell.getValue());
-  return {title, field, formatter, frozen: true, minWidth: 110, widthGrow: 2.2, sorter: "string", cssClass: "wraps"};
+  return {
+    title,
+    field,
+    formatter,
+    frozen: true,
+    minWidth: 110,
+    widthGrow: 2.2,
+    sorter: "string",
+    cssClass: "wraps",
+  };
 }
 
 /** `show` makes a cell's content from its row. Unknown values sort last. */
 function figureColumn(title, field, show, more = {}) {
   const formatter = cell => element("span", {}, show(cell.getData()));
-  return {...FIGURE, title, field, formatter, sorter: "number", sorterParams: {alignEmptyValues: "bottom"}, ...more};
+  return {
+    ...FIGURE,
+    title,
+    field,
+    formatter,
+    sorter: "number",
+    sorterParams: {alignEmptyValues: "bottom"},
+    ...more,
+  };
 }
 
 function percentileText(range, isFromChunks = false) {
@@ -55,7 +73,13 @@ function groupColumns(report, whole) {
     return whole[key] && figureColumn(title, `${key}.1`, show, {cssClass: "wraps"});
   };
   const sloOptions = {minWidth: 80, headerSortStartingDir: "asc"};
-  const wide = {hozAlign: "left", headerHozAlign: "left", minWidth: 130, widthGrow: 2.2, cssClass: "wraps apart"};
+  const wide = {
+    hozAlign: "left",
+    headerHozAlign: "left",
+    minWidth: 130,
+    widthGrow: 2.2,
+    cssClass: "wraps apart",
+  };
   return [
     nameColumn(report.heading, "name"),
     report.slo_share && figureColumn("met SLO", "slo_met", row => sloMark(report, row), sloOptions),
@@ -68,7 +92,13 @@ function groupColumns(report, whole) {
     whole.gave_up && count("gave up", "gave_up"),
     whole.running && count("running", "running"),
     figureColumn("waited behind", "delay", causeText, wide),
-    {title: "where the time goes", headerSort: false, minWidth: 130, widthGrow: 2, formatter: cell => phaseBar(report, cell.getData())},
+    {
+      title: "where the time goes",
+      headerSort: false,
+      minWidth: 130,
+      widthGrow: 2,
+      formatter: cell => phaseBar(report, cell.getData()),
+    },
   ].filter(Boolean);
 }
 
@@ -79,14 +109,18 @@ function causeText({name, causes}) {
   if (first.isTenant && first.share >= MIN_NAMED_SHARE) {
     return `${first.name === name ? "its own calls" : first.name} (${Math.round(first.share * 100)}%)`;
   }
-  return causes.some(cause => cause.name === NO_TRACED_CALL && cause.share > 0.5) ? "no traced call" : "many tenants";
+  return causes.some(cause => cause.name === NO_TRACED_CALL && cause.share > 0.5)
+    ? "no traced call"
+    : "many tenants";
 }
 
 function phaseBar(report, figures) {
-  const parts = report.phases.filter(phase => figures[phase]).map(phase => {
-    const title = `${phase}: ${duration(figures[phase] / (figures.calls || 1))} a call`;
-    return element("i", {className: phase, title, style: `flex: ${1000 * figures[phase]}`});
-  });
+  const parts = report.phases
+    .filter(phase => figures[phase])
+    .map(phase => {
+      const title = `${phase}: ${duration(figures[phase] / (figures.calls || 1))} a call`;
+      return element("i", {className: phase, title, style: `flex: ${1000 * figures[phase]}`});
+    });
   return element("span", {className: "bar"}, ...parts);
 }
 
@@ -98,7 +132,12 @@ function slowCallColumns(report) {
     figureColumn("start, UTC", "start", start, {minWidth: 120}),
     figureColumn("TTFT", "ttft", call => duration(call.ttft)),
     figureColumn("total", "total", call => duration(call.total)),
-    figureColumn("why", "why", call => call.sentences[0], {...text, minWidth: 320, widthGrow: 8, cssClass: "wraps apart"}),
+    figureColumn("why", "why", call => call.sentences[0], {
+      ...text,
+      minWidth: 320,
+      widthGrow: 8,
+      cssClass: "wraps apart",
+    }),
     figureColumn("trace", "trace_id", call => traceLink(report, call.trace_id, 8), {...text, minWidth: 96}),
   ];
 }
@@ -130,7 +169,8 @@ function textTable([title, header, rows], open = false) {
   const details = element("details", {open}, element("summary", {}, title), search, parent);
   const columns = header.map((heading, at) => {
     if (at === 0) return {...nameColumn(heading, "0"), headerSort: false};
-    const show = row => (heading === "verdict" ? element("b", {className: VERDICT_LOOKS[row[at]] ?? ""}, row[at]) : row[at]);
+    const show = row =>
+      heading === "verdict" ? element("b", {className: VERDICT_LOOKS[row[at]] ?? ""}, row[at]) : row[at];
     const letters = rows.reduce((most, row) => Math.max(most, row[at].length), 8);
     return figureColumn(heading, `${at}`, show, {headerSort: false, minWidth: 16 + 8 * letters});
   });

@@ -28,23 +28,28 @@ function drawTimeline(report, periods, {group, period, measure}, choosePeriod) {
   const times = steps.map(step => periods.timeOf(step + 0.5));
   const stepName = (_, __, ___, step) => (step == null ? "" : periods.name([step, step]));
   const draw = (id, height, series, columns, yAxis) => {
-    const chart = plot(document.getElementById(id), {
-      height,
-      padding: [8, 28, 0, 0],
-      series: [{label: " ", value: stepName}, ...series],
-      scales: {
-        x: {time: false, range: () => [periods.timeOf(0), periods.timeOf(periods.steps)]},
-        y: {range: (_, min, max) => [0, 1.08 * max || 1]},
+    const chart = plot(
+      document.getElementById(id),
+      {
+        height,
+        padding: [8, 28, 0, 0],
+        series: [{label: " ", value: stepName}, ...series],
+        scales: {
+          x: {time: false, range: () => [periods.timeOf(0), periods.timeOf(periods.steps)]},
+          y: {range: (_, min, max) => [0, 1.08 * max || 1]},
+        },
+        axes: [timeAxis(report, periods), {...AXIS, size: Y_AXIS_PIXELS, ...yAxis}],
+        cursor: {y: false, drag: {setScale: false}},
+        hooks: {drawClear: [chart => shade(chart, periods, period)]},
       },
-      axes: [timeAxis(report, periods), {...AXIS, size: Y_AXIS_PIXELS, ...yAxis}],
-      cursor: {y: false, drag: {setScale: false}},
-      hooks: {drawClear: [chart => shade(chart, periods, period)]},
-    }, [times, ...columns]);
+      [times, ...columns],
+    );
     listenForPeriod(chart, periods, choosePeriod);
   };
 
   const lines = drawnGroups(report, periods, group);
-  if (lines.length < periods.everyone) lines.push({group: periods.everyone, label: "all calls", colour: GREY});
+  if (lines.length < periods.everyone)
+    lines.push({group: periods.everyone, label: "all calls", colour: GREY});
   const series = lines.map(({label, colour}) => ({
     label,
     stroke: colour,
@@ -89,7 +94,9 @@ function timeAxis(report, periods) {
 
 function shade(chart, periods, period) {
   if (periods.isWhole(period)) return;
-  const [left, right] = [period[0], period[1] + 1].map(step => chart.valToPos(periods.timeOf(step), "x", true));
+  const [left, right] = [period[0], period[1] + 1].map(step =>
+    chart.valToPos(periods.timeOf(step), "x", true),
+  );
   chart.ctx.save();
   chart.ctx.fillStyle = "#d9eaf9";
   chart.ctx.fillRect(left, chart.bbox.top, right - left, chart.bbox.height);
@@ -126,7 +133,8 @@ function drawScatter(report, periods, {group, period}) {
   const apart = drawnGroups(report, periods, group);
   const groupOf = row => (apart.some(line => line.group === calls.group[row]) ? calls.group[row] : null);
   const dots = [{group: null, label: "the rest", colour: GREY}, ...apart].filter(line =>
-    rows.some(row => groupOf(row) === line.group));
+    rows.some(row => groupOf(row) === line.group),
+  );
   const x = logAxis("x", `prompt, in ${periods.size_unit}`, size => fixed(size));
   const y = logAxis("y", undefined, tickDuration);
   const series = dots.map(({label, colour}) => ({
@@ -135,15 +143,19 @@ function drawScatter(report, periods, {group, period}) {
     paths: () => null,
     points: {show: true, size: 5, width: 0, fill: `${colour}bb`},
   }));
-  plot(parent, {
-    height: 320,
-    series: [{}, ...series],
-    scales: {x: x.scale, y: y.scale},
-    axes: [x.axis, {...y.axis, size: Y_AXIS_PIXELS}],
-    cursor: {show: false},
-    legend: {live: false},
-  }, [
-    rows.map(row => calls.size[row]),
-    ...dots.map(line => rows.map(row => (groupOf(row) === line.group ? calls.ttft[row] : null))),
-  ]);
+  plot(
+    parent,
+    {
+      height: 320,
+      series: [{}, ...series],
+      scales: {x: x.scale, y: y.scale},
+      axes: [x.axis, {...y.axis, size: Y_AXIS_PIXELS}],
+      cursor: {show: false},
+      legend: {live: false},
+    },
+    [
+      rows.map(row => calls.size[row]),
+      ...dots.map(line => rows.map(row => (groupOf(row) === line.group ? calls.ttft[row] : null))),
+    ],
+  );
 }

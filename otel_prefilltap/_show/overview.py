@@ -132,7 +132,7 @@ def _footer(screen: Screen, report: Report, left_out: Counter[str]) -> list[Text
     lines = screen.wrap(f"{more}For more, add --details or --html report.html.", "dim")
     worst = report.groups[worst_first(report)[0]]
     for trace_id in (worst.trace_ids["wait"] or worst.trace_ids["total"])[:1]:
-        lines += screen.wrap(f"Why was a call slow? prefilltap explain ... --trace {trace_id}", "dim")
+        lines += screen.wrap(f"One slow call: prefilltap explain ... --trace {trace_id}", "dim")
     return lines
 
 

@@ -86,7 +86,7 @@ def with_calls_in_the_way(call: Explanation, max_listed: int) -> Waterfall:
     ]
     if not others:
         return whole([own])
-    delayed_until = max(part.end for part in own.segments if part.phase != names.DECODE)
+    delayed_until = max((part.end for part in own.segments if part.phase != names.DECODE), default=call.total)
     earliest = min(other.start - call.start for other in call.delayed_by[:max_listed])
     start = max(min(earliest, 0), -delayed_until * _TAIL_SHARE)
     return Waterfall([own, *others], start, min(call.total, delayed_until * (1 + _TAIL_SHARE)))

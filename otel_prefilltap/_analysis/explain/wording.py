@@ -55,7 +55,7 @@ def why_slow(call: TimedCall, usual: Usual, obstacles: Sequence[Obstacle], withh
 
     text = _opening(call, wait)
     was_late = _is_unusual(wait, usual.wait)
-    if was_late or wait >= _NOTABLE_SHARE * call.total or not later:
+    if wait and (was_late or wait >= _NOTABLE_SHARE * call.total or not later):
         text += f", {duration(parts[main])} of it {_PLACES[main]}"
         if main == names.QUEUE or (main == names.UNSPLIT and any(obstacle.before for obstacle in obstacles)):
             text += behind(parts[main], lambda obstacle: obstacle.before)

@@ -60,7 +60,7 @@ def load_baseline(pattern: str, options: Options, progress: Progress) -> Baselin
 
 
 @dataclass
-class Change:
+class GroupComparison:
     before: Group | None
     after: Group | None
     verdict: str
@@ -161,16 +161,16 @@ def _phase_means(group: Group) -> dict[str, float]:
     return {phase: seconds / group.requests for phase, seconds in group.seconds.items()}
 
 
-def _change(before: Group | None, after: Group | None, moves: list[Move] | None) -> Change:
+def _change(before: Group | None, after: Group | None, moves: list[Move] | None) -> GroupComparison:
     if before is None or after is None:
-        return Change(before, after, "new" if after else "gone")
+        return GroupComparison(before, after, "new" if after else "gone")
     if moves is None:
-        return Change(before, after, "too_few")
+        return GroupComparison(before, after, "too_few")
     verdicts = {move.verdict for move in moves} - {"same"} or {"same"}
-    return Change(before, after, verdicts.pop() if len(verdicts) == 1 else "mixed", moves)
+    return GroupComparison(before, after, verdicts.pop() if len(verdicts) == 1 else "mixed", moves)
 
 
-def _reasons(change: Change) -> str:
+def _reasons(change: GroupComparison) -> str:
     text = ""
     for verdict, label in (("better", "Better"), ("worse", "Worse"), ("same", "Could be chance")):
         if moves := [move for move in change.moves if move.verdict == verdict]:

@@ -1,13 +1,12 @@
 """The command group. Each command is `command` in the module of its name, imported only when used."""
 
 from importlib import import_module
-from importlib.util import find_spec
 
 import click
 
 from . import NEEDS
 
-COMMANDS = tuple(name for name in NEEDS if find_spec(f".{name}", __package__))
+COMMANDS = tuple(NEEDS)
 
 
 class _LazyGroup(click.Group):

@@ -36,9 +36,8 @@ def late_since(pauses: Sequence[Pause], previous: float, at: float) -> float | N
     if not recent or at - recent[-1][1] > MIN_PAUSE:
         return None
     since, until = recent.pop()
-    while (
-        recent and since - recent[-1][1] < _MAX_BACKLOG_WAIT
-    ):  # as every turn of a saturated loop is a pause
+    # Pauses that touch count as one, since every turn of a saturated loop is a pause.
+    while recent and since - recent[-1][1] < _MAX_BACKLOG_WAIT:
         since = recent.pop()[0]
     since = max(since, previous)
     return since if min(at, until) - since >= MIN_PAUSE else None

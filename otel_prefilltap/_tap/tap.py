@@ -16,6 +16,7 @@ from .._telemetry.exclusions import excluded_urls, suppressed
 from .._telemetry.tenants import find_tenant
 from .._wire import dialects_for, read_request
 from .call import Call
+from .network import Network
 from .servers import Servers
 
 _find_aws_attempt = re.compile(rb"attempt=(\d{1,4})").search
@@ -92,6 +93,12 @@ class Tap:
         return attempt
 
 
+def network_being_timed() -> Network | None:
+    """That of the request which this thread or task is sending, if it is traced."""
+    attempt = _being_sent.get()
+    return attempt.network if attempt and attempt.outgoing else None
+
+
 def _count_resends(headers: dict[bytes, bytes]) -> int:
     """The openai and anthropic SDKs number their attempts from 0, and botocore from 1."""
     if (count := headers.get(b"x-stainless-retry-count", b"")).isdigit():
@@ -117,12 +124,12 @@ class Attempt:
         self.network = call.network
         self.headers_to_add: dict[str, str] = {}
         self._trace = trace
-        self._outgoing = outgoing
+        self.outgoing = outgoing
         self._previous: Attempt | None = None
 
     def is_sending(self, other: Outgoing) -> bool:
         """Whether `other` is this request on its way down, and not a call that a transport makes itself."""
-        own = self._outgoing
+        own = self.outgoing
         if own is None:
             return False
         has_same_url = (own.server, own.path) == (other.server, other.path)
@@ -137,7 +144,7 @@ class Attempt:
     def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
         if self._trace is None:
             return
-        self._outgoing = None  # tasks that began meanwhile keep this attempt in their context
+        self.outgoing = None  # tasks that began meanwhile keep this attempt in their context
         try:
             if _being_sent.get() is self:  # an abandoned coroutine is closed in any context
                 _being_sent.set(self._previous)

@@ -77,3 +77,26 @@ def test_a_client_inside_a_transport_is_another_call_only_if_it_sends_another_re
 
     assert len(spans.trees()) == trees
     assert spans.trees()[0]["prefilltap.network.rtt"] > 0
+
+
+def test_a_transport_that_builds_a_new_request_still_has_its_network_measured(flavour, spans):
+    def rerouted(request):
+        return flavour.package.Request("POST", server.chat_url, content=request.content)
+
+    class Rerouting(flavour.package.BaseTransport, flavour.package.AsyncBaseTransport):
+        def handle_request(self, request):
+            return inner.handle_request(rerouted(request))
+
+        async def handle_async_request(self, request):
+            return await inner.handle_async_request(rerouted(request))
+
+    async def scenario(caller):
+        await caller.post(MOCK_URL)
+        await caller.close(inner)
+
+    inner = (flavour.package.AsyncHTTPTransport if flavour.is_async else flavour.package.HTTPTransport)()
+    with serve() as server:
+        flavour.run(scenario, transport=Rerouting())
+
+    assert spans.tree()["prefilltap.network.rtt"] > 0
+    assert not spans.tree().children["network"].events

@@ -15,7 +15,7 @@ import wrapt
 
 from ..._guard import log_internal_error, warn_once
 from ..tap import Tap
-from . import aiohttp_requests, httpx_requests, urllib3_requests
+from . import aiohttp_requests, httpcore_steps, httpx_requests, urllib3_requests
 
 # A class, the name of a method, and a function that wraps that method with `functools.wraps`.
 Patch = tuple[type, str, Callable[[Any], Any]]
@@ -26,7 +26,8 @@ _SHELLS: dict[str, Callable[[Any, Callable[[], Tap | None]], list[Patch]]] = {
     "aiohttp": aiohttp_requests.patches,
     "urllib3": urllib3_requests.patches,
 }
-PACKAGES = tuple(_SHELLS)
+PACKAGES = tuple(_SHELLS)  # those that apps call
+_SHELLS |= dict.fromkeys(("httpcore", "httpcore2"), httpcore_steps.patches)
 
 tap: Tap | None = None
 _wrappers: dict[tuple[type, str], Any] = {}
@@ -37,7 +38,7 @@ _watching_imports = False
 def install(new: Tap) -> None:
     global tap, _watching_imports
     tap = new
-    for name in PACKAGES:
+    for name in _SHELLS:
         if not _watching_imports:
             wrapt.register_post_import_hook(partial(_patch, name), name)
         elif name in sys.modules:

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from functools import wraps
 from inspect import CO_COROUTINE
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ..._guard import log_internal_error
+from ..._wire import dialects_for
 from ..network import Network
+from ..tap import network_being_timed
 from .httpcore_http2 import time_frames
+
+if TYPE_CHECKING:
+    from .hook import Patch
 
 _STEPS = {
     "connect_tcp.started": Network.connecting,
@@ -19,6 +27,37 @@ _STEPS = {
     "send_request_body.complete": Network.sent,
     "receive_response_headers.complete": Network.headers_received,
 }
+
+
+def patches(package: Any, current_tap: object) -> list[Patch]:
+    """A transport that builds a new request leaves our listener behind, so httpcore's request gets another.
+
+    This patches its constructor because respx and OpenTelemetry patch, and must be able to restore, the
+    methods that send it.
+    """
+
+    def wrap(init: Callable[..., None]) -> Callable[..., None]:
+        @wraps(init)
+        def listening(request: Any, /, *args: Any, **kwargs: Any) -> None:
+            init(request, *args, **kwargs)
+            if network := network_being_timed():
+                _listen(request, network)
+
+        return listening
+
+    return [(package.Request, "__init__", wrap)]
+
+
+def _listen(request: Any, network: Network) -> None:
+    try:
+        extensions = request.extensions
+        if isinstance(extensions, StepListener) or request.method != b"POST":
+            return
+        is_a_proxys_copy = isinstance(getattr(extensions.get("trace"), "__self__", None), StepListener)
+        if not is_a_proxys_copy and dialects_for(request.url.target.decode("latin-1").partition("?")[0]):
+            request.extensions = StepListener(extensions, network)
+    except Exception:
+        log_internal_error("looking at a request")
 
 
 class StepListener(dict[str, Any]):

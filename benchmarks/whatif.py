@@ -182,8 +182,9 @@ def score_fair(workload, path):
     print(f"\n--fair on {workload}: error {error(answer, calls):.1%}. TTFT p50 now, predicted and measured:")
     for group in answer["groups"]:
         truth = np.median([ttft for tenant, ttft, _ in calls if tenant == group["tenant"]])
+        ends = " to ".join(f"{end['ttft']['p50']:.1f}" for end in (group["range"] or {}).values())
         now, predicted = (group[when]["ttft"]["p50"] for when in ("now", "predicted"))
-        print(f"  {group['tenant']}: {now:.1f} s, {predicted:.1f} s, {truth:.1f} s")
+        print(f"  {group['tenant']}: {now:.1f} s, {predicted:.1f} s{ends and f' ({ends})'}, {truth:.1f} s")
 
 
 def time_large(path):

@@ -182,6 +182,25 @@ def test_a_change_far_outside_the_traces_gets_a_range_until_the_cache_is_given(b
     assert settled["deployment"]["replicas"][0]["kv_tokens"] == 400_000
 
 
+def test_a_poor_match_gets_a_range_that_holds_the_rerun(write):
+    workload, rng = arrivals(300, rate=1.5), random.Random(2)
+    calls = one_at_a_time(
+        [(tenant, at, prompt * rng.uniform(0.7, 1.3), output) for tenant, at, prompt, output in workload]
+    )
+    for (parent, *_), (_, _, prompt, _) in zip(calls, workload, strict=True):
+        parent["attributes"][names.INPUT_TOKENS] = prompt  # so the cost of a prompt is noisy
+
+    answer = whatif(write(calls), "--traffic", "1")
+
+    assert "faster or slower" in answer["warnings"][0]
+    for group in answer["groups"]:
+        assert (
+            group["range"]["low"]["ttft"]["p95"]
+            < group["now"]["ttft"]["p95"]
+            < group["range"]["high"]["ttft"]["p95"]
+        )
+
+
 def test_chunks_are_in_doubt_and_not_advised_where_the_cache_is_full(bursts):
     full = ("--current", "kv-tokens=160000")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, joined, sample_stretches
+from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, joined, judge, sample_stretches
 from ..._text import counted, listed, percent
 from ..diagnosis.advice import HOSTED
 from ..fleet import Fleet, FleetEngine
@@ -19,7 +19,8 @@ from .deployment import Deployment
 
 _MIN_SEEN_SHARE = 0.9  # calls still under way at a window's end leave small gaps, even with no sampling
 _MAX_UNMODELLED_SHARE = 0.05  # of a pool's calls, such as those that ended before a replica was named
-_REFIT_CALLS = 1500
+_REFIT_CALLS, _MAX_REFITS = 1500, 4  # each takes about a second
+_CLOSE_ERROR = 0.05  # a fit within this is not redone
 
 
 class CannotPredict(Exception):
@@ -88,12 +89,13 @@ def deploy(
     ]
     calls, replica = _merged([fleet.calls(engine.engine_id) for engine in engines])
     fits = [engine.fit for engine in engines]
-    is_in_doubt = any(fit and not fit.trusted for fit in fits) and not any(each.mixed for each in engines)
-    if known is not None and (known or is_in_doubt):
+    if known:
         settings = {name: value for name, value in known.items() if name != "replicas"}
         if known.get("replicas", len(engines)) != len(engines):
             replica = np.arange(len(replica)) % known["replicas"]
         fits = [_refit(calls.where(replica == number), settings) for number in np.unique(replica)]
+    elif known is not None and len(engines) <= _MAX_REFITS and not any(each.mixed for each in engines):
+        fits = [fit and _improved(fit, calls.where(replica == number)) for number, fit in enumerate(fits)]
     trusted = [fit for fit in fits if fit and fit.trusted]
     if len(trusted) < len(fits):
         raise CannotPredict(_why_untrusted(pool, fits))
@@ -127,6 +129,18 @@ def _refit(calls: EngineCalls, known: Mapping[str, Any]) -> EngineFit | None:
     if np.isfinite(sample.ttft).sum() < MIN_CALLS:
         return None
     return fit_engine(sample, known=known)[0]
+
+
+def _improved(fit: EngineFit, calls: EngineCalls) -> EngineFit:
+    def error(each: EngineFit) -> float:
+        return max(each.worst_error, each.unexplained)
+
+    if error(fit) <= _CLOSE_ERROR:
+        return fit
+    judged = judge(sample_stretches(calls, _REFIT_CALLS), fit.cost, fit.settings)
+    # Slots and a full KV cache hold calls back alike, and a search that has settled on one stays with it.
+    tries: list[dict[str, Any]] = [{}, {"kv_tokens": None}] if fit.settings.kv_tokens else [{}]
+    return min(judged, *(_refit(calls, known) or judged for known in tries), key=error)
 
 
 def _why_untrusted(pool: Pool, fits: list[EngineFit | None]) -> str:

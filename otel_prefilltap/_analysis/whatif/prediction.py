@@ -1,17 +1,17 @@
 """The effect of one change, with a range where the traces leave it open."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._engine import Array
+from ..._engine import Array, StepCost
 from ..._text import duration, percent
 from ..groups import name_of
 from .change import Change
 from .deployment import Deployment, Outcome
 from .figures import Figures
 
-_GOOD_MATCH = 0.1  # an unchanged run is off by less than this wherever predictions have been checked
+_GOOD_MATCH = 0.07  # about the accuracy that a prediction with no range should have
 _FAR_OUTSIDE = 1.5  # times the largest batch that the traces showed
 _NOTABLE_CACHE_SHARE = 0.1  # of the prompt tokens
 _NOTABLE_RATIO = 1.2  # between two percentiles, for a sentence to mention it
@@ -51,15 +51,29 @@ def predict(deployment: Deployment, change: Change) -> Prediction:
         doubts.append(
             "More replicas may find fewer prompts in their prefix caches, which the range allows for."
         )
-    if (error := deployment.mismatch) > _GOOD_MATCH:
-        estimates += [np.min(estimates, axis=0) * (1 - error), np.max(estimates, axis=0) * (1 + error)]
-        doubts.append(f"The unchanged replay is {percent(error)} off, so the range is that much wider.")
+    if (error := max(deployment.mismatch, *(fit.worst_error for fit in deployment.fits))) > _GOOD_MATCH:
+        # Near its capacity, an engine that is a little faster has far shorter waits.
+        estimates += [
+            _at_speed(deployment, speed).run(change).figures.percentiles
+            for speed in (1 + error, 1 / (1 + error))
+        ]
+        doubts.append(
+            f"The unchanged replay is up to {percent(error)} off, so the range allows for an engine that "
+            "much faster or slower."
+        )
     if not deployment.keeps_up(outcome):
         doubts.append("A queue would keep growing, so the waits depend on how long such traffic lasts.")
     if any(calls % (change.replicas or replicas) for calls in change.limits.values()):
         doubts.append("A limit is rounded up to the same number of calls on each replica.")
     bounds = (np.min(estimates, axis=0), np.max(estimates, axis=0)) if len(estimates) > 1 else None
     return Prediction(change, outcome.figures, bounds, doubts)
+
+
+def _at_speed(deployment: Deployment, speed: float) -> Deployment:
+    def faster(cost: StepCost) -> StepCost:
+        return StepCost(*(value / speed for value in cost))._replace(free_tokens=cost.free_tokens)
+
+    return replace(deployment, fits=[replace(fit, cost=faster(fit.cost)) for fit in deployment.fits])
 
 
 def smallest_kv_cache(deployment: Deployment, outcome: Outcome) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ._guard import log_internal_error
-from ._options import Options, make_tap
+from ._options import TapOptions, make_tap
 from ._process import abrupt_exits, shutdown
 from ._tap import lifetime
 from ._tap.clients import hook
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def instrument(**options: Unpack[Options]) -> None:
+def instrument(**options: Unpack[TapOptions]) -> None:
     """Trace every LLM call made through httpx, httpx2, aiohttp or urllib3, by clients old and new.
 
     Spans go to `tracer_provider`; else to `endpoint` and `file`; else to the app's global provider, even one

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
 
-class Options(TypedDict, total=False):
+class TapOptions(TypedDict, total=False):
     tracer_provider: TracerProvider | None
     meter_provider: MeterProvider | None
     service_name: str | None
@@ -30,6 +30,9 @@ class Options(TypedDict, total=False):
     tenant_header: str | None
     tenant_from: Callable[[Any], str | None] | None
     propagate: bool
+
+
+Options = TapOptions
 
 
 def _is_object_with(value: object, method: str) -> bool:
@@ -60,7 +63,7 @@ _Shared = tuple[Telemetry, process.PerProcess[Servers]]
 _shared = process.PerProcess[tuple[dict[object, _Shared], Any]](lambda: ({}, Lock()))
 
 
-def make_tap(options: Options, *, shared: bool = False) -> Tap | None:
+def make_tap(options: TapOptions, *, shared: bool = False) -> Tap | None:
     """None when OTEL_SDK_DISABLED says so.
 
     An app may make a transport for each request. Those that are `shared` and have one destination use one
@@ -79,16 +82,16 @@ def make_tap(options: Options, *, shared: bool = False) -> Tap | None:
     )
 
 
-def _with_variables(options: Options) -> Options:
+def _with_variables(options: TapOptions) -> TapOptions:
     """An option that is given wins over its variable."""
     merged: Any = dict(options)
     for name in TEXT_OPTIONS:
         if merged.get(name) is None:
             merged[name] = os.environ.get(f"OTEL_PYTHON_PREFILLTAP_{name.upper()}", "").strip() or None
-    return cast(Options, merged)
+    return cast(TapOptions, merged)
 
 
-def _check(options: Options) -> None:
+def _check(options: TapOptions) -> None:
     for name, value in options.items():
         if name not in _CHECKS:
             raise TypeError(f"unknown option {name!r}; the options are {', '.join(_CHECKS)}")
@@ -99,7 +102,7 @@ def _check(options: Options) -> None:
             check_header(name, value)
 
 
-def _make_shared(options: Options) -> _Shared:
+def _make_shared(options: TapOptions) -> _Shared:
     telemetry = Telemetry(
         tracer_provider=options.get("tracer_provider"),
         meter_provider=options.get("meter_provider"),
@@ -111,7 +114,7 @@ def _make_shared(options: Options) -> _Shared:
     return telemetry, process.PerProcess(Servers)
 
 
-def _find_shared(options: Options) -> _Shared:
+def _find_shared(options: TapOptions) -> _Shared:
     file = options.get("file")
     key = (
         options.get("tracer_provider"),

@@ -8,7 +8,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import otel_prefilltap
 from otel_prefilltap import _names as names
-from otel_prefilltap._options import Options
+from otel_prefilltap._options import TapOptions
 from otel_prefilltap._phases.breakdown import Breakdown
 from otel_prefilltap._phases.timeline import Timeline
 from otel_prefilltap._telemetry import Telemetry
@@ -82,4 +82,4 @@ def test_no_name_escapes_those_checks():
 
 
 def test_python_api():
-    assert listed("Python API") == {*otel_prefilltap.__all__, *Options.__annotations__}
+    assert listed("Python API") == {*otel_prefilltap.__all__, *TapOptions.__annotations__}

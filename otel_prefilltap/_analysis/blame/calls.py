@@ -11,9 +11,10 @@ from ..store import Store
 from .intervals import Intervals
 
 # A prompt's cost comes from its tenant's fastest prefills, which had a step to themselves. So it is known
-# for samples too, where no engine model fits. A tenant with few calls gets the rate of the whole engine.
+# for samples too, where no engine model fits. A tenant with few calls gets that of the engine's long prompts.
 _FASTEST_SHARE, _MIN_CALLS_FOR_RATE = 0.15, 5
 _SHORTEST_SHARE = 0.02  # the prefills that show the cost of a step with next to no tokens
+_LONG_RANK = 0.75
 COST_TOLERANCE = 1.5  # a prefill may take this many times its expected cost with nothing in its way
 
 # A call that was refused, or never arrived, put no load on the engine. No other call is to blame for the
@@ -28,14 +29,16 @@ _CALLS = f"""
         WHERE queue + prefill + unsplit + decode > 0
             AND (NOT failed OR has_first_token
                 OR error_type ILIKE '%timeout%' OR error_type IN ('408', '504'))),
-    shortest AS (
-        SELECT engine_id, quantile_cont(work, {_SHORTEST_SHARE}) AS step
+    engines AS (
+        SELECT engine_id, quantile_cont(work, {_SHORTEST_SHARE}) AS step,
+            quantile_cont(per_token, {_FASTEST_SHARE}) AS pace, quantile_cont(tokens, {_LONG_RANK}) AS long_prompt
         FROM arrived WHERE has_first_token GROUP BY engine_id),
     rates AS (
-        SELECT engine_id, tenant_id, step, count(*) AS n,
-            quantile_cont(greatest(work - step, 0) / greatest(tokens, 1), {_FASTEST_SHARE}) AS per_token
-        FROM arrived JOIN shortest USING (engine_id) WHERE has_first_token AND tokens IS NOT NULL
-        GROUP BY GROUPING SETS ((engine_id, step, tenant_id), (engine_id, step)))
+        SELECT engine_id, tenant_id, step, pace, count(*) AS n,
+            quantile_cont(greatest(work - step, 0) / greatest(tokens, 1), {_FASTEST_SHARE}) AS per_token,
+            quantile_cont(work / greatest(tokens, 1), {_FASTEST_SHARE}) FILTER (tokens >= long_prompt) AS if_long
+        FROM arrived JOIN engines USING (engine_id) WHERE has_first_token AND tokens IS NOT NULL
+        GROUP BY GROUPING SETS ((engine_id, step, pace, tenant_id), (engine_id, step, pace)))
     SELECT row::INT AS row, arrived.engine_id, arrived.tenant_id::INT AS tenant, group_id::INT AS group_id,
         (start_us - $origin) / 1e6 + lag_before_send + pool_wait + network + model_load AS arrived_at,
         if(no_first_token, queue + prefill + unsplit, queue) - model_load AS queue, work, decode, is_split,
@@ -44,7 +47,8 @@ _CALLS = f"""
         if(buffered OR slow_reader, 0, stall_seconds) AS stalled, stall_count::INT AS stall_count,
         coalesce(tokens, 0)::FLOAT AS prompt, represents::FLOAT AS represents,
         coalesce(input_tokens, tokens, 0)::FLOAT + coalesce(output_tokens, chunks, 0) / 2 AS context,
-        coalesce(whole.step + tokens * coalesce(own.per_token, whole.per_token),
+        coalesce(output_tokens * whole.pace, 0) AS shortest_decode,
+        coalesce(whole.step + tokens * own.per_token, whole.step + tokens * whole.if_long,
             if(has_first_token, work, 0)) AS alone
     FROM arrived
     LEFT JOIN rates whole ON whole.engine_id = arrived.engine_id AND whole.tenant_id IS NULL
@@ -67,10 +71,10 @@ class Visits(NamedTuple):
     prompt: Array  # tokens that the cache did not hold; 0 if not known
     context: Array  # tokens in the KV cache, halfway through its reply
     alone: Array  # the seconds of its prefill with nothing in the way
-    is_whole: Array  # not streamed, so its prefill and decode both lie between `began` and `ended`
+    is_whole: Array  # not streamed, so `began` and `first_token` are only bounds on its prefill
     arrived: Array
     began: Array  # left the queue
-    first_token: Array  # or its end, if none was seen
+    first_token: Array  # or its end, if it never had one
     ended: Array
     stalled: Array  # seconds in all, dated or not
     all_stalls_dated: Array
@@ -102,7 +106,10 @@ def _visits(calls: dict[str, Array], stalls: Intervals) -> Visits:
     began = arrived + calls["queue"]
     first_token = began + work
     is_whole = ~calls["has_first_token"] & ~calls["is_waiting"]
+    ended = first_token + calls["decode"]
     alone = np.minimum(calls["alone"], work)
+    # A call that is not streamed had its first token no later than this.
+    first_token -= is_whole * np.minimum(calls["shortest_decode"], work - alone)
 
     # Engines work on a prompt just before its first token, so the start of an unsplit wait is queue.
     is_unsplit = calls["has_first_token"] & ~calls["is_split"] & calls["is_timed"]
@@ -123,7 +130,7 @@ def _visits(calls: dict[str, Array], stalls: Intervals) -> Visits:
         arrived=arrived,
         began=began,
         first_token=first_token,
-        ended=first_token + calls["decode"],
+        ended=ended,
         stalled=np.maximum(calls["stalled"], np.bincount(stalls.call, stalls.end - stalls.start, size)),
         all_stalls_dated=calls["shows_stalls"]
         & (np.bincount(stalls.call, None, size) == calls["stall_count"]),

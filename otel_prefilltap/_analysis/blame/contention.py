@@ -49,9 +49,7 @@ class Contention:
         )
 
         length = work.end - work.start
-        # A call that is not streamed has its work spread over its whole stay, which is tolerance enough.
-        tolerance = np.where(visits.is_whole[work.call], 1, COST_TOLERANCE)
-        busy = stretches.total(work, np.minimum(work.weight * tolerance / length, 1)).clip(0, 1)
+        busy = stretches.total(work, np.minimum(work.weight * COST_TOLERANCE / length, 1)).clip(0, 1)
         work = work._replace(weight=self._sizes()[work.call] / length)
         speed = np.where(busy > _ROUNDING, busy / stretches.total(work, work.weight).clip(_ROUNDING), 0)
 

@@ -36,11 +36,8 @@ class EngineDiagnosis:
             return []
         suspects = find_suspects(slow, len(self._ledger.contentions))
         is_modelled = engine.fit is not None and engine.fit.trusted
-        is_mixed = (
-            (engine.replica is None or engine.replica_inferred)
-            and not is_modelled
-            and (engine.mixed or any(has_its_own_queue(self._visits, suspect) for suspect in suspects))
-        )
+        is_named = engine.replica is not None and not engine.replica_inferred
+        is_mixed = not (is_named or is_modelled) and any(map(self._may_be_elsewhere, suspects))
         if noisy := find_noisy_tenants(slow, suspects, unsure=self._sampled or is_mixed):
             return [self._noisy(tenant) for tenant in noisy]
 
@@ -58,10 +55,16 @@ class EngineDiagnosis:
             return [self._too_small_a_sample()] if waited.count >= MIN_SLOW_CALLS else []
         if is_unexplained:
             return [self._unseen_load(waited, unexplained)]
-        if is_mixed and suspects:
+        if is_mixed:
             return [self._mixed()]
         is_explained = slow.caused.sum() > _MOST * slow.lost.sum()
-        return [self._full()] if is_explained and slow.count >= _MIN_CALLS_TO_CLEAR else []
+        return [self._full(suspects)] if is_explained and slow.count >= _MIN_CALLS_TO_CLEAR else []
+
+    def _may_be_elsewhere(self, tenant_id: int) -> bool:
+        """Whether it may be on another replica. Calls that are not streamed do not show their queue."""
+        visits = self._visits
+        is_hidden = self._engine.mixed and visits.is_whole[visits.tenant == tenant_id].mean() > _MOST
+        return bool(is_hidden) or has_its_own_queue(visits, tenant_id)
 
     def _noisy(self, noisy: NoisyTenant) -> Cause:
         own, slow = self._visits.tenant == noisy.tenant_id, noisy.slow
@@ -105,20 +108,20 @@ class EngineDiagnosis:
             return f"Its calls run for {duration(ours)} on average against their {duration(theirs)}."
         return "Its calls come in bursts."
 
-    def _full(self) -> Cause:
-        slow, behind = self._slow, self._slow.behind(None)
-        lost_by_tenant, caused_by_tenant = (
-            np.bincount(self._visits.tenant, s) for s in (slow.lost, slow.caused)
-        )
-        worst = lost_by_tenant.argmax()
-        if self._visits.tenant[slow.either].min() == self._visits.tenant[slow.either].max() and (
-            caused_by_tenant[worst] > _MOST * caused_by_tenant.sum()
+    def _full(self, suspects: list[int]) -> Cause:
+        slow, behind, tenant = self._slow, self._slow.behind(None), self._visits.tenant
+        worst = np.bincount(tenant, slow.lost).argmax()
+        headline = "No single tenant is the cause. The server is full."
+        why = "No tenant delays the others far beyond its share of the calls."
+        if slow.where(tenant != worst).count < MIN_SLOW_CALLS and (
+            slow.caused[tenant == worst].sum() > _MOST * slow.caused.sum()
         ):
             headline = (
-                f"{name_of(self._ledger.tenants[worst])} waits behind its own calls. The server is full."
+                f"{name_of(self._ledger.tenants[worst])} waits behind its own calls, which fill the server."
             )
-        else:
-            headline = "No single tenant is the cause. The server is full."
+            why = "They hardly slow any other tenant."
+        elif suspects:
+            why = "Some calls are heavier than others, but no tenant clearly causes most of the delay."
         mostly = "for a free slot" if _remedies(behind)[0] == "slots" else "behind other calls' prompts"
         return self._cause(
             "no_cause",
@@ -126,7 +129,7 @@ class EngineDiagnosis:
             headline,
             f"On {self._name}, {counted(slow.count, 'slow call')} {self._typical_loss(slow)}, mostly "
             f"{mostly}. "
-            "No tenant delays the others far beyond its share of the calls.",
+            f"{why}",
             sorted(["replica", *_remedies(behind)], key=lambda remedy: remedy != "slots"),
         )
 

@@ -31,12 +31,14 @@ _CALLS = f"""
                 OR error_type ILIKE '%timeout%' OR error_type IN ('408', '504'))),
     engines AS (
         SELECT engine_id, quantile_cont(work, {_SHORTEST_SHARE}) AS step,
-            quantile_cont(per_token, {_FASTEST_SHARE}) AS pace, quantile_cont(tokens, {_LONG_RANK}) AS long_prompt
+            quantile_cont(per_token, {_FASTEST_SHARE}) AS pace,
+            quantile_cont(tokens, {_LONG_RANK}) AS long_prompt
         FROM arrived WHERE has_first_token GROUP BY engine_id),
     rates AS (
         SELECT engine_id, tenant_id, step, pace, count(*) AS n,
             quantile_cont(greatest(work - step, 0) / greatest(tokens, 1), {_FASTEST_SHARE}) AS per_token,
-            quantile_cont(work / greatest(tokens, 1), {_FASTEST_SHARE}) FILTER (tokens >= long_prompt) AS if_long
+            quantile_cont(work / greatest(tokens, 1), {_FASTEST_SHARE})
+                FILTER (tokens >= long_prompt) AS if_long
         FROM arrived JOIN engines USING (engine_id) WHERE has_first_token AND tokens IS NOT NULL
         GROUP BY GROUPING SETS ((engine_id, step, pace, tenant_id), (engine_id, step, pace)))
     SELECT row::INT AS row, arrived.engine_id, arrived.tenant_id::INT AS tenant, group_id::INT AS group_id,

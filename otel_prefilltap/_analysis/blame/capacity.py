@@ -1,7 +1,8 @@
 """When an engine was full: no slot was free, or the KV cache could not take the next prompt.
 
-Neither limit is in the traces. The most that the engine ever held stands in for it, and is believed only if
-calls waited mainly at that level. Waits at any other level point to load that the traces do not show.
+Neither limit is in the traces. The engine model's slots, or else the most that the engine ever held, stand
+in for it, and are believed only if calls waited mainly at that level.
+Waits at any other level point to load that the traces do not show.
 """
 
 import numpy as np
@@ -18,7 +19,7 @@ _MIN_SHARE_OF_WAITING = 0.1  # for what no prefill explains to be more than nois
 
 
 def when_full(
-    visits: Visits, stretches: Stretches, waiting: Array, unexplained: Array
+    visits: Visits, stretches: Stretches, waiting: Array, unexplained: Array, fitted_slots: int | None
 ) -> tuple[Array, Array]:
     """Whether the engine was full in each stretch, and how much of the limit each call holds.
 
@@ -33,8 +34,10 @@ def when_full(
 
     slots = np.ones(len(visits.row))
     if unexplained.sum() > _MIN_SHARE_OF_WAITING * waiting.sum():
-        for size, tolerance in (slots, _SLOT_TOLERANCE), (visits.context, _CACHE_TOLERANCE):
-            limit = _highest(stretches.total(decoding, size[decoding.call]), stretches.seconds)
+        limits = (slots, _SLOT_TOLERANCE, fitted_slots), (visits.context, _CACHE_TOLERANCE, None)
+        for size, tolerance, fitted in limits:
+            highest = _highest(stretches.total(decoding, size[decoding.call]), stretches.seconds)
+            limit = min(highest, fitted or highest)
             held = stretches.total(running, size[running.call])
             full = (held > 0.5) & (held + size[next_in_line] > (1 - tolerance) * limit + 0.99)
             if unexplained[full].sum() >= _MIN_SHARE_WHEN_FULL * unexplained.sum():

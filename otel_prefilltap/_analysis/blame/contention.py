@@ -39,7 +39,7 @@ class Obstruction(NamedTuple):
 class Contention:
     """In a sample, the seconds are only those spent behind the calls that were seen."""
 
-    def __init__(self, visits: Visits, stalls: Intervals, *, sampled: bool) -> None:
+    def __init__(self, visits: Visits, stalls: Intervals, *, sampled: bool, slots: int | None) -> None:
         self.visits, self._size = visits, len(visits.row)
         queued = Intervals.of_calls(visits.arrived, np.where(visits.is_whole, visits.arrived, visits.began))
         running = Intervals.of_calls(visits.began, visits.ended)
@@ -57,7 +57,7 @@ class Contention:
         waiting = stretches.total(queued) * stretches.seconds
         full, size = np.zeros(len(busy), bool), np.ones(self._size)
         if not sampled:
-            full, size = when_full(visits, stretches, waiting, waiting * (1 - busy) * ~paused)
+            full, size = when_full(visits, stretches, waiting, waiting * (1 - busy) * ~paused, slots)
         running = running._replace(weight=size[running.call])
         for_slot = (full & ~paused) * np.where(moving, 1, 1 - busy)
         slot_speed = for_slot / stretches.total(running, running.weight).clip(_ROUNDING)

@@ -62,7 +62,9 @@ class Ledger:
                 continue
             if visits.represents.mean() * _MIN_SEEN_SHARE > 1:
                 self.sampled.add(engine_id)
-            contention = Contention(visits, stalls, sampled=engine_id in self.sampled)
+            fit = fleet.engines[engine_id].fit
+            slots = fit.settings.slots if fit and fit.trusted else None
+            contention = Contention(visits, stalls, sampled=engine_id in self.sampled, slots=slots)
             self.contentions[engine_id] = contention
             self._position_of_row[visits.row] = np.arange(len(visits.row))
             self._add_totals(contention, by_group=engine_id not in self.sampled)

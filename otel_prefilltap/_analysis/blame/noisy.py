@@ -9,7 +9,7 @@ All of these must hold on one engine:
 3. The others lose more just after its calls arrive than at other times. When it sends does not depend on the
    engine, so this is an experiment. Where the traces cannot show who shared an engine, as in a sample, the
    effect must be beyond chance. Elsewhere, a tenant that never pauses, and so cannot be tested, is named if
-   its own calls are in the way for most of the time lost.
+   its own calls are in the way for most of the time lost, or far out of proportion.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,10 @@ from .slow_calls import MIN_SLOW_CALLS, SlowCalls
 _MIN_HARM_RATIO = 3.0
 _MAX_CHANCE = 0.02  # that any tenant of any engine seems to stand out when all are alike
 _SUSPECT_SHARE = 0.15  # of the harm to anyone, its own calls included
-_MIN_SHARE, _MOST = 0.25, 0.5  # of the time that the others lost
+# Of the time that the others lost: what they spent right behind it, would save without it, and without all.
+_MIN_DIRECT_SHARE, _MIN_SHARE, _MOST = 0.2, 0.25, 0.5
+# A tenant that cannot be tested needs this much of the first, or this many times its share of the calls.
+_EVIDENT_SHARE, _EVIDENT_RATIO = 0.6, 6.0
 _MAX_OUT_OF_ORDER = 0.3  # of its calls; estimated splits put a few out of order
 
 _MIN_CONTRAST = 1.5  # the time lost just after its calls, over that lost at other times
@@ -58,11 +61,17 @@ def find_noisy_tenants(slow: SlowCalls, suspects: list[int], *, unsure: bool) ->
         direct = slow.caused[own].sum() / lost
         saved = max(slow.saved_without(named | own), slow.caused[named | own].sum()) / lost
         share = float(saved - saved_so_far)
-        if min(direct, share) >= _MIN_SHARE and _passes_experiment(slow, own, others, unsure, direct):
+        call_share = float(visits.represents[own].sum() / visits.represents.sum())
+        is_evident = not unsure and (direct > _EVIDENT_SHARE or direct > _EVIDENT_RATIO * call_share)
+        follows = _others_slow_down_after(slow, own, others, beyond_chance=unsure)
+        if (
+            direct >= _MIN_DIRECT_SHARE
+            and share >= _MIN_SHARE
+            and (is_evident if follows is None else follows)
+        ):
             # Each sampled call is an independent draw, so their squares add up to the variance.
             variance = np.sum(slow.caused[own] ** 2 * (1 - 1 / visits.represents[own]))
             margin = float(_MARGIN_ERRORS * np.sqrt(variance) / lost)
-            call_share = float(visits.represents[own].sum() / visits.represents.sum())
             noisy.append(NoisyTenant(tenant_id, slow, share, margin, call_share))
             named, saved_so_far = named | own, saved
     return noisy if saved_so_far > _MOST else []
@@ -109,7 +118,10 @@ def _log_chance_of_sum(values: Array, drawn: Array) -> float:
     )
 
 
-def _passes_experiment(slow: SlowCalls, own: Array, others: Array, unsure: bool, direct_share: float) -> bool:
+def _others_slow_down_after(
+    slow: SlowCalls, own: Array, others: Array, *, beyond_chance: bool
+) -> bool | None:
+    """None if the marked calls leave too little to compare with."""
     others = others & (slow.contention.visits.group >= 0)
     arrived = slow.contention.visits.arrived[others]
     lost_before = np.concatenate([[0], np.cumsum(slow.lost[others])])
@@ -122,11 +134,12 @@ def _passes_experiment(slow: SlowCalls, own: Array, others: Array, unsure: bool,
     starts, ends = _periods_of_effect(slow, own, others)
     exposed, lost = calls_within(starts, ends)
     control = len(arrived) - exposed
-    if control < _MIN_CONTROL_SHARE * len(arrived):
-        return not unsure and direct_share > _MOST
+    # After a period that began before the first of the others' calls, the rest may all be its backlog.
+    if control < _MIN_CONTROL_SHARE * len(arrived) or starts[-1] < arrived[0]:
+        return None
     if lost * control <= _MIN_CONTRAST * (lost_before[-1] - lost) * exposed:
         return False
-    if not unsure:
+    if not beyond_chance:
         return True
     draw, lengths, placebos = np.random.default_rng(0), ends - starts, []
     for _ in range(_PLACEBOS):

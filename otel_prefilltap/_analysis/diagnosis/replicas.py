@@ -35,7 +35,8 @@ def compare_replicas(
     """An `engine_id`, whether it is slow in itself rather than overloaded, and the finding."""
     pools = defaultdict(list)
     for engine in fleet.engines:
-        if engine.replica is not None and engine.engine_id in slow:
+        is_sure = not engine.replica_inferred or (engine.fit is not None and engine.fit.trusted)
+        if engine.replica is not None and is_sure and engine.engine_id in slow:
             pools[engine.pool_id].append(engine)
     if all(len(pool) < 2 for pool in pools.values()):
         return
@@ -65,7 +66,8 @@ def compare_replicas(
                     "the same size, and more traffic does not explain it."
                 )
             elif (
-                own["calls"] > _CLEARLY_MORE * usual["calls"]
+                pace  # else they serve other kinds of call, and are kept apart on purpose
+                and own["calls"] > _CLEARLY_MORE * usual["calls"]
                 and slow[engine_id].count >= MIN_SLOW_CALLS
                 and slow_share > _OVERLOADED_RATIO * usual_slow_share
             ):

@@ -128,8 +128,7 @@ class EngineDiagnosis:
             slow,
             headline,
             f"On {self._name}, {counted(slow.count, 'slow call')} {self._typical_loss(slow)}, mostly "
-            f"{mostly}. "
-            f"{why}",
+            f"{mostly}. {why}",
             sorted(["replica", *_remedies(behind)], key=lambda remedy: remedy != "slots"),
         )
 

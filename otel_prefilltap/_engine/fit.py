@@ -15,6 +15,7 @@ from .scheduler import SchedulerSettings
 from .search import Search, paired_waits
 
 MIN_CALLS = 20  # with a first token: fewer would fit any model
+FEW_CALLS = 120
 MAX_ERROR = 0.2  # fits of real engines are within 0.15, and hidden replicas or load give 0.3 or more
 _MAX_DELAY = 0.1  # no engine takes longer to take in a request, so more was spent somewhere else
 _CLOSE_ERROR = 0.1  # no other starting point is tried
@@ -79,10 +80,13 @@ def fit_engine(
     def result(search: Search) -> EngineFit:
         return judge(calls._replace(arrivals=search.arrivals), search.cost, search.settings)
 
-    # The delay of an estimate includes the wait for the step after next, which a run adds by itself.
+    # Few calls leave many false optima, and are quick to run, so there every starting point is tried.
+    try_all = len(calls.row) <= FEW_CALLS and not similar
+    # The delay of an estimate includes the wait for the call's first step, which a run adds by itself.
     starts = [
-        (cost._replace(delay=cost.delay - 1.5 * cost.floor), SchedulerSettings(ahead=True))
+        (cost._replace(delay=cost.delay - (0.5 + ahead) * cost.floor), SchedulerSettings(ahead=ahead))
         for cost in (estimate, estimate_alone(calls))
+        for ahead in ([known["ahead"]] if "ahead" in known else [True, False] if try_all else [True])
     ]
     if similar:
         starts.append((similar.cost, similar.settings))
@@ -92,7 +96,7 @@ def fit_engine(
     ]
     for search in sorted(searches, key=lambda search: search.mismatch):
         search.improve()
-        if result(search).worst_error <= _CLOSE_ERROR:
+        if not try_all and result(search).worst_error <= _CLOSE_ERROR:
             break
     best = min(searches, key=lambda search: search.mismatch)
     for _ in range(_MAX_ROUNDS):

@@ -103,17 +103,19 @@ def _model_routes(
     busiest = [key for key in members if len(positions.get(key, ())) >= MIN_CALLS][:_MAX_MODELLED_ROUTES]
     modeller = Modeller(len(table.route), len(busiest))
     models = {}
-    siblings: dict[tuple[int, str | None], Modelled] = {}
+    siblings: dict[str | None, Modelled] = {}  # by the name of the model served
     for key in members:
         own = positions.get(key, np.array([], int))
         own_table = table if len(own) == len(table.route) else table.where(own)
         if key not in busiest:
             models[key] = [Modelled(own_table)]
             continue
-        software, sibling = members[key][0]["software"], siblings.get(_pool(members[key]))
-        models[key] = modeller.engines(own_table, pauses.of(own), software, sibling)
+        route = members[key][0]
+        models[key] = modeller.engines(
+            own_table, pauses.of(own), route["software"], siblings.get(route["model"])
+        )
         if models[key][0].trusted:
-            siblings.setdefault(_pool(members[key]), models[key][0])
+            siblings.setdefault(route["model"], models[key][0])
 
     # Two routes may share an engine with no pause to show it. Then one has waits that the other explains.
     single = [key for key in members if len(models[key]) == 1 and key in positions][:_MAX_MODELLED_ROUTES]

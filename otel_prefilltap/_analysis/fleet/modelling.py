@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._engine import CARRIED, MAX_ERROR, MIN_CALLS, EngineFit, fit_engine, judge
 from ..._engine.cache import guess_cached
+from ..._engine.fit import FEW_CALLS
 from ..._engine.speed import find_speed_change
 from .replicas import around_slowest, infer_replicas, seem_mixed
 from .sizes import resize, size_groups
@@ -60,7 +61,7 @@ class Modeller:
     def engines(
         self, table: CallTable, pauses: Pauses, software: str | None, sibling: Modelled | None
     ) -> list[Modelled]:
-        """`sibling` is another replica of the same pool."""
+        """`sibling` is another engine that serves the same model."""
         self._known = {"ahead": False} if software in _NEVER_AHEAD else {}
         whole = self._fit(table, self._fit_calls, sibling)
         if whole.fit is None:
@@ -87,7 +88,7 @@ class Modeller:
         if (sample.ttft > 0).sum() < MIN_CALLS or np.mean(sample.arrivals.prompt <= 1) > _MAX_UNSIZED_SHARE:
             return Modelled(table)
         if self._allowance > 0:
-            self._allowance -= len(sample.row) + _FIT_OVERHEAD
+            self._allowance -= max(len(sample.row), FEW_CALLS) + _FIT_OVERHEAD
             tenants, group = size_groups(table)
             group = np.where(sample.row == CARRIED, -1, group[sample.row])
             fit, factors = fit_engine(sample, group, self._known, similar)

@@ -83,7 +83,7 @@ def sample_stretches(calls: EngineCalls, max_calls: int) -> EngineCalls:
         if under_way[start] <= length:
             stop = min(start + length, count)
             parts.append(stretch(calls, start, stop, ended_at))
-    if not parts:  # a backlog that only grows can be followed from its start alone
+    if len(parts) < 2:  # a backlog that only grows can be followed from its start alone
         return stretch(calls, 0, max_calls, ended_at)
     return _in_turn(parts)
 

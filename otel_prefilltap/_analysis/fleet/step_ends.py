@@ -6,6 +6,7 @@ set's pauses and all the step ends that the other saw then have one sharp peak, 
 Calls on different engines give no peak.
 """
 
+import re
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from .table import CallTable, Pauses, Route, may_share_engine, positions_by_valu
 
 _MIN_CLOCK_OFFSET = 0.01  # less is delivery, and harms nothing
 _MAX_PROXY_DELAY = 0.05
+# Such a name means one replica, whoever gives it. Each gateway has its own "worker-0" and its own loopback.
+_REMOTE_ADDRESS = re.compile(r"(https?://)?(?!(127\.|0\.|localhost))[\w-]+\.[\w.-]+")
 _MIN_SHARED_STEPS = 3
 _SIGNIFICANCE = 3  # standard deviations by which the peak must stand above the next
 _PEAK_WIDTH = 0.03  # differences this close to the peak are part of it
@@ -117,14 +120,27 @@ def _offsets_from(reference: int, hosts: dict[int, StepEnds]) -> dict[int, float
 
 
 def join_routes(table: CallTable, pauses: Pauses, routes: list[Route]) -> Array:
-    """For each route, the lowest of the routes that share its engines."""
+    """For each route, the lowest of the routes that share its engines, by name or by their step ends."""
     joined = np.arange(len(routes))
+
+    def may_join(one: int, other: int) -> bool:
+        return may_share_engine(
+            [routes[each] for each in np.flatnonzero(np.isin(joined, joined[[one, other]]))]
+        )
+
+    def join(one: int, other: int) -> None:
+        joined[joined == max(joined[[one, other]])] = min(joined[[one, other]])
+
+    first_to_name: dict[tuple[str, str | None], int] = {}
+    for number, route in enumerate(routes):
+        if _REMOTE_ADDRESS.match(route["replica"] or ""):
+            first = first_to_name.setdefault((route["replica"], route["model"]), number)
+            if first != number and may_join(first, number):
+                join(first, number)
+
     step_ends = _busiest(table, pauses, table.route, _MAX_ROUTES)
     for one, other in combinations(step_ends, 2):
-        together = np.flatnonzero(np.isin(joined, joined[[one, other]]))
-        if not may_share_engine([routes[each] for each in together]):
-            continue
-        offset = _offset(step_ends[one], step_ends[other], _NEAR)
+        offset = _offset(step_ends[one], step_ends[other], _NEAR) if may_join(one, other) else None
         if offset is not None and abs(offset) <= _MAX_PROXY_DELAY:
-            joined[joined == max(joined[[one, other]])] = min(joined[[one, other]])
+            join(one, other)
     return joined

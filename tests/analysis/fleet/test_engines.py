@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from .traced import traced
+from otel_prefilltap import _names as names
+from otel_prefilltap._traces.calls import TracedCall
+
+from .traced import Traced, traced
 
 
 def misplaced_share(fitted):
@@ -89,6 +92,19 @@ def test_a_proxy_and_the_direct_address_are_one_engine():
 
     assert len(engine.server_ids) == 2
     assert engine.fit.trusted
+
+
+@pytest.mark.parametrize(
+    ("replica", "engines"),
+    [("10.0.0.1:8000", 1), ("127.0.0.1:8000", 2), ("http://127.0.0.1", 2), ("worker-0", 2)],
+)
+def test_two_addresses_that_name_the_same_remote_replica_are_one_engine(replica, engines):
+    calls = [
+        TracedCall("t", str(port), 0, names.OK, address="gateway", port=port, replica=replica, decode=1.0)
+        for port in (1, 2)
+    ]
+
+    assert len(Traced(calls, [], {}).fit().fleet.engines) == engines
 
 
 def test_a_proxy_is_joined_by_the_waits_that_its_calls_explain_where_no_pause_shows_it():

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _names as names
 from .analysis import Analysis
 from .explain.calls import SLOWNESS
 from .groups import SHARES
@@ -18,8 +19,8 @@ from .store import Store
 Columns = dict[str, list[Any]]
 
 # Round lengths, in seconds. The last is long enough for any time that a span can have.
-STEP_LENGTHS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200)
-STEP_LENGTHS += tuple(86_400 * 2**power for power in range(18))  # type: ignore[assignment]
+STEP_LENGTHS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200]
+STEP_LENGTHS += [86_400 * 2**power for power in range(18)]
 _MIN_STEPS, _MAX_STEPS, _CALLS_PER_STEP = 30, 120, 10  # what a chart can show, and a percentile needs
 # Each of these takes a megabyte or two of the page.
 _MAX_CELLS, _MAX_CALLS, _MAX_DELAYS = 60_000, 100_000, 240_000
@@ -44,7 +45,7 @@ _CELLS = f"""
         round(quantile_cont(per_token, 0.95), 6) AS tpot_p95,
         round(quantile_cont(app_total, 0.95), 6) AS total_p95,
         round(quantile_cont(app_wait, 0.95), 4) AS wait_p95,
-        {", ".join(f"round(sum({phase}), 4) AS {phase}" for phase in (*SHARES, "client_lag"))}
+        {", ".join(f"round(sum({phase}), 4) AS {phase}" for phase in (*SHARES, names.LAG))}
     FROM stepped GROUP BY GROUPING SETS ((position, step), (step))
     HAVING "group" IS NOT NULL ORDER BY "group", step"""
 
@@ -119,16 +120,6 @@ def summarise_periods(analysis: Analysis, listed: Sequence[int]) -> Periods:
 def slow_calls(store: Store, limit: int) -> list[dict[str, Any]]:
     """The row, group, step and slowness of those most worth explaining. Call `summarise_periods` first."""
     return store.rows(_SLOW_CALLS, limit=limit)
-
-
-def calls_of_traces(store: Store, trace_ids: list[str]) -> dict[str, int]:
-    """The row of each trace's slowest call."""
-    rows = store.rows(
-        f"SELECT trace_id, arg_max(rowid, {SLOWNESS}) AS row FROM calls "
-        "WHERE trace_id IN (SELECT unnest($ids::VARCHAR[])) GROUP BY trace_id",
-        ids=trace_ids,
-    )
-    return {row["trace_id"]: row["row"] for row in rows}
 
 
 def _columns(store: Store, sql: str, **parameters: Any) -> Columns:

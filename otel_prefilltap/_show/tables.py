@@ -21,6 +21,7 @@ _SOURCE_HEADINGS = {
     names.ESTIMATED: "estimated",
     names.UNKNOWN: "unknown",
 }
+_BOUND_WORDS = {"within_slo": MISSING, "too_few": MISSING, "scheduling": "queue at p95", "reader": "slow app"}
 _BLAME_ROWS_PER_VICTIM = 3
 _MIN_BLAME_SECONDS = 0.001  # less would be shown as 0ms
 
@@ -126,7 +127,7 @@ def _table(report: Report, groups: Sequence[Group], title: str, columns: _Column
 
 
 def _bound_by(group: Group) -> str:
-    return MISSING if group.bound_by in ("within_slo", "too_few") else group.bound_by.replace("_", " ")
+    return _BOUND_WORDS.get(group.bound_by, group.bound_by.replace("_", " "))
 
 
 def _number(value: float | None) -> str:

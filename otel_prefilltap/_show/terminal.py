@@ -16,8 +16,6 @@ from .screen import Screen
 from .sentences import counting_notes, group_noun, slo_statement, summary
 from .tables import blame_table, detail_tables, legend, overview_table
 
-__all__ = ["Screen", "print_details", "print_report", "print_updates"]
-
 _MAX_GROUPS, _MAX_VICTIMS = 50, 15  # past these, a terminal is the wrong place to look
 
 

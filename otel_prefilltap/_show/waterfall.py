@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from .. import _names as names
-from .._analysis.explain.result import CLIENT_LAG, Explanation, TimedCall
+from .._analysis.explain.result import Explanation, TimedCall
 from .._analysis.groups import UNREAD, WAIT_PHASES, name_of
 from .._text import duration
 from .screen import shorten_apart
@@ -17,7 +17,7 @@ from .screen import shorten_apart
 STALL = "stall"
 # Each has a texture too, for output without colour.
 _LOOKS = {
-    CLIENT_LAG: ("~", "green"),
+    names.LAG: ("~", "green"),
     names.POOL_WAIT: ("·", "magenta"),
     names.NETWORK: ("─", "cyan"),
     names.QUEUE: ("░", "red"),
@@ -56,12 +56,12 @@ def bar_of(call: TimedCall, label: str, start: float = 0.0) -> Bar:
     """The call as if it began at `start`."""
     before_token = call.lag_before_first_token if call.ttft is not None else call.lag_before_send
     lengths = [
-        (CLIENT_LAG, call.lag_before_send),
+        (names.LAG, call.lag_before_send),
         *((phase, call.phases.get(phase, 0)) for phase in WAIT_PHASES),
-        (CLIENT_LAG, before_token - call.lag_before_send),
+        (names.LAG, before_token - call.lag_before_send),
         *((phase, call.phases.get(phase, 0)) for phase in (names.DECODE, UNREAD)),
         # When in the stream the app lagged or did not read is not recorded, so that time is drawn last.
-        (CLIENT_LAG, call.phases.get(CLIENT_LAG, 0) - before_token),
+        (names.LAG, call.phases.get(names.LAG, 0) - before_token),
     ]
     segments, now = [], start
     for phase, seconds in lengths:

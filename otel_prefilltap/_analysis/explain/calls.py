@@ -11,7 +11,7 @@ from ... import _names as names
 from ..analysis import Analysis
 from ..groups import SHARES
 from ..store import Store
-from .result import CLIENT_LAG, CallInTheWay, Explanation, TimedCall, Usual
+from .result import CallInTheWay, Explanation, TimedCall, Usual
 from .wording import Obstacle, what_is_usual, why_slow
 
 # In SQL, how long a call's user saw nothing new: until the first token or the reply, or in an average stall.
@@ -22,7 +22,7 @@ SLOWNESS = """greatest(
 _CALLS = f"""
     SELECT row, tenant, trace_id, span_id, start_us / 1e6 AS start, model, server, replica, outcome,
         error_type, source, streamed, gave_up, input_tokens, output_tokens, ttft, per_token AS tpot, total,
-        {", ".join(SHARES)}, {CLIENT_LAG}, lag_before_send, lag_before_first_token, retry_elapsed,
+        {", ".join(SHARES)}, {names.LAG}, lag_before_send, lag_before_first_token, retry_elapsed,
         stall_seconds
     FROM calls JOIN wanted ON calls.rowid = row
     JOIN tenants USING (tenant_id) JOIN servers USING (server_id)"""
@@ -95,11 +95,21 @@ def timed_calls(store: Store, rows: Collection[int]) -> dict[int, TimedCall]:
     calls = {}
     for call in _select(store, _CALLS, rows):
         known = (names.QUEUE, names.PREFILL) if call[names.PREFILL] else ()  # A queue can be exactly zero.
-        phases = {phase: call[phase] for phase in (*SHARES, CLIENT_LAG) if call[phase] or phase in known}
+        phases = {phase: call[phase] for phase in (*SHARES, names.LAG) if call[phase] or phase in known}
         calls[call["row"]] = msgspec.convert(
             call | {"phases": phases, "stalls": stalls[call["row"]]}, TimedCall
         )
     return calls
+
+
+def calls_of_traces(store: Store, trace_ids: list[str]) -> dict[str, int]:
+    """The row of each trace's slowest call."""
+    rows = store.rows(
+        f"SELECT trace_id, arg_max(rowid, {SLOWNESS}) AS row FROM calls "
+        "WHERE trace_id IN (SELECT unnest($ids::VARCHAR[])) GROUP BY trace_id",
+        ids=trace_ids,
+    )
+    return {row["trace_id"]: row["row"] for row in rows}
 
 
 def _select(store: Store, sql: str, rows: Collection[int]) -> list[dict[str, Any]]:

@@ -2,8 +2,6 @@
 
 import msgspec
 
-CLIENT_LAG = "client_lag"  # the one key of `phases` that is not also a share of a group's time
-
 
 class TimedCall(msgspec.Struct, kw_only=True):
     """One attempt, with what it takes to draw it on a time axis."""
@@ -25,7 +23,7 @@ class TimedCall(msgspec.Struct, kw_only=True):
     ttft: float | None
     tpot: float | None
     total: float
-    phases: dict[str, float]  # those that are known; they add up to `total`
+    phases: dict[str, float]  # those that are known, and the client's lag; they add up to `total`
     lag_before_send: float
     lag_before_first_token: float
     retry_elapsed: float  # since the start of the first attempt

@@ -1,13 +1,13 @@
 """Two sentences about a call: why it was slow, and what is usual for it."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ... import _names as names
 from ..._text import counted, duration
 from ..groups import UNREAD, WAIT_PHASES, name_of
-from .result import CLIENT_LAG, TimedCall, Usual
+from .result import TimedCall, Usual
 
 _UNUSUAL_RATIO = 1.5  # to the median; less is the ordinary scatter of calls
 _NOTABLE_SHARE = 0.1  # of a call's time; a smaller part is not why it was slow
@@ -15,7 +15,7 @@ _MIN_USUAL_CALLS = 5  # the median of fewer is mostly the slow call itself
 _RETRIES = "retries"
 _PLACES = {
     _RETRIES: "on earlier attempts, which the SDK retried",
-    CLIENT_LAG: "in the app itself, whose event loop or threads were busy",
+    names.LAG: "in the app itself, whose event loop or threads were busy",
     names.POOL_WAIT: "in the app, waiting for a free connection",
     names.NETWORK: "on the network",
     names.QUEUE: "in the queue",
@@ -36,8 +36,8 @@ class Obstacle(NamedTuple):
 def why_slow(call: TimedCall, usual: Usual, obstacles: Sequence[Obstacle], withheld: str | None) -> str:
     """Names the largest part of the wait for a first token, then whatever was notable after it."""
     parts = {phase: call.phases.get(phase, 0) for phase in WAIT_PHASES}
-    lag = call.phases.get(CLIENT_LAG, 0) if call.ttft is None else call.lag_before_first_token
-    parts |= {_RETRIES: call.retry_elapsed, CLIENT_LAG: lag}
+    lag = call.phases.get(names.LAG, 0) if call.ttft is None else call.lag_before_first_token
+    parts |= {_RETRIES: call.retry_elapsed, names.LAG: lag}
     wait, main = sum(parts.values()), max(parts, key=parts.__getitem__)
 
     def behind(seconds: float, delay: Callable[[Obstacle], float]) -> str:
@@ -101,16 +101,16 @@ def _ending(call: TimedCall) -> str:
 
 def _behind(call: TimedCall, seconds: float, delays: list[tuple[Obstacle, float]]) -> str:
     """A tenant is named only if its calls account for most of the time."""
-    by_tenant: Counter[str | None] = Counter()
+    by_tenant: dict[str | None, float] = defaultdict(float)
+    delays = [(obstacle, delay) for obstacle, delay in delays if delay > 0]
     for obstacle, delay in delays:
-        by_tenant[obstacle.tenant] += delay  # type: ignore[assignment]
-    if by_tenant.total() < seconds / 2:
+        by_tenant[obstacle.tenant] += delay
+    if sum(by_tenant.values()) < seconds / 2:
         return ", most of which no traced call explains"
-    [(tenant, largest)] = by_tenant.most_common(1)
-    if largest < seconds / 2:
-        calls = counted(sum(delay > 0 for _, delay in delays), "call")
-        return f", behind {calls} of {counted(len(+by_tenant), 'tenant')}"
-    sizes = [obstacle.input_tokens for obstacle, delay in delays if delay and obstacle.tenant == tenant]
+    tenant = max(by_tenant, key=by_tenant.__getitem__)
+    if by_tenant[tenant] < seconds / 2:
+        return f", behind {counted(len(delays), 'call')} of {counted(len(by_tenant), 'tenant')}"
+    sizes = [obstacle.input_tokens for obstacle, _ in delays if obstacle.tenant == tenant]
     prompts = "a prompt of" if len(sizes) == 1 else "prompts of up to"
     return (
         f", mostly behind {counted(len(sizes), 'other call' if tenant == call.tenant else 'call')} "
@@ -119,7 +119,7 @@ def _behind(call: TimedCall, seconds: float, delays: list[tuple[Obstacle, float]
 
 
 def _slow_stream(call: TimedCall, usual: Usual) -> str:
-    in_app = call.phases.get(UNREAD, 0) + call.phases.get(CLIENT_LAG, 0) - call.lag_before_first_token
+    in_app = call.phases.get(UNREAD, 0) + call.phases.get(names.LAG, 0) - call.lag_before_first_token
     decode = call.phases.get(names.DECODE, 0)
     if call.ttft is not None and in_app >= _NOTABLE_SHARE * call.total > 0:
         return f"the app spent {duration(in_app)} not reading the stream"

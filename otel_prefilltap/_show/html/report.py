@@ -9,12 +9,13 @@ from typing import Any
 
 import msgspec
 
+from ... import _names as names
 from ..._analysis.analysis import Analysis
 from ..._analysis.compare import Comparison
-from ..._analysis.explain.calls import explain_rows
-from ..._analysis.explain.result import CLIENT_LAG, Explanation
+from ..._analysis.explain.calls import calls_of_traces, explain_rows
+from ..._analysis.explain.result import Explanation
 from ..._analysis.groups import SHARES, Group, name_of
-from ..._analysis.periods import STEP_LENGTHS, calls_of_traces, slow_calls, summarise_periods
+from ..._analysis.periods import STEP_LENGTHS, slow_calls, summarise_periods
 from ..._analysis.ranking import worst_first
 from ..._analysis.result import Report
 from ..._text import duration, inert
@@ -74,7 +75,7 @@ def _data(
     return {
         "heading": name_heading(report),
         "noun": group_noun(report),
-        "phases": [CLIENT_LAG, *SHARES],
+        "phases": [names.LAG, *SHARES],
         "slo_share": report.options.slo_share if report.options.slo_targets else None,
         "groups": [_group(group, report) for group in (*groups, report.overall)],
         "periods": periods,
@@ -82,7 +83,7 @@ def _data(
         "step_lengths": STEP_LENGTHS,
         "slow_calls": sorted(slow, key=lambda call: -call["slowness"]),
         "explained": dict(zip(rows, map(_explained, explained), strict=True)),
-        "cited": cited,
+        "cited": {inert(trace_id): row for trace_id, row in cited.items()},
         "about": [finding.about[:max_groups] for finding in findings],
         "comparison": comparison_tables(comparison, report, max_groups) if comparison else [],
         "details": detail_tables(report, groups),

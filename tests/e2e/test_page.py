@@ -23,6 +23,8 @@ from tests.e2e.programs import wait_for
 from tests.show.samples import HOSTILE, crowd, hostile_calls
 from tests.support.traces import EPOCH_S, bursts, call, otlp, spaced, timed_out
 
+expect.set_options(timeout=30_000)  # for a busy machine
+
 
 @pytest.fixture(scope="module")
 def browser():

@@ -9,7 +9,7 @@ else from the prompt's bytes and the prompts sent before it (prefix_memory.py). 
    (step_clock.py). Prefill is the run of last steps that best matches the cost.
 2. If our last other stream ended during the wait, its steps only bound the prefill. Rule 3 decides within.
 3. A wait that the cost could explain has no queue, but for the steps that every new call waits to join.
-   Of a longer wait, the cost is prefill and the rest is queue.
+   Of a longer wait, prefill is the cost (in whole steps, if prompts are chunked) and the rest is queue.
 4. The split is unknown if the cost is: during the first calls, far beyond the sizes seen, and where waits
    have no sharp low edge and may all be noise, unless we know that one engine answers or it is overloaded.
 
@@ -31,6 +31,7 @@ from .constants import (
     BYTES_PER_TOKEN,
     CACHE_BLOCK_TOKENS,
     CLEARLY,
+    FAR,
     KEPT_CALLS,
     MAX_SERVERS,
     MAX_VOTES,
@@ -139,12 +140,13 @@ class Watch:
     ) -> tuple[float | None, float]:
         """Return the prefill and, to learn from, the most that it can have been."""
         clock, steps, wait = self._server.clock, self._steps, self._wait
-        in_step = group.in_step and clock.votes >= sender.value
+        # Even among replicas, streams hardly resume with a first token by chance after so long a silence.
+        is_plain = sender is Sender.ENGINE and group.silence > FAR**2 * clock.decode_step
+        in_step = group.in_step and (is_plain or clock.votes >= sender.value)
         follows_others = not group.others_running and sender is not Sender.HOSTED
         if not (steps.lengths and (in_step or follows_others)):
             return self._split_by_cost(fit, size, wait, sender), wait
-        prefill = sum(steps.lengths)
-        at_most = prefill + steps.shared
+        prefill = at_most = sum(steps.lengths) + steps.shared
         if curve := fit.curve:
             prefill = clock.own_steps(
                 steps, curve.seconds(own), curve.seconds(size), wait >= group.longest_wait
@@ -169,7 +171,7 @@ class Watch:
         cost = curve.seconds(size)
         last_block = CACHE_BLOCK_TOKENS if size.new > 1 else 0  # before new text, it may not have been cached
         if bound > fit.most(curve, size, missed=last_block) * CLEARLY:
-            return cost
+            return clock.unseen_steps(cost, bound)
         if not (is_sharp or (one_engine and fit.scatter < inf)):
             return if_in_doubt
         joining = min(min(self._server.queues, default=0.0), STEPS_TO_JOIN * clock.decode_step)

@@ -54,7 +54,7 @@ class StepClock:
         self.decode_step = DEFAULT_DECODE_STEP
         self._latest = FirstTokens(-inf, others_running=0)
         self._previous_at = -inf
-        self._running = 0
+        self._running = self._peak_running = 0
         self._paces: deque[float] = deque(maxlen=RECENT_CALLS)
         self._ends: deque[float] = deque(maxlen=MAX_STEPS)
         self._full_steps: deque[float] = deque(maxlen=KEPT_CALLS)  # empty unless prompts are chunked
@@ -70,6 +70,7 @@ class StepClock:
         group.calls += 1
         group.longest_wait = max(group.longest_wait, wait)
         self._running += 1
+        self._peak_running = max(self._peak_running, group.others_running + 1)
         steps = self._steps_before(at, at - wait, blur)
         group.silence = max([group.silence, *steps.lengths])
         self.reads.append(at)
@@ -118,6 +119,11 @@ class StepClock:
             count = min(count, round(needed))  # the rest were for calls that we cannot see
         return max(nearest, runs[count - 1])
 
+    def unseen_steps(self, cost: float, bound: float) -> float:
+        """The prefill of a call that queued unobserved. A long queue means that it shared full steps."""
+        full_step = min(self._full_steps, default=inf)
+        return full_step * round(cost / full_step + 1) if bound > cost + full_step else cost
+
     def _vote(self, group: FirstTokens) -> None:
         """Judge a step once all of its reads are in, and before they are forgotten."""
         reads, at, silence = self.reads, group.at, group.silence
@@ -137,7 +143,7 @@ class StepClock:
         reads, steps = self.reads, LongSteps()
         end = first_read = at  # of the step at hand
         shortest = blur  # the last step may be short: it holds what was left of a prompt split into chunks
-        long_step = FAR * 2 * blur
+        long_step = FAR * self.decode_step
         for _ in range(MAX_STEPS):
             index = bisect(reads, first_read - blur)
             if not index or (start := reads[index - 1]) < reached_server_at:
@@ -149,8 +155,9 @@ class StepClock:
                     break  # the engine was only decoding
                 first_read = start  # a busy client spreads one step's reads
             elif steps.lengths and first_read < self._previous_at + blur:
-                # A stream that ends frees a slot, which may be all that this call was waiting for.
-                if bisect(self._ends, end + 2 * blur) == bisect(self._ends, first_read - blur):
+                # If streams ended then, and the engine was at its fullest, this call waited for their slot.
+                freed = bisect(self._ends, end + 2 * blur) - bisect(self._ends, first_read - blur)
+                if not freed or self._latest.others_running + freed < self._peak_running:
                     steps.shared = end - start
                 break
             else:

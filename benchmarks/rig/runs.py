@@ -1,4 +1,4 @@
-"""The runs that can be recorded, by name. Held-out ones were never used to tune anything."""
+"""The runs that can be recorded, by name. Tune on rig/ and gpu/, and only score on the others."""
 
 from dataclasses import dataclass, field, replace
 

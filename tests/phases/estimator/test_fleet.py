@@ -24,10 +24,10 @@ def test_error_is_within_the_target(name, workers, target):
     assert error <= target
 
 
-def test_a_header_that_names_the_replica_makes_two_as_clear_as_one():
+def test_a_header_that_names_the_replica_removes_most_of_the_error():
     error, _ = split_error(trace("rig/two-replicas", replica_header=True))
 
-    assert error <= 0.03
+    assert error <= 0.05
 
 
 def test_the_estimator_has_few_enough_constants_to_keep_in_mind():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
-from ._options import Options, make_tap
+from ._options import TapOptions, make_tap
 from ._tap.clients.httpx_requests import HasOwnTap, HttpxAttempt, begin
 from ._tap.clients.httpx_streams import package_of
 
@@ -21,7 +21,7 @@ class _Transport(HasOwnTap, _AnyTransport):  # type: ignore[misc]
     _DEFAULT: str
     _SEND: str
 
-    def __init__(self, transport: Any = None, **options: Unpack[Options]) -> None:
+    def __init__(self, transport: Any = None, **options: Unpack[TapOptions]) -> None:
         if transport is not None and not hasattr(transport, self._SEND):
             raise TypeError(f"transport must have {self._SEND}(), and {type(transport).__name__} has none")
         self._transport = transport

@@ -81,7 +81,7 @@ def _plain_caller(base, job, path, field):
 
 def _async_caller(base, job):
     loop = asyncio.new_event_loop()
-    client = openai.AsyncOpenAI(base_url=f"{base}/v1", api_key="none")
+    client = openai.AsyncOpenAI(base_url=f"{base}/v1", api_key="none", timeout=600)  # also to connect
 
     async def one(times):
         for _ in range(times):

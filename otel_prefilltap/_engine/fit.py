@@ -15,12 +15,12 @@ from .scheduler import SchedulerSettings
 from .search import Search, paired_waits
 
 MIN_CALLS = 20  # with a first token: fewer would fit any model
-FEW_CALLS = 120
+FEW_CALLS = 120  # up to this many, every starting point is tried
 MAX_ERROR = 0.2  # fits of real engines are within 0.15, and hidden replicas or load give 0.3 or more
-_MAX_DELAY = 0.1  # no engine takes longer to take in a request, so more was spent somewhere else
-_CLOSE_ERROR = 0.1  # no other starting point is tried
+_MAX_DELAY_SECONDS = 0.1  # no engine takes longer to accept a request, so more was spent elsewhere
+_CLOSE_ERROR = 0.1  # a fit within this ends the search for a starting point
 _MAX_ROUNDS = 3
-_WORTHWHILE_GAIN = 0.1  # of the mismatch, for another round to follow
+_WORTHWHILE_GAIN = 0.1  # stop when a round cuts the mismatch by less than this share
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,11 @@ def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> En
     times = run(calls.arrivals, cost, settings)
     model, observed = paired_waits(times, calls)
     count = len(calls.row)
-    # No run knows where in a step a call arrived, so half a step either way is no error.
+    # The simulation cannot know where in a step a call arrived, so half a step either way is no error.
     half_step = cost.step(0, 0, 1, 0) / 2
     missed = observed - model
     missed -= missed.clip(-half_step, half_step)
-    outside = max(0.0, cost.delay - _MAX_DELAY)
+    delay_outside_engine = max(0.0, cost.delay - _MAX_DELAY_SECONDS)
 
     def share(part: Array, whole: Array) -> float:
         return float(np.nansum(part) / (np.nansum(whole) or 1))
@@ -59,7 +59,7 @@ def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> En
         settings,
         error=share(np.abs(missed[:count]), observed[:count]),
         decode_error=share(np.abs(missed[count:]), observed[count:]),
-        unexplained=min(1.0, share(np.maximum(missed[:count] + outside, 0), observed[:count])),
+        unexplained=min(1.0, share(np.maximum(missed[:count] + delay_outside_engine, 0), observed[:count])),
     )
 
 
@@ -71,7 +71,8 @@ def fit_engine(
 ) -> tuple[EngineFit, Array]:
     """The best model of these calls, of which MIN_CALLS have a first token, and each size group's factor.
 
-    `size_group` is -1 for a call whose tokens were counted. `known` holds settings that are not searched for.
+    A size group is calls with no token count whose sizes are scaled by one shared factor; -1 is no group.
+    `known` holds settings that are not searched for, such as `ahead` (vLLM's async scheduling).
     `similar` is the fit of another replica, as one more starting point.
     """
     size_group = np.full(len(calls.row), -1) if size_group is None else size_group
@@ -82,7 +83,7 @@ def fit_engine(
 
     # Few calls leave many false optima, and are quick to run, so there every starting point is tried.
     try_all = len(calls.row) <= FEW_CALLS and not similar
-    # The delay of an estimate includes the wait for the call's first step, which a run adds by itself.
+    # The delay of an estimate includes the wait for the call's first step, which the simulation adds itself.
     starts = [
         (cost._replace(delay=cost.delay - (0.5 + ahead) * cost.floor), SchedulerSettings(ahead=ahead))
         for cost in (estimate, estimate_alone(calls))

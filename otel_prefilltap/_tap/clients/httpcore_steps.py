@@ -1,4 +1,4 @@
-"""Hear httpcore's steps (connect, upload, headers) through its `trace` extension."""
+"""Time httpcore's steps (connect, upload, headers) through its `trace` extension."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _STEPS = {
 
 
 def patches(package: Any, current_tap: object) -> list[Patch]:
-    """A transport that builds a new request leaves our listener behind, so httpcore's request gets another.
+    """Attach a listener to httpcore's request, since a transport that builds a new one drops ours.
 
     This patches its constructor because respx and OpenTelemetry patch, and must be able to restore, the
     methods that send it.
@@ -53,8 +53,8 @@ def _listen(request: Any, network: Network) -> None:
         extensions = request.extensions
         if isinstance(extensions, StepListener) or request.method != b"POST":
             return
-        is_a_proxys_copy = isinstance(getattr(extensions.get("trace"), "__self__", None), StepListener)
-        if not is_a_proxys_copy and dialects_for(request.url.target.decode("latin-1").partition("?")[0]):
+        copied_for_proxy = isinstance(getattr(extensions.get("trace"), "__self__", None), StepListener)
+        if not copied_for_proxy and dialects_for(request.url.target.decode("latin-1").partition("?")[0]):
             request.extensions = StepListener(extensions, network)
     except Exception:
         log_internal_error("looking at a request")
@@ -64,7 +64,7 @@ class StepListener(dict[str, Any]):
     """A copy of a request's extensions, in which httpcore alone finds our `trace` callback.
 
     We cannot know what lies between a client and httpcore, nor whether httpcore is there at all. So the
-    callback is no item of the dict, and transports, mocks and respx see the extensions as without us.
+    callback is not stored in the dict, and transports, mocks and respx see the extensions unchanged.
     """
 
     def __init__(self, extensions: dict[str, Any], network: Network) -> None:
@@ -95,8 +95,8 @@ class StepListener(dict[str, Any]):
             step(self._network)
 
     def _trace(self, name: str, info: Any) -> Any:
-        """Async httpcore wants a coroutine back, and sync httpcore refuses one. Either can be below either
-        kind of client, so it goes by who calls.
+        """Async httpcore wants a coroutine back, and sync httpcore refuses one. Either can sit below a sync
+        or an async client, so we look at the calling frame.
         """
         self.note(name, info)
         if name == "http2.send_request_headers.started" and self._network:

@@ -37,13 +37,13 @@ def _setting(text: str) -> tuple[str, Any]:
     "  prefilltap whatif traces.jsonl --limit globex=2 --traffic 1.5",
 )
 @source_options
-@click.option("--without", help="Take away this tenant's calls.", **_TENANTS)
+@click.option("--without", help="Remove this tenant's calls.", **_TENANTS)
 @click.option(
     "--limit", "limits", type=tenant_limit, multiple=True, metavar="TENANT=N", help="Calls at once."
 )
 @click.option("--low-priority", help="Admit this tenant's calls after the others'.", **_TENANTS)
 @click.option("--fair", is_flag=True, help="Admit first the tenant that was served the fewest tokens.")
-@click.option("--replicas", type=_REPLICAS, metavar="N", help="In all, with calls dealt in turn.")
+@click.option("--replicas", type=_REPLICAS, metavar="N", help="In all, with round-robin routing.")
 @click.option("--traffic", type=factor, metavar="FACTOR", help="The calls arrive this many times as fast.")
 @click.option("--max-num-seqs", "slots", help="Calls that a replica runs at once.", **_COUNT)
 @click.option("--max-num-batched-tokens", "token_budget", help="Tokens in a step.", **_COUNT)

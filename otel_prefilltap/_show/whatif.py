@@ -14,7 +14,7 @@ _MAX_TENANTS = 15
 _TARGETS = {"ttft": "TTFT", "tpot": "time per token", "total": "total time"}
 _LIMITS = {
     "token_budget": "{:,} tokens a step",
-    "slots": "{:,} slots",
+    "slots": "at most {:,} running",
     "chunk_cap": "chunks of {:,} tokens",
     "kv_tokens": "a KV cache of {:,} tokens",
 }
@@ -26,15 +26,15 @@ def print_whatif(answer: _Data) -> None:
     screen, deployment, match = Screen(), answer["deployment"], answer["match"]
     name = f"{name_of(deployment['model'], 'model')} at {deployment['server']}"
     screen.say(f"{counted(deployment['calls'], 'call')} to {name}", "bold")
-    screen.say(_found(deployment), label="Found  ")
+    screen.say(_found(deployment), label="Engine  ")
     screen.say(
-        f"Replayed unchanged, the tenants' percentiles are {percent(match['percentiles'])} off on average, "
-        f"and single calls' TTFT {percent(match['ttft'])}.",
-        label="Match  ",
+        f"With nothing changed, the model is {percent(match['percentiles'])} off the observed percentiles, "
+        f"and {percent(match['ttft'])} off each call's TTFT.",
+        label="Check   ",
     )
-    screen.say(_slo(answer["slo"]), label="SLO    ")
+    screen.say(_slo(answer["slo"]), label="SLO     ")
     for note in answer["notes"]:
-        screen.say(note, "dim", "Note   ")
+        screen.say(note, "dim", "Note    ")
     screen.say()
     if answer["change"]:
         print_change(screen, answer)
@@ -60,18 +60,21 @@ def _found(deployment: _Data) -> str:
     for replica in deployment["replicas"]:
         limits = [words.format(replica[name]) for name, words in _LIMITS.items() if replica[name]]
         limits += [f"a low priority for {name_of(tenant)}" for tenant in replica["low_priority"]]
-        kinds.append(listed([*limits, "scheduling ahead" if replica["ahead"] else "no scheduling ahead"], 8))
-    given = " (as corrected)" if deployment["given"] else ""
+        kinds.append(listed([*limits, "async scheduling" if replica["ahead"] else "no async scheduling"], 8))
+    origin = "As corrected" if deployment["given"] else "Inferred from the traces"
     return (
-        f"{counted(len(kinds), 'replica')}, with {'; or '.join(list(dict.fromkeys(kinds))[:3])}{given}. "
-        "The traffic reached no other limit. --current corrects this."
+        f"{origin}: {counted(len(kinds), 'replica')}, with {'; or '.join(list(dict.fromkeys(kinds))[:3])}. "
+        "No other limit was reached. If that is wrong, give --current NAME=VALUE."
     )
 
 
 def _slo(slo: _Data) -> str:
     targets = [f"{_TARGETS[name]} within {duration(seconds)}" for name, seconds in slo["targets"].items()]
     own = [f"targets of their own for {listed(map(name_of, slo['tenants']))}"] if slo["tenants"] else []
-    return f"{listed([*targets, *own])}, for 95% of each tenant's calls. --ttft-slo and the like set it."
+    return (
+        f"{listed([*targets, *own])}, for 95% of each tenant's calls. "
+        "Set it with --ttft-slo, --tpot-slo or --total-slo."
+    )
 
 
 def print_change(screen: Screen, change: _Data, label: str = "") -> None:
@@ -105,8 +108,9 @@ def _capacity(answer: _Data) -> list[str]:
     traffic, replicas, lines = answer["headroom"], answer["fewest_replicas"], []
     if hopeless := answer["missing_when_idle"]:
         lines.append(
-            f"Even an idle engine would miss the SLO for {listed(map(name_of, hopeless))}"
-            + (", so the figures below are for the other tenants." if traffic else ".")
+            f"Even an idle engine would miss the SLO for {listed(map(name_of, hopeless))}. Shorten those "
+            "calls, or set a target of their own with --ttft-slo TENANT=TIME."
+            + (" The figures below are for the other tenants." if traffic else "")
         )
     if not traffic:
         return lines
@@ -115,7 +119,7 @@ def _capacity(answer: _Data) -> list[str]:
             f"Headroom: none. It would miss the SLO even with {percent(MIN_TRAFFIC)} of the traffic."
         )
     elif factor < 1:
-        lines.append(f"Headroom: none. It would meet the SLO with {percent(factor)} of the traffic.")
+        lines.append(f"Headroom: none. It would meet the SLO only if traffic fell to {percent(factor)}.")
     else:
         times = f"{'over ' if factor == MAX_TRAFFIC else 'up to '}{factor:.2g} times the traffic"
         lines.append(f"Headroom: it meets the SLO with {times}{_if_small_cache(traffic)}.")

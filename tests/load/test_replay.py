@@ -144,8 +144,8 @@ def test_a_tenant_waits_at_its_limit_and_the_wait_is_in_its_ttft():
 @pytest.mark.parametrize(
     ("option", "words"),
     [
-        (["--without", "Acme"], "The workload has acme and globex"),
-        (["--limit", "nobody=2"], "No call is of the tenant 'nobody'"),
+        (["--without", "Acme"], "It has acme and globex"),
+        (["--limit", "nobody=2"], "has no tenant 'nobody'"),
         (["--limit", "acme=0"], "such as acme=2"),
         (["--limit", "0"], "not in the range"),
         (["--without", "acme", "--without", "globex"], "leaves no call"),

@@ -108,13 +108,22 @@ def test_the_search_ranks_what_helps_and_leaves_out_what_does_not(bursts):
         p95s(best)["acme"] < p95s(best, "now")["acme"] / 3
         and p95s(best)["globex"] > p95s(best, "now")["globex"]
     )
+    assert all(
+        each["slo_met"]["predicted"] > each["slo_met"]["now"] - 0.01 for each in answer["best_changes"]
+    )
     assert answer["missing_when_idle"] == ["globex"]
 
 
 def test_the_screen_shows_the_settings_the_match_the_gain_and_the_cost(bursts):
     shown = " ".join(prefilltap("whatif", bursts[0]).stdout.split())
 
-    for words in ("8,192 tokens a step", "Replayed unchanged", "1. Limit globex", "falls from", "rises from"):
+    for words in (
+        "8,192 tokens a step",
+        "With nothing changed",
+        "1. Limit globex",
+        "falls from",
+        "rises from",
+    ):
         assert words in shown
     assert "Headroom: none" in shown and "Fewest replicas" in shown
 
@@ -233,7 +242,7 @@ def with_unseen_load():
         (lambda: one_at_a_time(arrivals(60, 1), **{names.SERVER_ADDRESS: "api.openai.com"}), "hosted API"),
         (lambda: numbered(one_at_a_time(arrivals(600, 0.2)))[::10], "every_call"),
         (lambda: spaced(5), "at least 20"),
-        (with_unseen_load, "do not match what was observed"),
+        (with_unseen_load, "does not reproduce the traces"),
     ],
 )
 def test_it_refuses_and_says_why(write, calls, words):
@@ -246,7 +255,7 @@ def test_it_refuses_and_says_why(write, calls, words):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--without", "Acme"], "only of acme and globex"),
+        (["--without", "Acme"], "They have acme and globex"),
         (["--without", "acme", "--without", "globex"], "leaves no call"),
         (["--limit", "2"], "such as acme=2"),
         (["--traffic", "nan"], "not a factor"),

@@ -88,7 +88,7 @@ def _check_tenants(deployment: Deployment, change: Change) -> None:
     present = [deployment.tenants[tenant] for tenant in np.unique(deployment.calls.arrivals.tenant)]
     if unknown := [name for name in change.tenants if name not in present]:
         raise BadQuestion(
-            f"No call is of the tenant {unknown[0]!r}, only of {listed(map(name_of, present), 10)}."
+            f"The traces have no tenant {unknown[0]!r}. They have {listed(map(name_of, present), 10)}."
         )
     if set(present) <= set(change.without):
         raise BadQuestion("--without leaves no call.")
@@ -118,12 +118,10 @@ def _notes(pools: list[Pool], pool: Pool, deployment: Deployment) -> list[str]:
         notes.append(f"The calls to {listed(others)} are left out. --model and --server choose those.")
     if missing := pool.call_count - modelled:
         notes.append(
-            f"Left out {counted(missing, 'call')} that did not reach an engine, or that none explains."
+            f"Left out {counted(missing, 'call')} that reached no engine, or whose replica is not known."
         )
     if deployment.sample_size < modelled:
-        notes.append(
-            f"Predicted from {deployment.sample_size:,} of {modelled:,} calls, in stretches of time."
-        )
+        notes.append(f"Predicted from a sample: {deployment.sample_size:,} of {modelled:,} calls.")
     if any(engine.speed_change for engine in pool.engines):
         notes.append("The engine's speed changed, so only the calls since then are used.")
     if any(engine.tokens_estimated for engine in pool.engines):

@@ -24,8 +24,8 @@ FLAGS = {
     },
     "chunk_cap": {"vllm": "--long-prefill-token-threshold {}"},
     "low_priority": {
-        "vllm": "--scheduling-policy priority, and priority 1 in its requests",
-        "sglang": "--enable-priority-scheduling, and priority 1 in the others' requests",
+        "vllm": "--scheduling-policy priority, and priority 10 in its requests",
+        "sglang": "--enable-priority-scheduling, and priority 10 in the others' requests",
     },
 }
 SETTINGS = {  # those that a change can set, in words
@@ -43,7 +43,7 @@ class Change:
     limits: dict[str, int] = field(default_factory=dict)  # calls at once
     low_priority: tuple[str, ...] = ()
     fair: bool = False
-    replicas: int | None = None  # in all, with calls dealt in turn
+    replicas: int | None = None  # in all, with round-robin routing
     traffic: float | None = None  # the same calls arrive this many times as fast
     slots: int | None = None
     token_budget: int | None = None
@@ -77,8 +77,8 @@ class Change:
         if self.fair:
             yield "admit calls fairly, by the tokens served to each tenant (it needs a scheduler that can)"
         if self.replicas:
-            yield f"deal the calls in turn to {counted(self.replicas, 'replica')}"
+            yield f"run {counted(self.replicas, 'replica')} in all, with round-robin routing"
         if self.without:
-            yield f"take away the calls of {listed(map(name_of, self.without))}"
+            yield f"remove the calls of {listed(map(name_of, self.without))}"
         if self.traffic:
             yield f"send {self.traffic:g} times the traffic"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, joined, judge, sample_stretches
-from ..._text import counted, listed, percent
+from ..._text import listed, percent
 from ..diagnosis.advice import HOSTED
 from ..fleet import Fleet, FleetEngine
 from ..groups import name_of
@@ -147,13 +147,13 @@ def _why_untrusted(pool: Pool, fits: list[EngineFit | None]) -> str:
     poor = [fit for fit in fits if fit and not fit.trusted]
     if not poor:
         return (
-            f"No model was fitted to {pool.name}, which has {counted(pool.call_count, 'call')}. "
-            f"It takes at least {MIN_CALLS} streamed calls on each replica, and the busiest servers go first."
+            f"Cannot predict for {pool.name}: it takes at least {MIN_CALLS} streamed calls that reached a "
+            "first token, on each replica. With many servers, only the busiest are modelled."
         )
     fit = max(poor, key=lambda fit: max(fit.error, fit.decode_error))
     hosts = sorted({host for engine in pool.engines for host in engine.unaligned_hosts})
     causes = {
-        "several replicas that could not be told apart (see replica_header)": any(
+        "unnamed replicas (name them with instrument(replica_header=...))": any(
             e.mixed for e in pool.engines
         ),
         f"the clocks of {listed(map(name_of, hosts))}, which could not be checked": hosts,
@@ -161,7 +161,7 @@ def _why_untrusted(pool: Pool, fits: list[EngineFit | None]) -> str:
         "a setting that --current can correct": True,
     }
     return (
-        f"Replayed unchanged, the calls to {pool.name} do not match what was observed: their TTFT is off by "
-        f"{percent(max(fit.error, fit.unexplained))} and their decode by {percent(fit.decode_error)}. "
+        f"Cannot predict for {pool.name}: the model does not reproduce the traces. Its TTFT is off by "
+        f"{percent(max(fit.error, fit.unexplained))} and its decode by {percent(fit.decode_error)}. "
         f"The cause may be {'; or '.join(cause for cause, applies in causes.items() if applies)}."
     )

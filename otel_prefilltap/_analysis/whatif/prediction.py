@@ -31,9 +31,9 @@ def predict(deployment: Deployment, change: Change) -> Prediction:
     if (kv_tokens := smallest_kv_cache(deployment, outcome)) is not None:
         estimates.append(deployment.run(change, kv_tokens).figures.percentiles)
         doubts.append(
-            f"A replica would hold {outcome.peak_kv_tokens / kv_tokens:.1f} times the {kv_tokens:,} tokens "
-            "that the traces show at most, so its KV cache may fill. The range goes from a cache that never "
-            "fills to one that only just held today's calls. --current kv-tokens=N settles it."
+            f"A replica would need {outcome.peak_kv_tokens / kv_tokens:.1f} times the KV cache seen in the "
+            f"traces ({kv_tokens:,} tokens), so it may fill. The range goes from a cache that never fills to "
+            "one that only just held today's calls. Give its real size with --current kv-tokens=N."
         )
     if change.chunk_cap and deployment.full_kv_tokens:
         estimates.append(deployment.run(change, deployment.full_kv_tokens // 2).figures.percentiles)
@@ -49,7 +49,7 @@ def predict(deployment: Deployment, change: Change) -> Prediction:
             deployment.run(change, cache_hits=replicas / (change.replicas or 1)).figures.percentiles
         )
         doubts.append(
-            "More replicas may find fewer prompts in their prefix caches, which the range allows for."
+            "Prompts seem to hit the prefix cache. The range allows for fewer hits on more replicas."
         )
     if (error := max(deployment.mismatch, *(fit.worst_error for fit in deployment.fits))) > _GOOD_MATCH:
         # Near its capacity, an engine that is a little faster has far shorter waits.
@@ -101,10 +101,13 @@ def describe_effect(deployment: Deployment, prediction: Prediction) -> str:
             tenant = int(np.argmax(sign * weights[:, column]))
             after = duration(tails[tenant, column])
             if prediction.bounds:
-                low, high = (duration(bound[tenant, 1 + 2 * column]) for bound in prediction.bounds)
-                after = after if low == high else f"between {low} and {high}"
+                low, high = (bound[tenant, 1 + 2 * column] for bound in prediction.bounds)
+                if duration(low) != duration(high):
+                    after = f"between {duration(low)} and {duration(high)}"
+                verb = "goes" if low < tails_now[tenant, column] < high else verb
+            owner = "" if deployment.tenants == [None] else f"{name_of(deployment.tenants[tenant])}'s "
             parts.append(
-                f"{name_of(deployment.tenants[tenant])}'s {('TTFT', 'time per token')[column]} p95 {verb} "
+                f"{owner}{('TTFT', 'time per token')[column]} p95 {verb} "
                 f"from {duration(tails_now[tenant, column])} to {after}"
             )
     return "; ".join(parts) or "little changes"

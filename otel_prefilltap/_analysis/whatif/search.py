@@ -1,7 +1,7 @@
 """Try changes, more traffic and other numbers of replicas, and keep what is best for the SLO.
 
 A change is better if more calls meet their SLO, and then if the tenants' TTFT p95 is lower. One that lets a
-queue grow without end is no remedy, whoever waits in it.
+queue grow without end is no remedy, whoever waits in it, nor is one after which fewer calls meet the SLO.
 """
 
 from collections.abc import Callable, Iterator
@@ -36,8 +36,12 @@ def score(deployment: Deployment, outcome: Outcome) -> float:
     if not deployment.keeps_up(outcome):
         return -np.inf
     before, after = deployment.unchanged.figures, outcome.figures
-    share_gained = (after.attainment().share or 0.0) - (before.attainment().share or 0.0)
-    return share_gained - _TAIL_WEIGHT * float(np.log(after.tail_ratio(before)))
+    share, share_before, share_now = (
+        each.attainment().share or 0.0 for each in (after, before, deployment.observed)
+    )
+    if round(share, 2) < round(share_now, 2):
+        return -np.inf
+    return share - share_before - _TAIL_WEIGHT * float(np.log(after.tail_ratio(before)))
 
 
 def best_changes(deployment: Deployment, suspects: list[int] | None = None) -> list[Change]:

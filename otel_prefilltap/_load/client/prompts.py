@@ -1,4 +1,4 @@
-"""Prompts of a given length in the server's own tokens, which begin alike only if asked to."""
+"""Prompts of a given length in the server's own tokens, which share a prefix only if asked to."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -15,18 +15,19 @@ free full good hard high huge late near nice open poor real rich safe slow soft 
 salt sand
 """.split()  # noqa: SIM905
 _WIDTH = 5  # of a word and its space
-_REQUEST = "write a super long story "  # five words' worth, for engines that cannot be held to a length
-_REQUEST_WORDS = len(_REQUEST) // _WIDTH
+# For engines with no minimum reply length. It is as long as five words.
+_ASK_FOR_LONG_REPLY = "write a super long story "
+_ASKING_WORDS = len(_ASK_FOR_LONG_REPLY) // _WIDTH
 _SERIAL_WORDS = 4
 _POOL_WORDS = 1 << 14
 _TOKENS_PER_WORD = (0.25, 2 * _WIDTH)  # beyond these, the counts are not of our prompts
 
-SIZING_WORDS = (_SERIAL_WORDS + _REQUEST_WORDS, _SERIAL_WORDS + _REQUEST_WORDS + len(_WORDS))
+SIZING_WORDS = (_SERIAL_WORDS + _ASKING_WORDS, _SERIAL_WORDS + _ASKING_WORDS + len(_WORDS))
 
 
 class Prompts:
     def __init__(self) -> None:
-        self.counted = False  # the server has told how it counts
+        self.is_calibrated = False  # the server has told how it counts
         self.template_tokens = 0.0  # what its chat template adds to every prompt
         self._tokens_per_word = 1.0
         random = Random()  # unseeded, so that a second run does not find the first in the cache
@@ -51,13 +52,13 @@ class Prompts:
         return self.of_words(words, shared)
 
     def of_words(self, words: int, beginning: str = "") -> str:
-        tail = _REQUEST if words >= _SERIAL_WORDS + _REQUEST_WORDS else ""
+        tail = _ASK_FOR_LONG_REPLY if words >= _SERIAL_WORDS + _ASKING_WORDS else ""
         text = beginning + self._text(next(self._serials), max(0, words - len(beginning) // _WIDTH))
         return (text[: words * _WIDTH - len(tail)] + tail).rstrip()
 
     def _text(self, serial: int, words: int) -> str:
         base, size = len(_WORDS), words * _WIDTH
-        # The digit that changes fastest comes first.
+        # The digit that changes fastest comes first, so that prompts differ at once and miss the cache.
         head = "".join(f"{self._words[serial // base**place % base]} " for place in range(_SERIAL_WORDS))
         start = serial * base % _POOL_WORDS * _WIDTH
         filler = self._pool[start : start + size]
@@ -73,4 +74,4 @@ class Prompts:
         if lowest <= (rate := (long - short) / (SIZING_WORDS[1] - SIZING_WORDS[0])) <= highest:
             self._tokens_per_word = rate
             self.template_tokens = short - SIZING_WORDS[0] * self._tokens_per_word
-            self.counted = True
+            self.is_calibrated = True

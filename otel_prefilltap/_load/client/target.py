@@ -71,7 +71,7 @@ class Target:
     def cut_short(self, call: Breakdown, input_tokens: int) -> LoadError | None:
         """Ollama cuts a prompt to its context, and answers as if all were well."""
         counted = call.reply.input_tokens
-        if not (self.prompts.counted and counted) or counted >= input_tokens * (1 - TOLERANCE) - 8:
+        if not (self.prompts.is_calibrated and counted) or counted >= input_tokens * (1 - TOLERANCE) - 8:
             return None
         return LoadError(
             f"The prompt is too long for the server, which read only {counted:,} of {input_tokens:,} tokens.",
@@ -91,7 +91,7 @@ async def prepare(sender: ChatSender, model: str | None) -> Target:
     target.engine = long.reply.engine
     target.reports_timing = not long.reported.keys().isdisjoint((QUEUE, PREFILL))
     target.version = await engine_version(sender.address, target.engine)
-    if not target.prompts.counted:
+    if not target.prompts.is_calibrated:
         warn("The server's token counts are missing or do not follow the prompt, so a length is in words.")
     if target.engine in _SERVING_ANY_NAME and long.reply.model not in (None, target.model):
         warn(f"The server answers with the model {long.reply.model!r}, not {target.model!r}.")

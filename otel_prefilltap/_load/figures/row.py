@@ -121,7 +121,7 @@ def make_row(target: Target, tally: Tally, input_length: int, output_length: int
         samples=tally.sent,
         errors=tally.errors,
         **fields,
-        template_tokens=round(target.prompts.template_tokens) if target.prompts.counted else None,
+        template_tokens=round(target.prompts.template_tokens) if target.prompts.is_calibrated else None,
         error=tally.failures.most_common(1)[0][0] if tally.failures else None,
         model=target.served_model or target.model,
         engine=target.engine,

@@ -85,7 +85,7 @@ def _check_tenants(workload: Workload, options: ReplayOptions) -> None:
     tenants = {arrival.tenant for arrival in workload.arrivals}
     if unknown := [name for name in (*options.without, *options.tenant_limits) if name not in tenants]:
         known = listed(sorted(filter(None, tenants)), 10) or "none"
-        raise LoadError(f"No call is of the tenant {unknown[0]!r}. The workload has {known}.", "option")
+        raise LoadError(f"The workload has no tenant {unknown[0]!r}. It has {known}.", "option")
     if tenants <= set(options.without):
         raise LoadError("--without leaves no call.", "option")
 

@@ -67,6 +67,3 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     if len(parts) > most:
         parts[most - 1 :] = [f"{len(parts) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
-_cell = csv_cell

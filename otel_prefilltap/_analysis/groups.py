@@ -14,7 +14,9 @@ _MAX_NAME_CHARS = 256  # as long as the library records, so that no two names ar
 
 def name_of(value: str | None, dimension: str = "tenant") -> str:
     """A tenant, model or other name as it is written in a sentence or a table."""
-    return shorten(inert(value), _MAX_NAME_CHARS) if value else f"(no {dimension.replace('_', ' ')})"
+    if not value:
+        return f"(no {dimension.replace('_', ' ')})"
+    return shorten(inert(f'"{value}"' if value.isspace() else value), _MAX_NAME_CHARS)
 
 
 class Spread(msgspec.Struct):

@@ -29,7 +29,9 @@ def source_options(command: _Command) -> _Command:
         click.option("--jaeger", type=Url(), help="Read from Jaeger's query API."),
         click.option("--tempo", type=Url(), help="Read from Tempo's query API."),
         click.option("--service", help="Only the calls of this service."),
-        click.option("--since", type=Moment(), help="An age (15m) or a UTC time (14:05). For a URL: 1h."),
+        click.option(
+            "--since", type=Moment(), help="An age (15m) or a UTC time (14:05). A backend's default: 1h."
+        ),
         click.option("--until", type=Moment(), help="An age or a UTC time."),
         click.option(
             "--header",

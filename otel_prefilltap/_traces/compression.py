@@ -18,7 +18,7 @@ else:
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError)
 
 # Traces shrink 10 to 50 times, since their ids are random. Small files are harmless whatever they hold.
-_MAX_EXPANSION, _HARMLESS_BYTES = 300, 2**22
+_MAX_EXPANSION, _MAX_UNCHECKED_BYTES = 300, 2**22
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _LENGTH_BYTES = 4  # the Collector's file exporter puts its length before each compressed message
 _CHUNK_BYTES = 2**20
@@ -55,7 +55,7 @@ class _Decompressed(io.RawIOBase):
                 return 0
             self._stream = following
         self._bytes_out += len(data)
-        if self._bytes_out > _HARMLESS_BYTES + _MAX_EXPANSION * self._file.bytes_read:
+        if self._bytes_out > _MAX_UNCHECKED_BYTES + _MAX_EXPANSION * self._file.bytes_read:
             raise SourceError(
                 f"{self._name} expands more than {_MAX_EXPANSION} times, which no real data does. "
                 "To read it all the same, decompress it first."

@@ -40,7 +40,7 @@ class _Span(_Camel):
     span_id: str = ""
     parent_span_id: str | None = None
     start_time_unix_nano: int = 0
-    # Left as text until a span proves to be a call, which four in five are not.
+    # Parsed only for parent spans, which are one in five.
     attributes: msgspec.Raw = msgspec.Raw()
     events: tuple[_Event, ...] | None = None
 
@@ -97,13 +97,13 @@ class _Spans(_Camel):
 
 
 class _Envelope(_Spans):
-    """Spans, bare or as an API wraps them. It cannot nest, so neither can our work on it."""
+    """Spans, bare or as an API wraps them. It is not recursive, so deep nesting costs nothing."""
 
     result: _Spans | None = None  # Jaeger's v3 API
     trace: _Spans | None = None  # Tempo's v2 API
     data: tuple[_Spans, ...] | None = None  # Jaeger's UI: one for each trace
     status: str | int | None = None
-    total: int | None = None  # all that some releases of Jaeger send for no match
+    total: int | None = None  # the only key in some Jaeger releases' empty result
     errors: Any = None
     resource_metrics: msgspec.Raw = msgspec.Raw()
     resource_logs: msgspec.Raw = msgspec.Raw()
@@ -135,12 +135,12 @@ _UNKNOWN_SHAPE = _Envelope()
 _MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
 _OUTCOME_KEY = f'"{names.OUTCOME}"'.encode()
 # Traces take about 35 bytes for each JSON object. A large text of far smaller ones would fill the memory.
-_MIN_BYTES_PER_OBJECT, _HARMLESS_BYTES = 16, 2**22
+_MIN_BYTES_PER_OBJECT, _MAX_UNCHECKED_BYTES = 16, 2**22
 
 
 def decode(text: bytes) -> Document | str:
     """The document, or why `text` is not one."""
-    if len(text) > _HARMLESS_BYTES and text.count(b"{") * _MIN_BYTES_PER_OBJECT > len(text):
+    if len(text) > _MAX_UNCHECKED_BYTES and text.count(b"{") * _MIN_BYTES_PER_OBJECT > len(text):
         return "JSON objects too small to be spans"
     try:
         decoded: _Envelope | list[_Envelope] = _decode(text)

@@ -84,7 +84,7 @@ class Files:
 
 def _read_from(file: io.BufferedReader, offset: int, reading: Reading) -> Generator[Record, None, int]:
     """The records of the whole lines from `offset` on. Returns the offset of the first line not read."""
-    if is_compressed(file):  # It cannot be entered midway, and its end is missing for as long as it grows.
+    if is_compressed(file):  # It cannot be read from an offset, so it is read again whole.
         size = os.fstat(file.fileno()).st_size
         yield from Files([file.name]).read(Reading(), lambda _: None)
         return size
@@ -121,19 +121,19 @@ def _open(path: str) -> io.BufferedReader:
 
 
 def _records(pieces: Iterable[Parsed], name: str, reading: Reading) -> Iterator[Record]:
-    documents, fault = 0, None
+    documents, parse_error = 0, None
     for number, parsed in enumerate(pieces):
         documents += parsed.documents
-        fault = fault or parsed.fault
+        parse_error = parse_error or parsed.parse_error
         reading.add(parsed.reading)
         yield from parsed.calls
         yield from parsed.stalls
-        # Not at the first piece, which may be the second half of a line.
-        if number and fault and not documents:
+        # Give up only after the first piece, since a file may begin in the middle of a line.
+        if number and parse_error and not documents:
             break
-    if fault and not documents:
+    if parse_error and not documents:
         raise SourceError(
-            f"{name} is not a trace file ({fault}). It must be whole OTLP JSON or a JSON download from "
+            f"{name} is not a trace file ({parse_error}). It must be whole OTLP JSON or a JSON download from "
             "Jaeger, plain or compressed with gzip or zstd. Protobuf is not read."
         )
 

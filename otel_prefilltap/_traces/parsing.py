@@ -31,7 +31,7 @@ class Parsed(msgspec.Struct):
     stalls: list[Stall] = []
     reading: Reading = msgspec.field(default_factory=Reading)
     documents: int = 0
-    fault: str | None = None  # of the first text that is no document, nor the incomplete start of one
+    parse_error: str | None = None  # of the first text that is no document, nor the incomplete start of one
 
 
 def parse_all(pieces: Iterable[tuple[_Label, list[bytes]]]) -> Generator[tuple[_Label, Parsed], None, None]:
@@ -83,7 +83,7 @@ def parse(texts: list[bytes]) -> Parsed:
         if isinstance(document, str):
             parsed.reading.skipped_lines += 1
             if not _OTLP_START.startswith(text[: len(_OTLP_START)]):
-                parsed.fault = parsed.fault or document
+                parsed.parse_error = parsed.parse_error or document
             continue
         parsed.documents += 1
         for record in documents.records(document, parsed.reading):

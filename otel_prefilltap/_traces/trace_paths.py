@@ -1,4 +1,4 @@
-"""Where a command may write its traces without taking the place of somebody else's."""
+"""Choose a file for a command's output without overwriting one of the user's."""
 
 from collections.abc import Callable, Iterator
 from itertools import count

@@ -27,7 +27,7 @@ _SELECTED = ", ".join(
 )
 
 
-class _Span(msgspec.Struct, rename="camel"):
+class _SearchSpan(msgspec.Struct, rename="camel"):
     span_id: str = msgspec.field(name="spanID")
     start_time_unix_nano: int = 0
     attributes: tuple[Attribute, ...] = ()
@@ -35,7 +35,7 @@ class _Span(msgspec.Struct, rename="camel"):
 
 class _SpanSet(msgspec.Struct):
     matched: int = 0
-    spans: tuple[_Span, ...] = ()
+    spans: tuple[_SearchSpan, ...] = ()
 
 
 class _Trace(msgspec.Struct, rename="camel"):
@@ -43,7 +43,7 @@ class _Trace(msgspec.Struct, rename="camel"):
     span_sets: tuple[_SpanSet, ...] = ()
 
 
-class _Reply(msgspec.Struct):
+class _SearchResult(msgspec.Struct):
     traces: tuple[_Trace, ...] | None = None
     metrics: dict[str, Any] | None = None
 
@@ -81,8 +81,8 @@ class Tempo(Backend):
         response = self._api.get("api/search", {"q": query, **window, "limit": limit, "spss": 1})
         if response.status_code == 400 and "range specified by start and end exceeds" in response.text:
             raise WindowTooLong(str(self._api.refusal(response)))
-        reply = parsed(response, _Reply)
-        if reply is None or reply == _Reply():
+        reply = parsed(response, _SearchResult)
+        if reply is None or reply == _SearchResult():
             raise self._api.refusal(response)
         traces = reply.traces or ()
         return Found({trace.trace_id for trace in traces}, self._records(traces, fetched, reading))

@@ -5,15 +5,20 @@ That happens in two ways:
 - `os._exit`, by which the workers of Celery and multiprocessing end. We wrap it.
 - SIGTERM's default action. We stand in for it with a handler that exports, and then lets the signal kill.
 
-The app must not see that handler: one that calls the previous handler from its own would be killed by ours.
-So `signal.signal` and `signal.getsignal` are wrapped to show ours as SIG_DFL, and to set ours when asked for
-SIG_DFL. That also covers uvicorn, which ends a graceful stop by restoring the default and raising the signal.
+Only the main thread can give Python a handler, so that is done early, on import. The operating system keeps
+its default action until the process makes a call, since until then there is nothing to lose. Any thread can
+then switch it.
+
+The app must not see our handler: one that calls the previous handler from its own would be killed by ours.
+So it passes for SIG_DFL, and `signal.signal` is wrapped to set it again when asked for SIG_DFL. That also
+covers uvicorn, which ends a graceful stop by restoring the default and raising the signal.
 
 If the main thread is too busy to run the handler, another thread does its work: see `signal_watch`.
 """
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import ctypes
 import os
@@ -38,11 +43,21 @@ _MAX_GREENLET_DELAY_SECONDS = 2.5
 # The action as the operating system has it. `signal.getsignal` misses handlers set in C, such as uWSGI's.
 _get_action = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 _set_action = ctypes.PYFUNCTYPE(None, ctypes.c_int, ctypes.c_size_t)(("PyOS_setsig", ctypes.pythonapi))
-_set_handler, _get_handler = signal.signal, signal.getsignal
 
+
+class _Handler(int):
+    """It equals SIG_DFL, so the `signal` module takes it for that. Only `_signal` passes it unchanged."""
+
+    def __call__(self, signalnum: int, frame: object) -> None:
+        _on_sigterm()
+
+
+_HANDLER = _Handler(SIG_DFL)
+
+_python_action: int | None = None  # the action by which Python's handlers are run
 _export: Callable[[], object] | None = None
 _dying = False
-_app_has_set_handler = False
+_has_calls = False
 _forking = threading.local()
 
 
@@ -53,11 +68,10 @@ def intercept(export: Callable[[], object]) -> None:
         _wrap(os, "_exit", _export_and_exit)
         if sys.platform != "win32":
             _wrap(signal, "signal", _set_handler_for_app)
-            _wrap(signal, "getsignal", lambda getsignal, signalnum: _hide_ours(getsignal(signalnum)))
             _wrap(signal, "set_wakeup_fd", _set_wakeup_fd_for_app)
             os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_reset_in_child)
     _export = export
-    _catch_sigterm()
+    _stand_in_for_default()
 
 
 def wait_if_dying() -> None:
@@ -67,32 +81,40 @@ def wait_if_dying() -> None:
 
 
 def before_call() -> None:
+    global _has_calls
     wait_if_dying()
-    _catch_sigterm()  # C code, such as uvloop's, can restore the default behind our back
-
-
-def before_first_call() -> None:
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    if is_main_thread and _get_handler(SIGTERM) is _on_sigterm and not native_thread_starter():
-        signal_watch.watch(_act_if_main_thread_does_not)
+    _has_calls = True
+    _stand_in_for_default()  # each time: C code, such as uvloop's, can restore the default behind our back
 
 
 def release_sigterm() -> None:
     """Until the next call."""
+    global _has_calls
+    _has_calls = False
+    if _is_our_handler_set() and _get_action(SIGTERM) == _python_action:
+        _set_action(SIGTERM, SIG_DFL)
+
+
+def _stand_in_for_default() -> None:
+    global _python_action
+    # The kernel ignores the default action for process 1, as in a container. On Windows no handler could run.
+    if sys.platform == "win32" or _get_action(SIGTERM) != SIG_DFL or os.getpid() == 1:
+        return
     with suppress(ValueError):  # not on the main thread
-        if _get_handler(SIGTERM) is _on_sigterm:
-            _set_handler(SIGTERM, SIG_DFL)
+        _signal.signal(SIGTERM, _HANDLER)
+        _python_action = _get_action(SIGTERM)
+        if not _has_calls:
+            _set_action(SIGTERM, SIG_DFL)
+        if _export and not native_thread_starter():
+            signal_watch.take_descriptor()
+    if _has_calls and _is_our_handler_set():
+        _set_action(SIGTERM, _python_action)
+        if not native_thread_starter():
+            signal_watch.listen(_act_if_main_thread_does_not)
 
 
-def _catch_sigterm() -> None:
-    if _get_action(SIGTERM) == SIG_DFL and _default_action_kills():
-        with suppress(ValueError):  # not on the main thread
-            _set_handler(SIGTERM, _on_sigterm)
-
-
-def _default_action_kills() -> bool:
-    """The kernel ignores it for process 1, as in a container. On Windows no handler could run."""
-    return sys.platform != "win32" and os.getpid() != 1
+def _is_our_handler_set() -> bool:
+    return _signal.getsignal(SIGTERM) is _HANDLER
 
 
 def _wrap(module: ModuleType, name: str, replacement: Callable[..., Any]) -> None:
@@ -103,20 +125,18 @@ def _wrap(module: ModuleType, name: str, replacement: Callable[..., Any]) -> Non
 
 
 def _set_handler_for_app(set_handler: Callable[..., Any], signalnum: int, handler: Any) -> Any:
-    global _app_has_set_handler
-    if signalnum == SIGTERM and handler is not SIG_DFL:
-        _app_has_set_handler = True
-    elif signalnum == SIGTERM and _default_action_kills():
-        handler = _on_sigterm
-    return _hide_ours(set_handler(signalnum, handler))
+    if signalnum != SIGTERM:
+        return set_handler(signalnum, handler)
+    # An app's handler may take a signal and restore the default. That signal must not be taken for ours.
+    signal_watch.give_descriptor_back()
+    previous = set_handler(signalnum, handler)
+    _stand_in_for_default()
+    return previous
 
 
 def _set_wakeup_fd_for_app(set_wakeup_fd: Callable[..., int], /, *args: Any, **kwargs: Any) -> int:
-    return signal_watch.hide_ours(set_wakeup_fd(*args, **kwargs))
-
-
-def _hide_ours(handler: Any) -> Any:
-    return SIG_DFL if handler is _on_sigterm else handler
+    signal_watch.give_descriptor_back()  # trio warns if it finds that the descriptor was in use
+    return set_wakeup_fd(*args, **kwargs)
 
 
 def _export_and_exit(exit_now: Callable[[int], object], status: int) -> None:
@@ -130,9 +150,8 @@ def _export_and_exit(exit_now: Callable[[int], object], status: int) -> None:
         exit_now(status)
 
 
-def _on_sigterm(signalnum: int, frame: object) -> None:
-    # If another handler calls us, the app got past our wrappers, and the signal is that handler's to act on.
-    if _dying or _get_handler(SIGTERM) is not _on_sigterm:
+def _on_sigterm() -> None:
+    if _dying or not _is_our_handler_set():
         return
     if start_native_thread := native_thread_starter():
         # This may be the hub's greenlet, which cannot wait.
@@ -143,10 +162,9 @@ def _on_sigterm(signalnum: int, frame: object) -> None:
 
 
 def _act_if_main_thread_does_not(signalnum: int) -> None:
-    # An app's handler may have taken this signal and then restored the default, so then we cannot tell.
-    if signalnum == SIGTERM and not _app_has_set_handler:
+    if signalnum == SIGTERM and _is_our_handler_set():
         time.sleep(_MAX_HANDLER_DELAY_SECONDS)
-        _on_sigterm(signalnum, None)
+        _on_sigterm()
 
 
 def _kill_if_greenlets_are_stuck() -> None:
@@ -173,5 +191,9 @@ def _unblock() -> None:
 def _reset_in_child() -> None:
     global _dying
     _dying = False
-    signal_watch.leave_to_parent()
+    release_sigterm()
+    signal_watch.give_descriptor_back(forked=True)
     _unblock()
+
+
+_stand_in_for_default()

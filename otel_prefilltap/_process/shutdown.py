@@ -79,7 +79,6 @@ def before_call(end_open_calls: Callable[[], object]) -> None:
     if state.end_open_calls is None:
         state.end_open_calls = end_open_calls
         atexit.register(_exit)  # this late, so that it runs before the app's provider shuts down
-        abrupt_exits.before_first_call()
 
 
 def _wake(exporters: Iterable[Exporter]) -> list[Exporter]:

@@ -59,8 +59,15 @@ def test_sigterm_loses_no_call_that_a_busy_app_saw_end(tmp_path, collector):
     assert set(printed.split()) | {"0", "21"} <= set(collector.tenants())
 
 
-def test_sigterm_does_not_wait_for_a_long_c_call(tmp_path, collector):
-    code = "import hashlib; instrument(); call(); print(); hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)"
+@pytest.mark.parametrize("calling", ["call()", "ThreadPoolExecutor().submit(call).result()"])
+def test_sigterm_does_not_wait_for_a_long_c_call(tmp_path, collector, calling):
+    code = f"""
+        import hashlib, threading
+        from concurrent.futures import ThreadPoolExecutor
+        instrument(); {calling}
+        threading.Timer(0.3, print).start()
+        hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+        """
 
     assert terminate_when_ready(tmp_path, code) == (-signal.SIGTERM, "")
     assert collector.tenants() == ["acme"]
@@ -90,12 +97,61 @@ def test_sigterm_exports_the_calls_of_other_threads(tmp_path, collector):
     assert collector.tenants() == ["acme"]
 
 
-def test_a_handler_that_chains_to_ours_past_the_wrappers_still_decides(tmp_path, collector):
+@pytest.mark.parametrize("main_thread", ["threading.Event().wait()", "time.sleep(600)"])
+def test_sigterm_exports_when_instrument_ran_on_another_thread(tmp_path, collector, main_thread):
+    code = f"""
+        import threading
+        def work():
+            instrument(); call(); time.sleep(0.5); print()
+        threading.Thread(target=work).start()
+        {main_thread}
+        """
+
+    assert terminate_when_ready(tmp_path, code) == (-signal.SIGTERM, "")
+    assert collector.tenants() == ["acme"]
+
+
+def test_a_process_without_calls_keeps_the_default_action(tmp_path, collector):
     code = """
-        from signal import SIGTERM, signal
+        import multiprocessing, signal
+        def hold_the_gil(ready):
+            ready.set(); sum(range(10**15))
+        instrument()
+        caught = int(open("/proc/self/status").read().split("SigCgt:")[1].split()[0], 16)
+        assert not caught & 1 << signal.SIGTERM - 1
+        call()
+        forking = multiprocessing.get_context("fork")
+        child = forking.Process(target=hold_the_gil, args=(ready := forking.Event(),))
+        child.start(); ready.wait(); time.sleep(0.2); child.terminate(); child.join(20)
+        status = child.exitcode; child.kill()
+        assert status == -signal.SIGTERM
+        """
+    run_app(tmp_path, code)
+
+
+def test_an_app_that_closes_every_descriptor_keeps_its_new_files_to_itself(tmp_path, collector):
+    code = """
+        import signal
         instrument(); call()
-        import signal as module; assert module.getsignal(SIGTERM) is module.SIG_DFL
-        previous = signal(SIGTERM, lambda *arguments: (previous(*arguments), sys.exit(7)))
+        os.closerange(3, 1024)
+        files = [open(f"own{number}", "wb", buffering=0) for number in range(20)]
+        signal.signal(signal.SIGUSR1, lambda *_: None); signal.raise_signal(signal.SIGUSR1)
+        if (pid := os.fork()) == 0:
+            for file in files: file.write(b"child")
+            os._exit(0)
+        os.waitpid(pid, 0)
+        """
+    run_app(tmp_path, code)
+
+    assert {file.read_bytes() for file in tmp_path.glob("own*")} == {b"child"}
+
+
+def test_a_handler_that_chains_past_the_wrappers_finds_the_default(tmp_path, collector):
+    code = """
+        from signal import SIG_DFL, SIGTERM, getsignal, signal
+        instrument(); call()
+        assert getsignal(SIGTERM) is SIG_DFL
+        previous = signal(SIGTERM, lambda *arguments: sys.exit(7 if previous is SIG_DFL else 1))
         print()
         while True: time.sleep(0.05)
         """

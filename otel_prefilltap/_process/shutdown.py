@@ -33,6 +33,7 @@ class Exporter(Protocol):
 @dataclass
 class _State:
     end_open_calls: Callable[[], object] | None = None  # set by the process's first call
+    finish_dropped_calls: Callable[[], object] | None = None  # likewise
     lost_calls: bool = False  # since the last flush
     exited: bool = False
 
@@ -73,11 +74,17 @@ def has_exited() -> bool:
     return _state.get().exited
 
 
-def before_call(end_open_calls: Callable[[], object]) -> None:
+def finish_dropped_calls() -> None:
+    """Those that the garbage collector ended. Call where no lock is held."""
+    if finish := _state.get().finish_dropped_calls:
+        finish()
+
+
+def before_call(end_open_calls: Callable[[], object], finish_dropped: Callable[[], object]) -> None:
     state = _state.get()
     abrupt_exits.before_call()
     if state.end_open_calls is None:
-        state.end_open_calls = end_open_calls
+        state.end_open_calls, state.finish_dropped_calls = end_open_calls, finish_dropped
         atexit.register(_exit)  # this late, so that it runs before the app's provider shuts down
 
 

@@ -70,7 +70,10 @@ def without_blocking_greenlets(work: Callable[[], T]) -> T:
             outcome.set_exception(error)
         ended.append(True)
 
-    start_native_thread(run, ())
+    try:
+        start_native_thread(run, ())
+    except RuntimeError:  # the interpreter is exiting, and starts no more threads
+        run()
     while not ended:  # a patched lock cannot be waited on across native threads
         time.sleep(POLL_SECONDS)
     return outcome.result()

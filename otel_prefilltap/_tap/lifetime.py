@@ -28,12 +28,16 @@ _collecting_thread: int | None = None
 
 
 def opened(call: Call) -> None:
-    shutdown.before_call(_end_all)
+    shutdown.before_call(_end_all, finish_waiting)
     _open[call] = True
     if _unfinished:
         finish_waiting()
     if _note_collection not in gc.callbacks:
         gc.callbacks.append(_note_collection)
+
+
+def is_open(call: Call) -> bool:
+    return call in _open
 
 
 def closing(call: Call) -> bool:

@@ -41,7 +41,7 @@ class Trace:
         instruments: Instruments | None,
     ) -> None:
         self.started_at = started_at
-        self.snapshot: Callable[[], Breakdown] | None = None
+        self.snapshot: Callable[[], Breakdown | None] | None = None
         self.outboxes = outboxes
         self.instruments = instruments
         self.labels = instruments.labels.for_call(opening.attributes) if instruments else {}
@@ -73,8 +73,8 @@ class Trace:
     def record_so_far(self) -> CallRecord | None:
         """For another thread. None if the call has ended, or changed while we looked."""
         with suppress(Exception):
-            if snapshot := self.snapshot:
-                return CallRecord(self._opening, self._span, snapshot())
+            if call := self.snapshot and self.snapshot():
+                return CallRecord(self._opening, self._span, call)
         return None
 
     def finish(self, call: Breakdown) -> None:

@@ -1,5 +1,6 @@
 """A call that ended reaches its destination, through outages and refusals; a loss is reported truly."""
 
+import gc
 import logging
 import time
 from email.utils import formatdate
@@ -17,9 +18,9 @@ from otel_prefilltap._telemetry.export import losses
 from otel_prefilltap._telemetry.export.senders.protobuf import encode_request
 from otel_prefilltap._telemetry.export.spans import PlainSpan
 from tests.support.apps import wait_until
-from tests.support.clients import mock_call
+from tests.support.clients import MOCK_URL, mock_call, mock_client
 from tests.support.receivers import ACCEPT, Collector, Traces, grpc_receiver, http_receiver, values
-from tests.support.server import Script, refusing_url
+from tests.support.server import CHAT, Script, refusing_url
 
 PATIENCE = 60
 
@@ -89,6 +90,32 @@ def test_a_batch_that_is_too_large_is_split():
         assert flush(PATIENCE)
 
     assert len(collector.calls()) == 60
+
+
+def test_batches_grow_again_once_the_receiver_takes_large_ones():
+    def refuse(body):
+        return (413, {}) if is_short_of_memory and len(body) > 2500 else None
+
+    with Collector(refuse=refuse) as collector, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OTEL_BSP_SCHEDULE_DELAY", "600000")
+        instrument(endpoint=collector.url)
+        for is_short_of_memory in (True, False):
+            requests_before = len(collector.requests())
+            make_calls(4 if is_short_of_memory else 60)
+            assert flush(PATIENCE)
+
+    assert len(collector.calls()) == 64
+    assert len(collector.requests()) - requests_before < 15
+
+
+def test_a_stream_that_an_idle_app_dropped_is_exported():
+    with Collector() as collector, mock_client() as client:
+        instrument(endpoint=collector.url)
+        client.send(client.build_request("POST", MOCK_URL, json=CHAT), stream=True)
+        gc.collect()
+        (call,) = wait_until(collector.calls)
+
+    assert values(call)["prefilltap.outcome"] == "cancelled"
 
 
 def test_a_refusal_before_uninstrument_fails_the_next_flush_alone():

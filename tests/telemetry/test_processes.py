@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.apps import PRELUDE, run_app
+from tests.support.apps import PATIENT_PRELUDE, PRELUDE, run_app
 from tests.support.receivers import Collector, Metrics, grpc_receiver, http_receiver, read_file, values
 from tests.support.server import Script, refusing_url
 
@@ -43,6 +43,25 @@ def test_a_first_call_made_after_the_main_thread_ended_is_exported(tmp_path):
         threading.Thread(target=lambda: (threading.main_thread().join(), call())).start()
         """,
     )
+
+    assert (read_file(tmp_path / "traces.jsonl").tenants(), result.stderr) == (["acme"], "")
+
+
+@pytest.mark.parametrize("patch", ["", "from gevent import monkey; monkey.patch_all()\n"])
+def test_calls_are_exported_where_no_thread_can_be_started(tmp_path, patch):
+    code = """
+        import threading
+        from otel_prefilltap._process import threads
+        def refuse(*arguments):
+            raise RuntimeError("can't create new thread at interpreter shutdown")  # as Python 3.12 does
+        instrument(file="traces.jsonl")
+        if threads.native_thread_starter():
+            threads.native_thread_starter = lambda: refuse
+        else:
+            threading.Thread.start = refuse
+        call()
+        """
+    result = run_app(tmp_path, code, prelude=patch + PATIENT_PRELUDE)
 
     assert (read_file(tmp_path / "traces.jsonl").tenants(), result.stderr) == (["acme"], "")
 

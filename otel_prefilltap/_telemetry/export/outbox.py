@@ -83,9 +83,9 @@ class Outbox:
         self._is_stalled = False  # a wait ran out, and nothing has been taken since
 
     def start(self) -> None:
-        """Called as a call begins, since no thread can be started once the interpreter is exiting."""
+        """Called as a call begins, since Python 3.12 starts no thread once the interpreter is exiting."""
         if self._thread is None:
-            with self._changed:
+            with self._changed, suppress(RuntimeError):
                 self._thread = self._thread or start_thread(self._work)
 
     def put(self, record: CallRecord) -> None:
@@ -115,6 +115,7 @@ class Outbox:
 
     def drain(self, deadline: float, *, last_chance: bool) -> None:
         """Wait for the queued calls, past the deadline for as long as the destination keeps taking them."""
+        self._send_if_no_thread_can()
         awaited = self.wake()
         if self._is_stalled:  # as when an exit follows `uninstrument()`: the waits must not add up
             deadline = min(deadline, monotonic() + MIN_RETRY_SECONDS)
@@ -140,6 +141,13 @@ class Outbox:
         failure = self._failure
         return failure.cause if failure else NO_ANSWER
 
+    def _send_if_no_thread_can(self) -> None:
+        with self._changed:
+            if self._queue:
+                self.start()
+            while self._queue and not self._thread and not self._failure:
+                self._send_ended_calls()
+
     def _wait(self, awaited: int, deadline: float) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: self._removed >= awaited, deadline - monotonic())
@@ -161,6 +169,7 @@ class Outbox:
                     break
             now = monotonic()
             try:
+                shutdown.finish_dropped_calls()
                 if is_due or now >= send_at or self._failure:
                     sent_at = now
                     self._send_ended_calls()
@@ -184,6 +193,8 @@ class Outbox:
             rejected_spans = self._attempt(spans_of_ended_calls, batch)
             self._losses.add(min(len(batch), ceil(rejected_spans / SPANS_PER_CALL)), REJECTED)
             if len(batch) == self._batch:
+                # A receiver that is short of memory also says "too large", so the cap slowly recovers.
+                self._max_batch = min(self._max_batch + 1, self._limits.batch_calls)
                 self._batch = min(2 * self._batch, self._max_batch)
         except ExportError as error:
             if error.too_large and len(batch) > 1:

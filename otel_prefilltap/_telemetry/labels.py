@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import _names as names
+from .._guard import warn_once
 from .tree import Attributes
 
 # Times the five phases of a call, these stay within the 2,000 series at which the SDK drops all labels.
@@ -17,7 +18,7 @@ MAX_FREE_SETS = 250
 MAX_EARNED_SETS = 120
 MAX_OVERFLOW_SETS = 30
 _SETS_PER_DOUBLING = 15  # so the last place takes 256 calls
-_MAX_CANDIDATES = 2000
+_MAX_CANDIDATES = 20_000  # about 2 MB; a tenant is remembered while half as many other names go by
 
 _KEYS = (names.TENANT, names.REQUEST_MODEL, names.SERVER_ADDRESS, names.SERVER_PORT)
 _LabelValues = tuple[Any, ...]
@@ -27,7 +28,7 @@ class Labels:
     def __init__(self) -> None:
         self._own: dict[_LabelValues, Attributes] = {}
         self._overflow: dict[_LabelValues, Attributes] = {}
-        self._candidate_calls: dict[_LabelValues, int] = {}  # the least recently seen first
+        self._candidate_calls: dict[int, int] = {}  # by hash, the least recently seen first
 
     def for_call(self, attributes: Attributes) -> Attributes:
         values = tuple(map(attributes.get, _KEYS))
@@ -43,9 +44,15 @@ class Labels:
 
     def _admit(self, values: _LabelValues) -> bool:
         earned, candidates = len(self._own) - MAX_FREE_SETS, self._candidate_calls
-        if not 0 <= earned < MAX_EARNED_SETS:
-            return earned < 0
-        calls = candidates[values] = candidates.pop(values, 0) + 1
+        if earned < 0:
+            return True
+        if earned >= MAX_EARNED_SETS:
+            warn_once(
+                f"metrics have {len(self._own)} label sets, so further tenants count as {names.OVERFLOW}"
+            )
+            return False
+        key = hash(values)
+        calls = candidates[key] = candidates.pop(key, 0) + 1
         if len(candidates) > _MAX_CANDIDATES:
             for stale in list(candidates)[: _MAX_CANDIDATES // 2]:
                 candidates.pop(stale, None)

@@ -140,4 +140,6 @@ class Telemetry:
             provider = trace.get_tracer_provider()
             if not isinstance(provider, trace.ProxyTracerProvider):  # it can be set only once
                 self._app, self._follows_global = AppProvider(provider), False
+                if self._own and hasattr(provider, "resource"):
+                    self._own.use_resource_of(provider)
         return self._app

@@ -6,7 +6,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
 from otel_prefilltap import flush, instrument, tenant
-from tests.support.apps import wait_until
+from tests.support.apps import run_app, wait_until
 from tests.support.clients import MOCK_URL, mock_call, mock_client
 from tests.support.receivers import http_receiver, read_file, values
 from tests.support.server import CHAT
@@ -98,3 +98,17 @@ def test_running_calls_are_listed_in_another_trace_and_still_end_as_one_tree(opt
         assert (seen["prefilltap.outcome"], seen["prefilltap.tenant"]) == ("running", "globex")
         assert (seen.get("prefilltap.chunks") or None, values(call)["prefilltap.outcome"]) == (chunks, "ok")
         assert "gen_ai.response.finish_reasons" not in seen
+
+
+def test_it_names_the_service_as_a_provider_that_is_set_later_does(tmp_path):
+    code = """
+        from opentelemetry import trace
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        instrument(every_call="calls.jsonl")
+        trace.set_tracer_provider(TracerProvider(resource=Resource({"service.name": "shop"})))
+        call()
+        """
+    run_app(tmp_path, code)
+
+    assert [each["service.name"] for each in read_file(tmp_path / "calls.jsonl").resources()] == ["shop"]

@@ -84,11 +84,24 @@ def test_a_tenant_that_comes_after_many_junk_names_gets_its_label():
     assert (calls["acme"], calls["__overflow__"], len(calls)) == (4, 151, MAX_FREE_SETS + 2)
 
 
-def test_labels_stay_bounded_however_active_the_tenants():
+@pytest.mark.parametrize("calls_per_junk_name", [1, 3])
+def test_a_rare_tenant_gets_and_keeps_its_label_in_a_flood_of_junk(calls_per_junk_name):
+    labels, given = Labels(), []
+    for number in range(1, 50_001):
+        for _ in range(calls_per_junk_name):
+            labels.for_call({"prefilltap.tenant": number})
+        if number % 5000 == 0:
+            given.append(labels.for_call({"prefilltap.tenant": "acme"})["prefilltap.tenant"])
+
+    assert given[3:] == ["acme"] * 7
+
+
+def test_labels_stay_bounded_however_active_the_tenants(caplog):
     labels = Labels()
     given = {labels.for_call({"prefilltap.tenant": n // 300})["prefilltap.tenant"] for n in range(300 * 400)}
 
     assert len(given - {"__overflow__"}) == MAX_FREE_SETS + MAX_EARNED_SETS
+    assert "further tenants count as __overflow__" in caplog.text
 
 
 def test_calls_in_flight_are_counted_by_tenant_and_phase_until_they_end():

@@ -22,11 +22,17 @@ class Pipeline:
     ) -> None:
         self.destinations = destinations
         self.ids = IdSource()
-        limits, resource = QueueLimits(), process_resource(service_name, app_provider)
+        self._service_name = service_name
+        self.use_resource_of(app_provider)
+        limits = QueueLimits()
         # One each, so that a collector that is down does not hold up a file.
         self.outboxes = PerProcess(
-            lambda: [Outbox(each, resource.get(), limits, running_calls) for each in destinations]
+            lambda: [Outbox(each, self._resource.get(), limits, running_calls) for each in destinations]
         )
+
+    def use_resource_of(self, app_provider: object) -> None:
+        """For the outboxes that are not made yet. They are made by a process's first call."""
+        self._resource = process_resource(self._service_name, app_provider)
 
     def outboxes_for_call(self, *, sampled: bool) -> list[Outbox]:
         outboxes = [each for each in self.outboxes.get() if sampled or each.destination.takes_unsampled]

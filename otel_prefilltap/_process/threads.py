@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 THREAD_NAME = "prefilltap-export"
-POLL_SECONDS = 0.005  # for waits that no lock can serve; as long as the interpreter's own time slice
+POLL_SECONDS = 0.005  # for waits that cannot use a lock; equal to the GIL's switch interval
 
 
 def start_thread(work: Callable[[], object]) -> Thread:
@@ -35,7 +35,7 @@ class Background:
             self._run()
 
     def wait(self, deadline: float) -> bool:
-        """Whether the work has ended by then, without raising or returning False."""
+        """Whether the work succeeded by the deadline. It fails by raising or by returning False."""
         if self._thread:
             self._thread.join(max(0.0, deadline - time.monotonic()))
         return self._succeeded

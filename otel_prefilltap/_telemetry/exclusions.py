@@ -11,7 +11,7 @@ from .._guard import warn_once
 
 
 def _context_key(name: str) -> str:
-    """These keys are private, but public only in a package that pins one SDK release."""
+    """We read these private keys because the package that exports them pins one SDK release."""
     if not hasattr(context, name):
         warn_once(f"this release of OpenTelemetry has no {name}, so that way to suppress tracing is ignored")
     return str(getattr(context, name, name))
@@ -19,14 +19,17 @@ def _context_key(name: str) -> str:
 
 _SUPPRESS_ALL = _context_key("_SUPPRESS_INSTRUMENTATION_KEY")
 _SUPPRESS_HTTP = _context_key("_SUPPRESS_HTTP_INSTRUMENTATION_KEY")
-_EXCLUDING = (
+_EXCLUDED_URL_VARIABLES = (
     "OTEL_PYTHON_PREFILLTAP_EXCLUDED_URLS",
     "OTEL_PYTHON_EXCLUDED_URLS",
 )
 
 
 def suppressed(*, obey_http_switch: bool = True) -> bool:
-    """The requests and botocore instrumentors set the HTTP switch only to say that an HTTP span exists."""
+    """The requests and botocore instrumentors set the HTTP switch just to avoid a second HTTP span.
+
+    So callers below them do not obey it.
+    """
     current = context.get_current()
     if not current:
         return False
@@ -40,7 +43,7 @@ def suppress_instrumentation() -> None:
 
 
 def excluded_urls() -> re.Pattern[str] | None:
-    variable = next((name for name in _EXCLUDING if name in os.environ), "")
+    variable = next((name for name in _EXCLUDED_URL_VARIABLES if name in os.environ), "")
     patterns = filter(None, map(str.strip, os.environ.get(variable, "").split(",")))
     try:
         return re.compile(joined) if (joined := "|".join(patterns)) else None

@@ -17,17 +17,22 @@ class AppProvider:
     def __init__(self, provider: trace.TracerProvider) -> None:
         self.provider = provider
         self.tracer = provider.get_tracer(names.SCOPE, names.VERSION)
-        self.has_unflushed_calls = False
+        self.ended_calls = self._flushed_calls = 0
         global_provider = trace.get_tracer_provider()
         self.is_global = global_provider is provider or isinstance(global_provider, trace.ProxyTracerProvider)
 
+    @property
+    def has_unflushed_calls(self) -> bool:
+        return self.ended_calls > self._flushed_calls
+
     def start_flush(self, deadline: float) -> Background:
         """In the background, since the SDK ignores the timeout."""
-        had_calls, self.has_unflushed_calls = self.has_unflushed_calls, False
+        had_calls, ended_calls = self.has_unflushed_calls, self.ended_calls
 
         def flush() -> bool:
             force_flush = getattr(self.provider, "force_flush", None)
             failed = force_flush and force_flush(max(1, int((deadline - monotonic()) * 1000))) is False
+            self._flushed_calls = ended_calls  # only now, so that an exit meanwhile waits too
             return not (failed and had_calls)  # one that was shut down long ago must not fail every flush
 
         return Background(flush)
@@ -65,5 +70,5 @@ class AppSpan:
             phase.end(child.ended_ns)
             child_ids.append(phase.get_span_context().span_id)
         span.end(tree.children[-1].ended_ns)
-        self._app.has_unflushed_calls = True
+        self._app.ended_calls += 1
         return child_ids

@@ -46,6 +46,18 @@ def test_sigterm_exports_ended_and_open_calls_and_still_kills(tmp_path, collecto
     assert collector.tenants() == ["ended", "open"]
 
 
+def test_an_exit_waits_for_the_apps_provider_after_a_flush_that_timed_out(tmp_path):
+    code = """
+        from opentelemetry.sdk.trace import TracerProvider
+        class Slow(TracerProvider):
+            def force_flush(self, timeout_millis):
+                time.sleep(0.5); print("flushed", flush=True)
+        instrument(tracer_provider=Slow()); call(); flush(0); os._exit(0)
+        """
+
+    assert "flushed" in run_app(tmp_path, code).stdout
+
+
 def test_sigterm_loses_no_call_that_a_busy_app_saw_end(tmp_path, collector):
     code = """
         instrument()

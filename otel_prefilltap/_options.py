@@ -32,9 +32,6 @@ class TapOptions(TypedDict, total=False):
     propagate: bool
 
 
-Options = TapOptions
-
-
 def _is_object_with(value: object, method: str) -> bool:
     return hasattr(value, method) and not isinstance(value, type)
 

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import threading
 import time
 from email.utils import formatdate
 
@@ -14,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_prefilltap import flush, instrument, uninstrument
 from otel_prefilltap._tap.clients import hook
-from otel_prefilltap._telemetry.export import losses
+from otel_prefilltap._telemetry.export import losses, outbox
 from otel_prefilltap._telemetry.export.senders.protobuf import encode_request
 from otel_prefilltap._telemetry.export.spans import PlainSpan
 from tests.support.apps import wait_until
@@ -116,6 +117,23 @@ def test_a_stream_that_an_idle_app_dropped_is_exported():
         (call,) = wait_until(collector.calls)
 
     assert values(call)["prefilltap.outcome"] == "cancelled"
+
+
+def test_a_receiver_that_took_one_batch_is_given_longer_for_the_next(monkeypatch):
+    def answer_the_second_slowly(body):
+        time.sleep(next(delays))
+
+    delays = iter([0.2, 3])
+    monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "5")
+    monkeypatch.setattr(outbox, "SLOW_BATCH_SECONDS", PATIENCE)
+    began = threading.Event()
+    with Collector(refuse=lambda body: began.wait() and answer_the_second_slowly(body)) as collector:
+        instrument(endpoint=collector.url)
+        make_calls(2)
+        began.set()
+        hook.tap.telemetry.shut_down(time.monotonic() + 1.5, abrupt=False)
+
+    assert hook.tap.telemetry.losses() == []
 
 
 def test_a_refusal_before_uninstrument_fails_the_next_flush_alone():

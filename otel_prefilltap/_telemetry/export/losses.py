@@ -28,7 +28,8 @@ _REMEDIES = {
     ),
     r"TLS": "Check http against https, and OTEL_EXPORTER_OTLP_CERTIFICATE.",
     r"broken": "If the receiver speaks gRPC, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc.",
-    rf"{NO_ANSWER}|HTTP (408|429|50[234])": "The receiver is overloaded, or cannot be reached.",
+    NO_ANSWER: "The receiver is overloaded, or cannot be reached. The last batch may still have arrived.",
+    r"HTTP (408|429|50[234])": "The receiver is overloaded, or cannot be reached.",
     QUEUE_FULL: "OTEL_BSP_MAX_QUEUE_SIZE makes it longer.",
 }
 

@@ -34,6 +34,7 @@ SPANS_PER_CALL = 5  # the standard variables count spans
 FIRST_BATCH_CALLS = 100  # about 150 KB, which even a new connection to a distant collector sends quickly
 MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.25, 4.0
 MAX_RETRY_AFTER_SECONDS = 600.0  # a receiver that asks for longer has more likely a wrong clock
+SLOW_BATCH_SECONDS = 5.0  # what an exit allows each further batch, once the destination has taken one
 # Calls that have run this long are listed, this often. So each is seen within twice that.
 LISTING_SECONDS = 2.0
 MAX_LISTED_PER_REQUEST = 1000  # about 1 MB
@@ -116,11 +117,14 @@ class Outbox:
     def drain(self, deadline: float, *, last_chance: bool) -> None:
         """Wait for the queued calls, past the deadline for as long as the destination keeps taking them."""
         self._send_if_no_thread_can()
-        awaited = self.wake()
+        awaited, began_at = self.wake(), monotonic()
+        if len(self._queue) > self._first_batch:  # the sending of this backlog began before the wait
+            began_at -= shutdown.GIVE_UP_SECONDS
         if self._is_stalled:  # as when an exit follows `uninstrument()`: the waits must not add up
             deadline = min(deadline, monotonic() + MIN_RETRY_SECONDS)
         while not self._wait(awaited, deadline):
-            deadline = self._progress_at + shutdown.GIVE_UP_SECONDS
+            is_working = self._progress_at > began_at and not self._failure
+            deadline = self._progress_at + (SLOW_BATCH_SECONDS if is_working else shutdown.GIVE_UP_SECONDS)
             if monotonic() >= deadline:
                 self._is_stalled = True
                 if last_chance or self._failure:

@@ -21,7 +21,7 @@ from .._telemetry.exclusions import excluded_urls
 from .._telemetry.export.losses import Loss
 from .._telemetry.export.senders import NO_ANSWER
 from .._telemetry.tenants import tenant
-from .libraries import Library, find_libraries, installed
+from .libraries import Library, find_libraries, installed_versions
 
 _NAME = "prefilltap-doctor"  # the service, tenant and model, so that no report mistakes it for real traffic
 _PROTOCOLS = ("OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
@@ -37,7 +37,7 @@ _POLL_SECONDS = 0.1
 class Checkup:
     libraries: list[Library] = field(default_factory=list)
     destination: str | None = None
-    service: str | None = None  # the app's, if only the variables name it
+    service: str | None = None  # the name that the environment gives the app
     sampler: str | None = None
     trace_id: str | None = None
     delivered: bool = False
@@ -67,7 +67,7 @@ def _send_test_trace(endpoint: str | None, file: str | None, timeout: float) -> 
             result.notes.append(
                 "Calls whose URL matches OTEL_PYTHON_[PREFILLTAP_]EXCLUDED_URLS are not traced."
             )
-        # These have been reported, and must not decide whether this one trace is sent.
+        # The sampler and the exclusions are already in the result. They must not drop the test trace.
         os.environ.update(OTEL_TRACES_SAMPLER="always_on", OTEL_PYTHON_PREFILLTAP_EXCLUDED_URLS="")
         instrument(
             endpoint=endpoint,
@@ -112,7 +112,8 @@ def _read_variables(*, has_destination: bool) -> Checkup:
         result.notes.append(
             "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS keeps opentelemetry-instrument from loading us."
         )
-    if installed("opentelemetry-distro") and not has_destination and not any(map(os.environ.get, _PROTOCOLS)):
+    uses_default_protocol = not has_destination and not any(map(os.environ.get, _PROTOCOLS))
+    if uses_default_protocol and installed_versions("opentelemetry-distro"):
         result.notes.append(
             "This was sent as instrument() sends it. opentelemetry-instrument uses gRPC unless "
             "OTEL_EXPORTER_OTLP_PROTOCOL is set. To test that: opentelemetry-instrument prefilltap doctor"

@@ -35,19 +35,19 @@ def find_libraries() -> list[Library]:
     """Call it after `instrument()`. SDKs are looked up but not imported, since some take many seconds."""
     found = [
         Library(name, release, "hooked" if hook.is_hooked(import_module(name)) else "not hooked")
-        for name, release in installed(*hook.PACKAGES).items()
+        for name, release in installed_versions(*hook.PACKAGES).items()
     ]
     unhooked = {library.name for library in found if library.status != "hooked"}
-    for name, release in installed(*_SDKS).items():
+    for name, release in installed_versions(*_SDKS).items():
         found.append(
             Library(name, release, "traced" if unhooked.isdisjoint(_SDKS[name]) else "needs the hook")
         )
-    for name, release in installed(*_USING_GRPC).items():
+    for name, release in installed_versions(*_USING_GRPC).items():
         found.append(Library(name, release, "not traced", "it uses gRPC by default"))
     return found
 
 
-def installed(*names: str) -> dict[str, str]:
+def installed_versions(*names: str) -> dict[str, str]:
     releases = {}
     for name in names:
         try:

@@ -22,7 +22,8 @@ from .tables import Table, blame_table, overview_table
 
 MAX_LINES = 40
 _MAX_PARAGRAPH_LINES, _MAX_WORD_WIDTH = 5, 60  # names can make a sentence of any length
-_MAX_ROWS, _FIRST_ROWS = 24, 5  # a day of hours; and those that come before a second finding's evidence
+_MAX_ROWS = 24  # a day of hours
+_FIRST_ROWS = 5  # these are kept in preference to a second finding
 _FIRST_WARNINGS = _FIRST_HEADLINES = 3
 _IN_OWN_ORDER = {"hour", "day", "prompt_length"}
 
@@ -70,7 +71,7 @@ def headline_style(finding: Finding) -> str:
 
 
 def _clipped(screen: Screen, text: str, style: str = "", label: str = "") -> list[Text]:
-    """Long names give way first. Then the middle does, since a headline ends with its cause."""
+    """Shorten long names, then cut out the middle lines, since a headline ends with its cause."""
     lines = screen.wrap(" ".join(shorten_apart(inert(text).split(" "), _MAX_WORD_WIDTH)), style, label)
     if len(lines) > _MAX_PARAGRAPH_LINES:
         kept = _MAX_PARAGRAPH_LINES // 2
@@ -137,7 +138,7 @@ def _footer(screen: Screen, report: Report, left_out: Counter[str]) -> list[Text
 
 
 def _narrowed(screen: Screen, table: Table) -> Table:
-    """Less its last columns, if the terminal is too narrow for them."""
+    """Drop columns from the right until the table fits the terminal."""
     while len(table.header) > 2 and max(line.cell_len for line in screen.lay_out(table)) > screen.width:
         table = table._replace(header=table.header[:-1], rows=[row[:-1] for row in table.rows])
     return table

@@ -47,7 +47,7 @@ class Screen:
         ]
 
     def lay_out(self, table: Table) -> list[Text]:
-        """The header, a rule, and a line for each row. Names give way, so that no figure is ever cut."""
+        """The header, a rule, and a line for each row. Names are shortened, so that no figure is cut."""
         height = max(heading.count("\n") for heading in table.header) + 1
         headings = [([""] * height + heading.split("\n"))[-height:] for heading in table.header]
         columns = [[*heading, *(row[at] for row in table.rows)] for at, heading in enumerate(headings)]

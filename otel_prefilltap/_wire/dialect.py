@@ -15,7 +15,7 @@ from .fields import BODY_ROOTS
 from .reply import Output, Reply
 from .values import Json
 
-# Types for `plain`.
+# Field types for `Dialect.plain`: text that is not empty, empty or missing, and null or missing.
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Blank = (Annotated[str, msgspec.Meta(max_length=0)] | None, None)
 Absent = (None, None)
@@ -34,7 +34,7 @@ def shape(**fields: Any) -> Any:
 
 
 def plain_event(**fields: Any) -> Any:
-    """The shape of a whole event, which also refuses what the reader looks for in every API's events."""
+    """The shape of an event that holds only output. It refuses any with an error or a server's timings."""
     return shape(**fields, **dict.fromkeys(("error", *sorted(BODY_ROOTS)), Absent))
 
 

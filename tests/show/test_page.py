@@ -77,7 +77,7 @@ def test_every_tenant_has_who_delayed_it_as_in_the_json(page, report, write):
 def test_it_stops_growing_with_the_calls_and_says_what_it_left_out(page, monkeypatch):
     for name, limit in {"_MAX_CALLS": 300, "_SAMPLE_CALLS": 50, "_MAX_CELLS": 200}.items():
         monkeypatch.setattr(periods, name, limit)
-    monkeypatch.setattr(html_report, "_EXTENTS", ((100, 500), (40, 60)))
+    monkeypatch.setattr(html_report, "_SIZE_LIMITS", ((100, 500), (40, 60)))
     monkeypatch.setattr(html_report, "_MAX_DATA_BYTES", 1000)
     made = page(crowd(50, calls_each=10))
     held = made.data["periods"]

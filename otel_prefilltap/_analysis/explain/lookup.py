@@ -45,7 +45,7 @@ def explain(selection: Selection, question: Question, progress: Progress) -> Ans
     """Raises SourceError if no call answers the question."""
     source, service, since, until = selection
     if not isinstance(source, Files):  # Files are read once and whole, since they cannot be searched.
-        since, until = _stretch(selection, question)
+        since, until = _period_to_read(selection, question)
         source = source.between(since, until)
     with analysed(source, Options(service=service, since=since, until=until), progress) as analysis:
         rows, notes = (
@@ -58,7 +58,7 @@ def explain(selection: Selection, question: Question, progress: Progress) -> Ans
     return Answer(calls, notes, analysis.report.warnings)
 
 
-def _stretch(selection: Selection, question: Question) -> tuple[datetime, datetime]:
+def _period_to_read(selection: Selection, question: Question) -> tuple[datetime, datetime]:
     if question.at:
         return question.at - _NEARBY, question.at + _NEARBY
     found = selection.source.find(trace_id=question.trace_id, response_id=question.response_id)

@@ -27,8 +27,8 @@ from .links import PLACEHOLDER
 from .render import render
 
 # How many groups to list and how many calls to explain. The first pair that fits is used; only thousands of
-# long, unlike names need any but the first.
-_EXTENTS = ((10_000, 5_500), (10_000, 1_000), (5_000, 500), (1_000, 500))
+# long names that compress badly need any but the first.
+_SIZE_LIMITS = ((10_000, 5_500), (10_000, 1_000), (5_000, 500), (1_000, 500))
 _MAX_DATA_BYTES = 9_000_000  # the libraries and the verdict take the rest of 10 MB
 _EXPLAINED_BESIDES_ONE_A_GROUP = 500
 _MAX_FINDINGS = 30
@@ -38,7 +38,7 @@ _AXIS_TICKS = 5  # what fits on a phone
 def render_html(analysis: Analysis, comparison: Comparison | None, trace_link: str | None) -> str:
     """`trace_link` is from links.py."""
     report = analysis.report
-    for max_groups, max_explained in _EXTENTS:
+    for max_groups, max_explained in _SIZE_LIMITS:
         data = _data(analysis, comparison, max_groups, max_explained)
         data["trace_link"] = trace_link and trace_link.split(PLACEHOLDER)
         packed = base64.b64encode(gzip.compress(msgspec.json.encode(data), compresslevel=5))

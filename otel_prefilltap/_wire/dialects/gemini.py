@@ -1,4 +1,4 @@
-"""Gemini's generateContent, also on Vertex AI. Each of its chunks carries usage, so none is plain."""
+"""Gemini's generateContent, also on Vertex AI. Every chunk carries usage, so each is parsed in full."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def read_event(event: Json, reply: Reply) -> Output:
             reasoning_tokens=thoughts,
             output_tokens=(answer or 0) + (thoughts or 0) or answer,
         )
-        if usage.get("toolUsePromptTokenCount"):  # a search or a fetch, which the stream need not show
+        if usage.get("toolUsePromptTokenCount"):  # a server-side search or fetch, maybe not in the stream
             reply.worked_unseen = True
     if blocked := dig(event, "promptFeedback", "blockReason"):
         reply.finish(blocked)

@@ -24,8 +24,12 @@ def _trace_id(context: click.Context, parameter: click.Parameter, text: str | No
 )
 @click.option("--trace", metavar="ID", callback=_trace_id, help="Explain every call of this trace.")
 @click.option("--response-id", metavar="ID", help="The id in the server's reply, such as chatcmpl-...")
-@click.option("--tenant", metavar="NAME", help="Explain this tenant's slowest call --at a time.")
-@click.option("--at", metavar="WHEN", help="A UTC time (14:05), one with an offset, or an age (15m).")
+@click.option("--tenant", metavar="NAME", help="With --at: only this tenant's calls.")
+@click.option(
+    "--at",
+    metavar="WHEN",
+    help="Explain the slowest call at a UTC time (14:05), one with an offset, or an age (15m).",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @source_options
 def command(
@@ -37,10 +41,10 @@ def command(
     **where: Any,
 ) -> None:
     """Say why one call was slow, and which calls were in its way."""
-    if (tenant is None) != (at is None):
-        raise click.UsageError("--tenant and --at go together.")
+    if tenant is not None and at is None:
+        raise click.UsageError("--tenant needs a time, as in --at 14:05.")
     if sum(map(bool, (trace, response_id, at))) != 1:
-        raise click.UsageError("Say which call: --trace ID, --response-id ID, or --tenant NAME --at WHEN.")
+        raise click.UsageError("Say which call: --trace ID, --response-id ID, or [--tenant NAME] --at WHEN.")
 
     import msgspec
 

@@ -104,6 +104,21 @@ def test_a_time_finds_the_slowest_call_of_that_minute_on_the_day_of_the_traces(e
     assert "This is the nearest" in explain(calls, "--tenant", "acme", "--at", time_at(minute + 61))
 
 
+def test_a_time_alone_finds_the_slowest_call_of_any_tenant(explain):
+    calls = [call("acme", queue=1), call("globex", queue=3), call(None, queue=2)]
+    [found] = explain(calls, "--at", time_at(0), "--json")
+
+    assert found["tenant"] == "globex"
+    assert "No call" in explain(calls, "--at", time_at(0), "--service", "other", exit_code=2)
+
+
+def test_an_app_without_tenants_reads_of_none(explain):
+    [found] = explain(bursts(small=[None], heavy=None), "--at", time_at(4), "--json")
+
+    assert re.search(r"mostly behind \d+ other calls? with", found["sentences"][0])
+    assert found["sentences"][1].startswith("For calls with no tenant, a first token")
+
+
 def test_an_agents_calls_are_all_shown_and_those_it_waited_for_are_marked(explain):
     steps = [(0, 1, "ok"), (1.2, 3, "ok"), (1.199, 0.5, "ok"), (4.3, 1, "ok"), (4.31, 1.01, "cancelled")]
     calls = [call(at=at, decode=decode, outcome=outcome, trace_id=TRACE) for at, decode, outcome in steps]
@@ -130,6 +145,7 @@ def test_an_agents_calls_are_all_shown_and_those_it_waited_for_are_marked(explai
             {"decode": 3, "attributes": {names.TPOT: 0.02, names.OUTPUT_TOKENS: 151}},
             "long reply of 151 tokens",
         ),
+        ({"server": 1, "outcome": "error", "attributes": {names.ERROR_TYPE: "500"}}, "with HTTP 500 after"),
         ({"outcome": "truncated"}, "then it ended as truncated."),
         ({"server": 4, "outcome": names.RUNNING}, "It had waited 4.01s when last seen"),
         (
@@ -164,12 +180,12 @@ def test_names_stay_text(tenant, explain, hostile):
     [
         ((), "Say which call"),
         (("--trace", TRACE, "--response-id", "x"), "Say which call"),
-        (("--tenant", "acme"), "go together"),
+        (("--tenant", "acme"), "needs a time"),
         (("--trace", "chatcmpl-1"), "Is this a --response-id?"),
         (("--trace", TRACE), "No call in"),
         (("--tenant", "acme", "--at", "noon"), "neither an age"),
-        (("--tenant", "acne", "--at", "14:05"), "The calls are of acme"),
-        (("--tenant", "acme", "--at", time_at(7200)), f"Its calls are from {time_at(0, '%Y-%m-%d %H:%M')}"),
+        (("--tenant", "acne", "--at", "14:05"), "The tenants are acme"),
+        (("--tenant", "acme", "--at", time_at(7200)), f"They run from {time_at(0, '%Y-%m-%d %H:%M')}"),
     ],
 )
 def test_a_question_with_no_answer_says_what_to_try(arguments, words, explain):

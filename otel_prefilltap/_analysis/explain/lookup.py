@@ -25,7 +25,7 @@ _DAY_SECONDS = 86_400
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
-    """A trace id, a response id, or a tenant and a time."""
+    """A trace id, a response id, or a time with or without a tenant."""
 
     trace_id: str | None = None
     response_id: str | None = None
@@ -87,16 +87,19 @@ def _rows(store: Store, question: Question) -> list[int]:
 
 
 def _rows_at(store: Store, question: Question) -> tuple[list[int], list[str]]:
-    """The tenant's slowest call under way in that minute or second, or else the nearest."""
+    """The slowest call under way in that minute or second, or else the nearest."""
     assert question.at
-    tenant = name_of(question.tenant)
-    own = "FROM calls JOIN tenants USING (tenant_id) WHERE counted AND coalesce(tenant, '') = $tenant"
+    whose = "" if question.tenant is None else f" of {name_of(question.tenant)}"
+    own = (
+        "FROM calls JOIN tenants USING (tenant_id) "
+        "WHERE counted AND ($tenant IS NULL OR coalesce(tenant, '') = $tenant)"
+    )
     first, last = store.value(
         f"SELECT [min(start_us) / 1e6, max(start_us / 1e6 + total)] {own}", tenant=question.tenant
     )
     if first is None:
         others = listed(name_of(row["tenant"]) for row in store.rows("SELECT tenant FROM tenants ORDER BY 1"))
-        raise SourceError(f"No call of {tenant} was found. The calls are of {others}.")
+        raise SourceError(f"No call{whose} was found. The tenants are {others}.")
 
     at, nearby = question.at.timestamp(), _NEARBY.total_seconds()
     if question.on_any_day:
@@ -114,13 +117,13 @@ def _rows_at(store: Store, question: Question) -> tuple[list[int], list[str]]:
     when = f"{_utc(at):%Y-%m-%d %H:%M:%S} UTC"
     if call["away"] > nearby:
         raise SourceError(
-            f"{tenant} has no call near {when}. Its calls are from {_utc(first):%Y-%m-%d %H:%M:%S} to "
+            f"No call{whose} is near {when}. They run from {_utc(first):%Y-%m-%d %H:%M:%S} to "
             f"{_utc(last):%Y-%m-%d %H:%M:%S} UTC. For a local time, add its offset, as in 14:05+02:00."
         )
     if call["away"]:
-        return [call["row"]], [f"{tenant} had no call under way at {when}. This is the nearest."]
+        return [call["row"]], [f"No call{whose} was under way at {when}. This is the nearest."]
     among = counted(call["under_way"], "call")
-    return [call["row"]], [f"The slowest of {among} of {tenant} in the {unit} from {when}."]
+    return [call["row"]], [f"The slowest of {among}{whose} in the {unit} from {when}."]
 
 
 def _mark_waited_for(calls: Sequence[Explanation]) -> None:

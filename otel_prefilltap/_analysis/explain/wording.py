@@ -69,9 +69,10 @@ def why_slow(call: TimedCall, usual: Usual, obstacles: Sequence[Obstacle], withh
 
 
 def what_is_usual(call: TimedCall, usual: Usual) -> str:
-    tenant = name_of(call.tenant)
+    whose = f" of {name_of(call.tenant)}" if call.tenant else ""
     if usual.calls < _MIN_USUAL_CALLS:
-        return f"{tenant} has too few such calls that succeeded to say what is usual."
+        return f"Too few similar calls{whose} succeeded to say what is usual."
+    tenant = name_of(call.tenant) if call.tenant else "calls with no tenant,"
     prompt = f", for a prompt of {usual.input_tokens:,.0f} tokens" if usual.input_tokens else ""
     pace = f" and each later token {duration(usual.tpot)}" if usual.tpot and call.streamed else ""
     awaited = "a first token" if call.streamed else "a reply"
@@ -94,9 +95,9 @@ def _opening(call: TimedCall, wait: float) -> str:
 def _ending(call: TimedCall) -> str:
     if call.outcome == names.CANCELLED:
         return "was cancelled"
-    return (
-        f"failed with {name_of(call.error_type)}" if call.error_type else f"ended as {name_of(call.outcome)}"
-    )
+    if not call.error_type:
+        return f"ended as {name_of(call.outcome)}"
+    return f"failed with {'HTTP ' if call.error_type.isdigit() else ''}{name_of(call.error_type)}"
 
 
 def _behind(call: TimedCall, seconds: float, delays: list[tuple[Obstacle, float]]) -> str:
@@ -112,9 +113,10 @@ def _behind(call: TimedCall, seconds: float, delays: list[tuple[Obstacle, float]
         return f", behind {counted(len(delays), 'call')} of {counted(len(by_tenant), 'tenant')}"
     sizes = [obstacle.input_tokens for obstacle, _ in delays if obstacle.tenant == tenant]
     prompts = "a prompt of" if len(sizes) == 1 else "prompts of up to"
+    whose = f" of {name_of(tenant)}" if tenant or call.tenant else ""
     return (
-        f", mostly behind {counted(len(sizes), 'other call' if tenant == call.tenant else 'call')} "
-        f"of {name_of(tenant)}{f' with {prompts} {max(sizes):,} tokens' if max(sizes) else ''}"
+        f", mostly behind {counted(len(sizes), 'other call' if tenant == call.tenant else 'call')}"
+        f"{whose}{f' with {prompts} {max(sizes):,} tokens' if max(sizes) else ''}"
     )
 
 

@@ -29,14 +29,14 @@ def slo_statement(report: Report) -> str:
     """Its value, and how many groups miss it."""
     options = report.options
     if not options.slo_targets:
-        return "No SLO was given. Add one, such as --ttft-slo 500ms, to hear only of what misses it."
+        return "No SLO was given. Add one, such as --ttft-slo 500ms, to see only what misses it."
     common = _targets(options.slo_for(None))
     own = [f"{name_of(tenant)}: {_targets(options.slo_for(tenant))}" for tenant in options.tenant_slos]
     targets = f"{common} ({listed(own)})" if common and own else common or listed(own)
     verdicts = [group.misses("all", options.slo_share) for group in report.groups]
     judged = counted(len(verdicts) - verdicts.count(None), group_noun(report))
     if not report.overall.slo["all"].judged:
-        result = "No call can be judged by it."
+        result = "No call can be judged by it. For calls that are not streamed, give --total-slo."
     elif any(verdicts):
         result = f"Missed (✗) for {verdicts.count(True):,} of {judged}."
     else:

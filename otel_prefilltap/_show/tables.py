@@ -59,7 +59,7 @@ def overview_table(report: Report, groups: Sequence[Group]) -> Table:
         "met\nSLO": overall.slo and _slo(report, "all"),
         "TTFT\np50": overall.ttft.n and _time("app.ttft.p50"),
         "TTFT\np95": overall.ttft.n and _time("app.ttft.p95"),
-        "token\np95": overall.tpot.n and _time("tpot.p95"),
+        "per token\np95": overall.tpot.n and _time("tpot.p95"),
         "total\np95": _time("app.total.p95"),
         "bound by": _bound_by,
     }
@@ -113,7 +113,7 @@ def legend(report: Report) -> list[str]:
         "gave up: timed out or cancelled before the first token, so in no TTFT percentile but an SLO miss.": (
             overall.gave_up
         ),
-        "unsplit: time at the server that nothing divides into queue, prefill and decode.": (
+        "unsplit: time at the server that could not be divided into queue, prefill and decode.": (
             overall.seconds[names.UNSPLIT]
         ),
         "unread: time that the app spent not reading its streams.": overall.seconds[UNREAD],

@@ -103,6 +103,20 @@ def test_tenants_are_worst_first_and_can_be_sorted(page, show):
     expect(column(page, "name")).to_have_text(["many", "slow", "few"])
 
 
+def test_whom_a_tenant_waited_behind_is_seen_without_scrolling_sideways(page, show):
+    show(bursts(), "--ttft-slo", "chat")
+    box = column(page, "delay").last.locator("span").bounding_box()
+
+    assert box["x"] + box["width"] <= page.viewport_size["width"]
+
+
+def test_failures_that_the_slo_cannot_judge_are_drawn_as_failures(page, show):
+    show([timed_out(at=at) for at in range(20)], "--ttft-slo", "chat")
+
+    expect(page.locator("#traffic")).to_contain_text("failed")
+    expect(page.locator("#measure")).to_be_hidden()
+
+
 def test_the_figures_of_a_period_are_those_of_a_report_on_that_period(page, show, write, report):
     path = write(incident())
     show(path, "--ttft-slo", "chat")

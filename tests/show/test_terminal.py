@@ -51,6 +51,12 @@ def test_a_share_just_under_the_target_does_not_read_as_the_target(run, write):
     assert "94.9% ✗" in run(path, "--ttft-slo", "chat").output
 
 
+def test_an_slo_that_judges_no_call_names_the_one_that_would(run, write):
+    output = run(write(spaced(10, server=2)), "--ttft-slo", "chat").output
+
+    assert "No call can be judged by it. For calls that are not streamed, give --total-slo." in words(output)
+
+
 def test_many_tenants_fit_and_the_rest_are_counted(run, write):
     output = run(write(crowd(200)), "--ttft-slo", "chat").output
 

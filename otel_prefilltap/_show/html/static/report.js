@@ -26,6 +26,7 @@ class ReportPage {
     const measures = Object.keys(MEASURES).filter(key => periods.cells[key].some(value => value != null));
     this.state = {group: periods.everyone, period: periods.whole, measure: measures[0] ?? "wait_p95"};
     byId("measure").append(...measures.map(value => element("option", {value}, MEASURES[value].label)));
+    byId("measure").hidden = !measures.length;
     this.fillFindings();
     this.connectControls();
 
@@ -80,7 +81,7 @@ class ReportPage {
       byId("worst-period").textContent = `Worst period: ${periods.name(periods.worst)}`;
       byId("worst-period").onclick = () => this.change({period: periods.worst});
       byId("worst").lastElementChild.textContent = periods.worst_is_by_slo
-        ? `${fixed(judged - met)} of ${counted(judged, "call")} then missed the SLO.`
+        ? `${fixed(judged - met)} of ${counted(judged, "call")} in it missed the SLO.`
         : "The calls that were slowest, or failed, cluster there.";
     }
   }
@@ -94,9 +95,9 @@ class ReportPage {
     byId("every-group").hidden = !whose;
     byId("every-group").textContent = `Only ${report.groups[group].name} ×`;
     byId("timeline-caption").textContent =
-      `Drag across a chart, or tap it, to choose a period: every figure follows. ` +
-      `Steps are ${tickDuration(periods.step_seconds)}, ` +
-      "and a call belongs to the step in which it began. One that gave up is drawn with the time that it waited.";
+      "Drag across a chart, or tap it, to see the figures of that period. " +
+      `Each point holds the calls that began in one ${tickDuration(periods.step_seconds)} interval. ` +
+      "A call that gave up is drawn with the time that it waited.";
     byId("slow-title").textContent = `Slow calls${whose}`;
 
     this.showTiles();
@@ -144,7 +145,7 @@ class ReportPage {
       "met SLO": report.slo_share && sloMark(report, figures),
       "TTFT p50": percentileText(figures.ttft_p50),
       "TTFT p95": percentileText(figures.ttft_p95),
-      "token p95": percentileText(figures.tpot_p95, report.groups[group].from_chunks),
+      "per token p95": percentileText(figures.tpot_p95, report.groups[group].from_chunks),
       "total p95": percentileText(figures.total_p95),
     };
     byId("tiles").replaceChildren(
@@ -160,8 +161,9 @@ class ReportPage {
     );
     byId("ranges").hidden = periods.hasPercentiles(period);
     byId("ranges").replaceChildren(
-      "There are too many calls for this page to hold each, so a percentile of several steps is shown as the lowest " +
-        "and the highest of the steps' own. Counts are exact. For one figure, choose one step, or run the report with ",
+      "There are too many calls for this page to hold each, so a percentile is shown as a range: " +
+        "its lowest and highest among the chosen intervals. Counts are exact. " +
+        "For one figure, choose one interval, or run the report with ",
       element("code", {}, `--since ${since}`),
       " ",
       element("code", {}, `--until ${until}`),

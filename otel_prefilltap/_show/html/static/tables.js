@@ -84,14 +84,14 @@ function groupColumns(report, whole) {
     nameColumn(report.heading, "name"),
     report.slo_share && figureColumn("met SLO", "slo_met", row => sloMark(report, row), sloOptions),
     time("TTFT p95", "ttft_p95"),
+    figureColumn("waited behind", "delay", causeText, wide), // early, so that a phone shows it
     time("TTFT p50", "ttft_p50"),
-    time("token p95", "tpot_p95"),
+    time("per token p95", "tpot_p95"),
     time("total p95", "total_p95"),
     count("calls", "calls"),
     count("failed", "failed"),
     whole.gave_up && count("gave up", "gave_up"),
     whole.running && count("running", "running"),
-    figureColumn("waited behind", "delay", causeText, wide),
     {
       title: "where the time goes",
       headerSort: false,

@@ -74,7 +74,7 @@ function drawTimeline(report, periods, {group, period, measure}, choosePeriod) {
     points: {show: false},
     value: (_, count) => (count == null ? "" : fixed(count)),
   });
-  const [label, bad] = report.slo_share
+  const [label, bad] = periods.figures(group, periods.whole).judged
     ? ["missed the SLO", cell => cell("judged") - cell("met")]
     : ["failed", cell => cell("failed")];
   const counts = [column(group, cell => cell("calls")), column(group, bad)];

@@ -49,7 +49,7 @@ def test_sweep(install, base_url):
 
     rows = csv.DictReader((install.folder / "sweep.csv").read_text().splitlines())
     assert [(row["samples"], row["errors"]) for row in rows] == [("2", "0")] * 4
-    assert "<svg" in (install.folder / "sweep.html").read_text()
+    assert "uPlot" in (install.folder / "sweep.html").read_text()
 
 
 @with_cli

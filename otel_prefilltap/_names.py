@@ -6,7 +6,7 @@ Durations are float seconds. What is not known is absent. `docs/reference.md` ex
 from typing import Final
 
 SCOPE: Final = "otel_prefilltap"
-VERSION: Final = "0.1.0"
+VERSION: Final = "0.2.0"
 
 # Child spans, in the order in which they tile their parent.
 POOL_WAIT: Final = "pool_wait"

@@ -108,11 +108,13 @@ class Call(ReadLog):
             log_internal_error("finishing a trace")
         self.followed, self._tick = False, ignore_tick
 
-    def snapshot(self) -> Breakdown:
-        """The call so far, for any thread. Its last cut is the phase that it is in.
+    def snapshot(self) -> Breakdown | None:
+        """The call so far, for any thread, or None if it has ended. Its last cut is the phase that it is in.
 
         It changes nothing and takes no lock, so the log stays unread, and each read there counts as a chunk.
         """
+        if not lifetime.is_open(self):
+            return None
         waiting_for, timeline = self.network.waiting_for(), self.timeline
         timeline = replace(timeline, ended_at=clock(), client_wait=timeline.client_wait + waiting_for)
         result = self._break_down(

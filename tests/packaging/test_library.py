@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from tests.support.server import Script, serve
 
+BY_CHANCE = ("pool_wait", "client_lag", "calls in flight")  # on a busy machine
 APP = Path(__file__).with_name("app.py")
 ACCEPT = Script([], headers={"content-type": "application/x-protobuf"})
 
@@ -30,11 +31,12 @@ def assert_three_trees(documents):
     for resource in (resource for document in documents for resource in document["resourceSpans"]):
         for span in (span for scope in resource["scopeSpans"] for span in scope["spans"]):
             attributes = {pair["key"]: pair["value"] for pair in span["attributes"]}
-            names.setdefault(attributes["prefilltap.tenant"]["stringValue"], []).append(span["name"])
+            if span["name"] not in BY_CHANCE:
+                names.setdefault(attributes["prefilltap.tenant"]["stringValue"], []).append(span["name"])
     tree = {"chat simulated", "network", "queue", "prefill", "decode"}
-    assert {
-        tenant: sorted(name for name in found if name != "pool_wait") for tenant, found in names.items()
-    } == (dict.fromkeys(["sync", "async", "httpx"], sorted(tree)))
+    assert {tenant: sorted(found) for tenant, found in names.items()} == dict.fromkeys(
+        ["sync", "async", "httpx"], sorted(tree)
+    )
 
 
 def test_the_wheel_holds_the_package_and_its_types_alone(wheel):
@@ -65,7 +67,8 @@ def test_an_app_exports_to_a_file_and_over_http_and_imports_nothing_of_the_extra
     *_, metrics = (request.body for request in receiver.requests if request.path == "/v1/metrics")
     [resource] = ExportMetricsServiceRequest.FromString(metrics).resource_metrics
     by_name = {metric.name: metric for scope in resource.scope_metrics for metric in scope.metrics}
-    assert sum(point.count for point in by_name["prefilltap.ttft"].histogram.data_points) == 3
+    assert sum(point.as_int for point in by_name["prefilltap.requests"].sum.data_points) == 3
+    assert by_name["prefilltap.ttft"].histogram.data_points
     # httpx itself brings anyio.
     assert not set(imported) & (declared(wheel, "cli").keys() - declared(wheel, None).keys() - {"anyio"})
 

@@ -35,3 +35,11 @@ def test_a_call_that_waits_for_a_connection_says_so(async_flavour, spans):
         waiting = async_flavour.run(scenario, limits=async_flavour.package.Limits(max_connections=1))
 
     assert list(waiting.durations) == ["pool_wait"]
+
+
+def test_a_call_that_the_app_dropped_is_not_running(spans):
+    with mock_client([ROLE, token(), FINISH, DONE]).stream("POST", MOCK_URL, json=CHAT):
+        call = list(lifetime._open)[-1]
+        call.drop()
+
+        assert call.snapshot() is None

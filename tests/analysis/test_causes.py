@@ -8,7 +8,7 @@ from otel_prefilltap import _names as names
 from otel_prefilltap._analysis.analysis import analysed
 from otel_prefilltap._traces.files import Files
 from tests.support import recordings
-from tests.support.traces import bursts, call, numbered, spaced
+from tests.support.traces import bursts, call, numbered, served, spaced
 
 SEED = 3  # an engine that mixes chunks of prompts into its decode steps
 
@@ -88,6 +88,19 @@ def test_a_stream_that_pauses_alone_is_not_blamed_on_whoever_was_in_prefill(repo
     read = report([call("acme", decode=10, stalls=[(1, 2)]), *running_on, call("globex", 1, prefill=2)])
 
     assert read["blame"] == [] and read["unexplained"] == [{"victim": "acme", "seconds": pytest.approx(2)}]
+
+
+def test_a_tenant_with_its_own_queue_is_not_blamed_though_nothing_tells_the_replicas_apart(report):
+    shared = served([("ab"[n % 2], n * 0.4, 0.05, 0.45) for n in range(100)], slots=1)
+    apart = served([("globex", n * 2, 2, 0.01) for n in range(26)], slots=2)
+    for parent, *_ in shared + apart:
+        del parent["attributes"][names.INPUT_TOKENS]  # so that no engine model can be fitted
+
+    assert kinds(report(numbered(shared + apart)))[0] == "unknown_replicas"
+
+
+def test_waiting_for_a_model_to_load_is_not_unseen_load(report):
+    assert kinds(report(spaced(10, queue=3, attributes={names.REPORTED + "load": 2.9}))) == ["model_load"]
 
 
 def test_nobody_is_noisy_while_everyone_meets_the_slo(report):

@@ -43,11 +43,7 @@ class EngineDiagnosis:
 
         # A stall that nothing explains is more often a proxy's or a parser's than the sign of other load.
         waited = slow.where(slow.waited)
-        lost = waited.contention.lost_waiting * waited.waited
-        explained = sum(seconds for kind, seconds in waited.behind(None).items() if kind != STALLED)
-        unexplained = float(1 - np.sum(explained) / lost.sum()) if waited.count >= MIN_SLOW_CALLS else 0.0
-        if engine.fit and unexplained:
-            unexplained = 0.0 if is_modelled else max(unexplained, engine.fit.unexplained)
+        unexplained = 0.0 if is_modelled or waited.count < MIN_SLOW_CALLS else self._unexplained(waited)
         is_unexplained = unexplained > _MOST
         if is_unexplained and (cause := self._outside_engine(waited)):
             return [cause]
@@ -59,6 +55,12 @@ class EngineDiagnosis:
             return [self._mixed()]
         is_explained = slow.caused.sum() > _MOST * slow.lost.sum()
         return [self._full(suspects)] if is_explained and slow.count >= _MIN_CALLS_TO_CLEAR else []
+
+    def _unexplained(self, slow: SlowCalls) -> float:
+        """The share of their waiting that no traced call accounts for, in the ledger or the engine model."""
+        explained = sum(seconds.sum() for kind, seconds in slow.behind(None).items() if kind != STALLED)
+        share = float(1 - explained / slow.contention.lost_waiting[slow.waited].sum())
+        return max(share, self._engine.fit.unexplained) if self._engine.fit else share
 
     def _may_be_elsewhere(self, tenant_id: int) -> bool:
         """Whether it may be on another replica. Calls that are not streamed do not show their queue."""
@@ -86,7 +88,7 @@ class EngineDiagnosis:
             f"{listed(victims)} {'is' if len(victims) == 1 else 'are'} slowed by {listed(harms)}, "
             f"caused by {culprit}.",
             f"{name} sends {percent(noisy.call_share)} of the calls on {self._name}, but causes {share} of "
-            f"the delay of the others' {counted(slow.count, 'slow call')}. {self._difference(own)}",
+            f"the delay of the others' {counted(slow.count, 'slow call')}. {self._difference(own)}".rstrip(),
             ["tenant_limits", "priority", *_remedies(behind)],
         )
         cause.group_ids |= set(self._visits.group[own].tolist())
@@ -106,7 +108,9 @@ class EngineDiagnosis:
         ours, theirs = running[own].mean(), running[~own].mean()
         if ours >= _NOTABLE_RATIO * theirs:
             return f"Its calls run for {duration(ours)} on average against their {duration(theirs)}."
-        return "Its calls come in bursts."
+        gaps = np.diff(visits.arrived[own])
+        is_bursty = len(gaps) and _NOTABLE_RATIO * np.median(gaps) < _MOST * gaps.mean()
+        return "Its calls come in bursts." if is_bursty else ""
 
     def _full(self, suspects: list[int]) -> Cause:
         slow, behind, tenant = self._slow, self._slow.behind(None), self._visits.tenant

@@ -1,6 +1,6 @@
 """Plant causes of slowness in simulated traffic, and count how often the report finds them or blames wrongly.
 
-python -m benchmarks.verdicts.planted [--first-seed 20000] [--count 230] [--keep FOLDER]
+python -m benchmarks.verdicts.planted [--first-seed 30000] [--count 230] [--keep FOLDER]
 """
 
 import argparse
@@ -48,6 +48,7 @@ def is_found(situation, report):
 
 def main(seeds, folder):
     planted, missing, found, innocent = Counter(), Counter(), Counter(), Counter()
+    offered_every_call = 0
     for seed in seeds:
         situation = Planter(seed).plant()
         report, cause = report_on(situation, folder), situation.cause
@@ -57,6 +58,9 @@ def main(seeds, folder):
         missing[cause] += counts
         found[cause] += counts and is_found(situation, report)
         innocent[cause] += bool(wrongly_named)
+        offered_every_call += (
+            counts and not is_found(situation, report) and report.findings[0].kind == "sampled"
+        )
         if wrongly_named or (counts and not is_found(situation, report)):
             outcome = f"NAMED {sorted(wrongly_named)}" if wrongly_named else "missed"
             kinds = [finding.kind for finding in report.findings[:2]]
@@ -68,13 +72,14 @@ def main(seeds, folder):
     print(f"| All | {planted.total()} | {missing.total()} | {found.total()} | {innocent.total()} |")
     innocent_share, found_share = innocent.total() / planted.total(), found.total() / max(missing.total(), 1)
     print(f"\nAn innocent tenant is named in {innocent_share:.1%}. The cause is found in {found_share:.1%}.")
+    print(f"Of those not found, {offered_every_call} are samples for which the report offers every_call.")
     sys.exit(innocent_share > MAX_INNOCENT_SHARE or found_share < MIN_FOUND_SHARE)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--first-seed", type=int, default=20_000, help="seeds below this were used for tuning"
+        "--first-seed", type=int, default=30_000, help="seeds below this were used for tuning"
     )
     parser.add_argument("--count", type=int, default=230)
     parser.add_argument(

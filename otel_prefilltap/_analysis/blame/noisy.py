@@ -26,7 +26,7 @@ _SUSPECT_SHARE = 0.15  # of the harm to anyone, its own calls included
 # Of the time that the others lost: what they spent right behind it, would save without it, and without all.
 _MIN_DIRECT_SHARE, _MIN_SHARE, _MOST = 0.2, 0.25, 0.5
 # A tenant that cannot be tested needs this much of the first, or this many times its share of the calls.
-_EVIDENT_SHARE, _EVIDENT_RATIO = 0.6, 6.0
+_EVIDENT_SHARE, _EVIDENT_RATIO = 0.55, 4.5
 _MAX_OUT_OF_ORDER = 0.3  # of its calls; estimated splits put a few out of order
 
 _MIN_CONTRAST = 1.5  # the time lost just after its calls, over that lost at other times

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._engine import Array
+from ..._engine.fit import MAX_ERROR
 from ..._text import counted, duration, listed, percent
 from ..blame.contention import BEHIND_PREFILL, FOR_SLOT, SHARED_STEP, STALLED
 from ..blame.ledger import Ledger
@@ -14,7 +15,7 @@ from ..store import Store
 from .advice import Remedy
 from .cause import Cause
 
-_MOST = 0.5
+_MOST, _NEARLY_ALL = 0.5, 0.85
 _NOTABLE_SHARE = 0.25  # of the lost time, for a kind of wait to be named and given a remedy
 _NOTABLE_RATIO = 2.0  # of a noisy tenant's calls to the others', for a difference to be mentioned
 _MIN_CALLS_TO_CLEAR = 2 * MIN_SLOW_CALLS  # with fewer slow calls, a noisy tenant could hide among them
@@ -35,26 +36,26 @@ class EngineDiagnosis:
         if slow.count < MIN_SLOW_CALLS:
             return []
         suspects = find_suspects(slow, len(self._ledger.contentions))
-        is_modelled = engine.fit is not None and engine.fit.trusted
-        is_named = engine.replica is not None and not engine.replica_inferred
-        is_mixed = not (is_named or is_modelled) and any(map(self._may_be_elsewhere, suspects))
+        is_mixed = self._may_be_several_replicas(suspects)
         if noisy := find_noisy_tenants(slow, suspects, unsure=self._sampled or is_mixed):
             return [self._noisy(tenant) for tenant in noisy]
 
         # A stall that nothing explains is more often a proxy's or a parser's than the sign of other load.
         waited = slow.where(slow.waited)
-        unexplained = 0.0 if is_modelled or waited.count < MIN_SLOW_CALLS else self._unexplained(waited)
-        is_unexplained = unexplained > _MOST
+        unexplained = self._unexplained(waited) if waited.count >= MIN_SLOW_CALLS else 0.0
+        is_unexplained = unexplained > (_NEARLY_ALL if engine.fit and engine.fit.trusted else _MOST)
         if is_unexplained and (cause := self._outside_engine(waited)):
             return [cause]
+        explained = slow.caused.sum() / slow.lost.sum() if slow.count >= _MIN_CALLS_TO_CLEAR else 0.0
         if self._sampled:
+            if explained > _NEARLY_ALL and not suspects:  # scaled up, the calls seen leave nothing to find
+                return [self._full(suspects)]
             return [self._too_small_a_sample()] if waited.count >= MIN_SLOW_CALLS else []
         if is_unexplained:
             return [self._unseen_load(waited, unexplained)]
-        if is_mixed:
+        if is_mixed and suspects:
             return [self._mixed()]
-        is_explained = slow.caused.sum() > _MOST * slow.lost.sum()
-        return [self._full(suspects)] if is_explained and slow.count >= _MIN_CALLS_TO_CLEAR else []
+        return [self._full(suspects)] if explained > _MOST else []
 
     def _unexplained(self, slow: SlowCalls) -> float:
         """The share of their waiting that no traced call accounts for, in the ledger or the engine model."""
@@ -62,11 +63,12 @@ class EngineDiagnosis:
         share = float(1 - explained / slow.contention.lost_waiting[slow.waited].sum())
         return max(share, self._engine.fit.unexplained) if self._engine.fit else share
 
-    def _may_be_elsewhere(self, tenant_id: int) -> bool:
-        """Whether it may be on another replica. Calls that are not streamed do not show their queue."""
-        visits = self._visits
-        is_hidden = self._engine.mixed and visits.is_whole[visits.tenant == tenant_id].mean() > _MOST
-        return bool(is_hidden) or has_its_own_queue(visits, tenant_id)
+    def _may_be_several_replicas(self, suspects: list[int]) -> bool:
+        """Not if the traces name the replica, or if a model of one queue reproduces the waits."""
+        engine = self._engine
+        if (engine.replica and not engine.replica_inferred) or (engine.fit and engine.fit.error <= MAX_ERROR):
+            return False
+        return engine.mixed or any(has_its_own_queue(self._visits, suspect) for suspect in suspects)
 
     def _noisy(self, noisy: NoisyTenant) -> Cause:
         own, slow = self._visits.tenant == noisy.tenant_id, noisy.slow
@@ -126,6 +128,8 @@ class EngineDiagnosis:
             why = "They hardly slow any other tenant."
         elif suspects:
             why = "Some calls are heavier than others, but no tenant clearly causes most of the delay."
+        if self._sampled:
+            why = "In this sample, no tenant delays the others far beyond its share of the calls."
         mostly = "for a free slot" if _remedies(behind)[0] == "slots" else "behind other calls' prompts"
         return self._cause(
             "no_cause",

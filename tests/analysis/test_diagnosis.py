@@ -26,9 +26,9 @@ CASES = {
     ),
     "buffered": (spaced(10, prefill=2, attributes={names.BUFFERED: True}), "proxy_buffering"),
     "unknown": (spaced(10, prefill=2, source="unknown"), "report its timings"),
-    "failing": (spaced(10, **FAILED), "most often with 429"),
+    "failing": (spaced(10, **FAILED), "most often with HTTP 429"),
     "gave_up": ([*spaced(10), *(timed_out(at=n) for n in range(3))], "3 of 13 calls timed out"),
-    "scheduling": ([*spaced(18), *spaced(2, at=1, queue=3)], "bad tail"),
+    "scheduling": ([*spaced(18), *spaced(2, at=1, queue=3)], "the slowest wait long"),
     "too_few": (spaced(9, queue=9), "9 calls, and a diagnosis needs 10"),
 }
 
@@ -84,4 +84,4 @@ def test_an_estimated_split_is_called_one(report):
 def test_many_tiny_tenants_are_diagnosed_together(report):
     read = report([call(f"t{n}", n * 9, prefill=2) for n in range(20)])
 
-    assert read["findings"][0]["headline"].startswith("all calls: prefill-bound")
+    assert read["findings"][0]["headline"].startswith("all calls: the server takes long")

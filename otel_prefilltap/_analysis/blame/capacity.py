@@ -13,6 +13,7 @@ from .intervals import Intervals, Stretches
 
 # Clients see one call end a little after the next began, and do not know the cache's blocks.
 _SLOT_TOLERANCE, _CACHE_TOLERANCE = 0.05, 0.15
+_NEAR_HIGHEST = 0.7
 _BRIEF_SHARE = 0.002  # of the busy time: levels that last no longer come from such errors
 _MIN_SHARE_WHEN_FULL = 0.5  # of the waiting that no prefill explains
 _MIN_SHARE_OF_WAITING = 0.1  # for what no prefill explains to be more than noise
@@ -37,7 +38,8 @@ def when_full(
         limits = (slots, _SLOT_TOLERANCE, fitted_slots), (visits.context, _CACHE_TOLERANCE, None)
         for size, tolerance, fitted in limits:
             highest = _highest(stretches.total(decoding, size[decoding.call]), stretches.seconds)
-            limit = min(highest, fitted or highest)
+            # A fit also finds few slots where calls that are not traced hold the rest.
+            limit = fitted if fitted and _NEAR_HIGHEST * highest - 1 <= fitted < highest else highest
             held = stretches.total(running, size[running.call])
             full = (held > 0.5) & (held + size[next_in_line] > (1 - tolerance) * limit + 0.99)
             if unexplained[full].sum() >= _MIN_SHARE_WHEN_FULL * unexplained.sum():

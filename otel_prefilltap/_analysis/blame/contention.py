@@ -2,7 +2,7 @@
 
 A call loses time in the queue, in a prefill that shares its steps with longer prompts, and in stalls.
 
-- A moment goes to the prompts that the engine was working on, by their tokens. They can claim only as much
+- A moment goes to the prompts that the engine was working on, by their cost. They can claim only as much
   time as their work takes, so a short prompt is never charged for a long one that the traces do not show.
 - If the engine was full and its streams were moving, a moment in the queue goes to the calls that held it.
 - A stall counts only if the engine's other streams paused too.
@@ -50,7 +50,7 @@ class Contention:
 
         length = work.end - work.start
         busy = stretches.total(work, np.minimum(work.weight * COST_TOLERANCE / length, 1)).clip(0, 1)
-        work = work._replace(weight=self._sizes()[work.call] / length)
+        work = work._replace(weight=work.weight / length)
         speed = np.where(busy > _ROUNDING, busy / stretches.total(work, work.weight).clip(_ROUNDING), 0)
 
         paused, moving = self._when_paused(stretches, stalls)
@@ -76,11 +76,6 @@ class Contention:
         self.paused = np.bincount(together.call, together.end - together.start, self._size)  # with the others
         self.is_ever_full = bool(full.any())
         self.suffered = self.suffered_behind(None)
-
-    def _sizes(self) -> Array:
-        """Tokens, or where any call's are not known, seconds."""
-        visits = self.visits
-        return visits.prompt if visits.prompt[visits.alone > 0].all() else visits.alone
 
     def _when_paused(self, stretches: Stretches, stalls: Intervals) -> tuple[Array, Array]:
         """When most streams were stalled, and when most were moving. With no stream, neither holds."""

@@ -32,7 +32,7 @@ _MAX_OUT_OF_ORDER = 0.3  # of its calls; estimated splits put a few out of order
 _MIN_CONTRAST = 1.5  # the time lost just after its calls, over that lost at other times
 _MIN_CONTROL_SHARE = 0.2  # of the others' calls must come at other times, or there is nothing to compare
 _PLACEBOS = 200  # times that its calls are moved to random moments
-_MIN_STANDARD_SCORE = 3.0  # against those: about one chance in 700
+_SCORE_IF_SAMPLED, _SCORE_IF_MIXED = 3.0, 1.7  # standard scores against those: one chance in 700, and in 20
 _MARGIN_ERRORS = 2  # standard errors: about 95% confidence
 
 
@@ -45,8 +45,11 @@ class NoisyTenant:
     call_share: float
 
 
-def find_noisy_tenants(slow: SlowCalls, suspects: list[int], *, unsure: bool) -> list[NoisyTenant]:
-    """The most harmful first. `unsure`: these calls may not all have shared one engine."""
+def find_noisy_tenants(
+    slow: SlowCalls, suspects: list[int], *, sampled: bool, mixed: bool
+) -> list[NoisyTenant]:
+    """The most harmful first. `mixed`: these calls may come from several replicas."""
+    min_score = _SCORE_IF_SAMPLED if sampled else _SCORE_IF_MIXED if mixed else 0.0
     visits = slow.contention.visits
     # What one suspect suffers, mostly from itself, must not hide what another does.
     others = ~np.isin(visits.tenant, suspects)
@@ -62,16 +65,15 @@ def find_noisy_tenants(slow: SlowCalls, suspects: list[int], *, unsure: bool) ->
         saved = max(slow.saved_without(named | own), slow.caused[named | own].sum()) / lost
         share = float(saved - saved_so_far)
         call_share = float(visits.represents[own].sum() / visits.represents.sum())
-        is_evident = not unsure and (direct > _EVIDENT_SHARE or direct > _EVIDENT_RATIO * call_share)
-        follows = _others_slow_down_after(slow, own, others, beyond_chance=unsure)
-        if (
-            direct >= _MIN_DIRECT_SHARE
-            and share >= _MIN_SHARE
-            and (is_evident if follows is None else follows)
-        ):
-            # Each sampled call is an independent draw, so their squares add up to the variance.
-            variance = np.sum(slow.caused[own] ** 2 * (1 - 1 / visits.represents[own]))
-            margin = float(_MARGIN_ERRORS * np.sqrt(variance) / lost)
+        # Each sampled call is an independent draw, so their squares add up to the variance.
+        variance = np.sum(slow.caused[own] ** 2 * (1 - 1 / visits.represents[own]))
+        margin = float(_MARGIN_ERRORS * np.sqrt(variance) / lost)
+        if direct - margin < _MIN_DIRECT_SHARE or share < _MIN_SHARE:
+            continue
+        follows = _others_slow_down_after(slow, own, others, min_score)
+        if follows is None:
+            follows = not min_score and (direct > _EVIDENT_SHARE or direct > _EVIDENT_RATIO * call_share)
+        if follows:
             noisy.append(NoisyTenant(tenant_id, slow, share, margin, call_share))
             named, saved_so_far = named | own, saved
     return noisy if saved_so_far > _MOST else []
@@ -118,9 +120,7 @@ def _log_chance_of_sum(values: Array, drawn: Array) -> float:
     )
 
 
-def _others_slow_down_after(
-    slow: SlowCalls, own: Array, others: Array, *, beyond_chance: bool
-) -> bool | None:
+def _others_slow_down_after(slow: SlowCalls, own: Array, others: Array, min_score: float) -> bool | None:
     """None if the marked calls leave too little to compare with."""
     others = others & (slow.contention.visits.group >= 0)
     arrived = slow.contention.visits.arrived[others]
@@ -139,14 +139,14 @@ def _others_slow_down_after(
         return None
     if lost * control <= _MIN_CONTRAST * (lost_before[-1] - lost) * exposed:
         return False
-    if not beyond_chance:
+    if not min_score:
         return True
     draw, lengths, placebos = np.random.default_rng(0), ends - starts, []
     for _ in range(_PLACEBOS):
         moved = draw.uniform(arrived[0] - lengths / 2, arrived[-1] - lengths / 2)
         count, placebo = calls_within(moved, moved + lengths)
         placebos.append(placebo / max(count, 1))
-    return bool(lost / exposed > np.mean(placebos) + _MIN_STANDARD_SCORE * np.std(placebos))
+    return bool(lost / exposed > np.mean(placebos) + min_score * np.std(placebos))
 
 
 def _periods_of_effect(slow: SlowCalls, own: Array, others: Array) -> tuple[Array, Array]:

@@ -31,8 +31,8 @@ _REMEDIES: dict[Remedy, tuple[str, dict[str, str]]] = {
     ),
     "replica": ("Add a replica, or send the server less work", {}),
     "prefill_wait": (
-        "Let short prompts past long ones: give those a replica of their own, or prefill them in chunks, "
-        "which delays their own first token",
+        "Stop short prompts from waiting behind long ones: give long prompts their own replica, or "
+        "prefill them in chunks, which slows only the long ones",
         # Smaller steps alone do not do it: they are filled in order of arrival, so a long prompt takes all.
         {"vllm": "--long-prefill-token-threshold {chunk}, with --max-num-batched-tokens many times that"},
     ),
@@ -115,23 +115,27 @@ _REMEDIES: dict[Remedy, tuple[str, dict[str, str]]] = {
         "Look at what lies before the engine's scheduler: a gateway, a proxy, or its own API server's CPU",
         {},
     ),
-    "clocks": ("If there are none, synchronise the hosts' clocks with NTP", {}),
+    "clocks": ("If the server has no other clients, synchronise the hosts' clocks with NTP", {}),
     "every_call": (
         'Keep every call with instrument(every_call="calls.jsonl"), and run the report on that file',
         {},
     ),
     "name_replicas": (
-        "If it has replicas, name them in a header (in nginx: add_header X-Upstream-Addr $upstream_addr)",
+        "If the server has replicas, name each in a header (in nginx: add_header X-Upstream-Addr "
+        "$upstream_addr)",
         {},
     ),
     "slow_replica": (
-        "Take it out of rotation, and compare its GPU, flags and neighbours with the others'",
+        "Take that replica out of rotation, and compare its GPU and flags with the others'",
         {},
     ),
     "balance": ("Spread the calls evenly, as by least connections (in nginx: least_conn)", {}),
-    "slow_engine": ("Check what changed then: a deploy, a throttled GPU, or another process on it", {}),
-    "retries": ("Raise the rate limit that refuses them, or send fewer calls at once", {}),
-    "errors": ("Open one of these traces, and look up that moment in the server's log", {}),
+    "slow_engine": (
+        "Check what changed at that time: a deploy, a throttled GPU, or another process on it",
+        {},
+    ),
+    "retries": ("Raise the server's rate limit or capacity, or send fewer calls at once", {}),
+    "errors": ("Open a failed call's trace, and look up that moment in the server's log", {}),
     "timeouts": ("Stream long replies, ask for fewer tokens, or raise the client's timeout", {}),
     "event_loop": (
         "Move blocking and CPU-heavy work off the event loop, with asyncio.to_thread or to another process",
@@ -142,7 +146,7 @@ _REMEDIES: dict[Remedy, tuple[str, dict[str, str]]] = {
 }
 # Whether these help depends on the traffic, so where the engine model fits, its predictions replace them.
 PREDICTABLE = {"slots", "replica", "prefill_wait", "priority", "stalls", "tenant_limits"}
-_NEEDS_THE_SERVER = (PREDICTABLE - {"tenant_limits"}) | {"refuse_early", "model_load"}
+_NEEDS_THE_SERVER = (PREDICTABLE - {"tenant_limits"}) | {"refuse_early", "model_load", "timings"}
 
 
 def chunk_tokens(long_prompt_tokens: float | None, prefill_tokens_per_second: float | None) -> int | None:

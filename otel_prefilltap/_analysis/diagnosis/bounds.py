@@ -10,7 +10,7 @@ from .advice import Remedy
 
 MIN_CALLS = 10
 FAILING_SHARE = 0.05  # of a group's calls: what a p95 cannot hide
-_MOST = 0.5
+_MAJORITY = 0.5
 _BAD_TAIL_RATIO = 3  # of p95 to the median
 _BAD_TAIL_SECONDS, _BAD_TAIL_SHARE = 0.05, 0.1  # between the two; the share is of a usual call's duration
 _NOTABLE_SHARE = 0.25  # for a kind of time to get a remedy
@@ -19,8 +19,8 @@ _SPOKEN = {
     names.POOL_WAIT: "waiting for a connection",
     names.NETWORK: "the network",
     names.QUEUE: "the queue",
-    names.UNSPLIT: "time at the server that is not split",
-    UNREAD: "the app's reading",
+    names.UNSPLIT: "time at the server, not divided into phases,",
+    UNREAD: "waiting for the app to read the stream",
 }
 
 
@@ -53,11 +53,11 @@ def bound_of(group: Group, options: Options, *, lagged: bool = False) -> Bound:
 def _unanswered(group: Group) -> Bound | None:
     app = group.app
     assert app is not None  # absent only from reports that were read back
-    if app.errors > _MOST * app.calls > group.gave_up and group.ttft.n < _MOST * app.calls:
+    if app.errors > _MAJORITY * app.calls > group.gave_up and group.ttft.n < _MAJORITY * app.calls:
         return Bound("failing", [f"{percent(app.errors / app.calls)} failed."], examples="failed")
     if group.retried >= FAILING_SHARE * app.calls:
         seen, own = (app.ttft, group.ttft) if app.ttft.n else (app.total, group.total)
-        if (own.p95 or 0) < _MOST * (seen.p95 or 0):
+        if (own.p95 or 0) < _MAJORITY * (seen.p95 or 0):
             evidence = (
                 f"The app waited {duration(seen.p95)} at p95, though the attempts that were answered took "
                 f"{duration(own.p95)}. The SDK made {group.requests:,} attempts for "
@@ -71,7 +71,8 @@ def _unanswered(group: Group) -> Bound | None:
     ):
         evidence = (
             f"{group.gave_up:,} of {counted(group.requests, 'call')} timed out or were cancelled after "
-            f"{duration(group.gave_up_seconds / group.gave_up)} on average. They are in no TTFT percentile."
+            f"{duration(group.gave_up_seconds / group.gave_up)} on average. The TTFT percentiles leave them "
+            "out."
         )
         bound = _queueing("gave_up", group, evidence)
         bound.remedies.append("refuse_early")
@@ -80,14 +81,14 @@ def _unanswered(group: Group) -> Bound | None:
 
 
 def _slow(group: Group, options: Options) -> Bound:
-    if group.buffered >= _MOST * group.requests:
+    if group.buffered >= _MAJORITY * group.requests:
         evidence = f"{percent(group.buffered / group.requests)} of the streams came in one burst."
         return Bound("buffered", [evidence], ["buffering"], "total")
 
     phase, evidence = _slowest_phase(group, options)
     tail_share = group.tail_share if group.tail_share and _has_bad_tail(group, options) else {}
     for slow_phase, where in (names.QUEUE, "the queue"), (names.UNSPLIT, "queue or prefill"):
-        if tail_share.get(slow_phase, 0) >= _MOST:
+        if tail_share.get(slow_phase, 0) >= _MAJORITY:
             phase = "scheduling" if slow_phase == names.QUEUE else slow_phase
             evidence = (
                 f"The first token takes {duration(group.wait.p50)} at the median but "
@@ -95,6 +96,10 @@ def _slow(group: Group, options: Options) -> Bound:
                 f"at p95, of which {percent(tail_share[slow_phase])} is {where}."
             )
 
+    if phase == names.QUEUE and not group.slo and (group.wait.p95 or 0) < _BAD_TAIL_SECONDS:
+        phase = (
+            names.UNSPLIT if group.split[names.FROM_SERVER] < _MAJORITY else phase
+        )  # too brief to estimate
     if phase in (names.QUEUE, "scheduling"):
         return _queueing(phase, group, evidence)
     if phase == names.PREFILL:
@@ -128,7 +133,7 @@ def _slowest_phase(group: Group, options: Options) -> tuple[str, str]:
 
 
 def _median_meets_ttft(group: Group) -> bool:
-    return (group.slo["ttft"].share or 0) >= _MOST
+    return (group.slo["ttft"].share or 0) >= _MAJORITY
 
 
 def _has_bad_tail(group: Group, options: Options) -> bool:
@@ -139,17 +144,19 @@ def _has_bad_tail(group: Group, options: Options) -> bool:
         return missed and _median_meets_ttft(group)
     noticeable_seconds = max(_BAD_TAIL_SECONDS, _BAD_TAIL_SHARE * (group.total.p50 or 0))
     # A median that is itself mostly queue is not a good one.
-    queue_is_usual = group.bottleneck == names.QUEUE and group.queue_p50 > _MOST * p50
+    queue_is_usual = group.bottleneck == names.QUEUE and group.queue_p50 > _MAJORITY * p50
     return p95 >= _BAD_TAIL_RATIO * p50 and p95 - p50 >= noticeable_seconds and not queue_is_usual
 
 
 def _queueing(kind: str, group: Group, evidence: str) -> Bound:
     queued_seconds = group.seconds[names.QUEUE] + group.gave_up_seconds
-    if group.model_load_seconds > _MOST * queued_seconds:
-        loading = f"The server reports {percent(group.model_load_seconds / queued_seconds)} of it as loading."
+    if group.model_load_seconds > _MAJORITY * queued_seconds:
+        loading = (
+            f"The server reports {percent(group.model_load_seconds / queued_seconds)} of it as model loading."
+        )
         return Bound("model_load", [evidence, loading], ["model_load"])
     waited = group.waited
-    if waited is None or waited.queued <= _MOST * queued_seconds:
+    if waited is None or waited.queued <= _MAJORITY * queued_seconds:
         return Bound(kind, [evidence, *_split_evidence(group)], ["replica", "prefill_wait"])
     parts = {
         "for a free slot": waited.for_slot,
@@ -159,7 +166,11 @@ def _queueing(kind: str, group: Group, evidence: str) -> Bound:
     }
     shares = {what: seconds / waited.queued for what, seconds in parts.items()}
     said = listed(f"{percent(share)} {what}" for what, share in shares.items() if share >= _MENTIONED_SHARE)
-    return Bound(kind, [evidence, f"They waited {said}.", *_split_evidence(group)], _queue_remedies(waited))
+    return Bound(
+        kind,
+        [evidence, f"Of the time in the queue, they waited {said}.", *_split_evidence(group)],
+        _queue_remedies(waited),
+    )
 
 
 def _queue_remedies(waited: Waited) -> list[Remedy]:
@@ -181,8 +192,8 @@ def _prefilling(group: Group, evidence: str) -> Bound:
     shared_seconds = (
         group.waited.queued - group.seconds[names.QUEUE] - group.gave_up_seconds if group.waited else 0
     )
-    if shared_seconds > _MOST * group.seconds[names.PREFILL] > 0 and not group.seconds[names.UNSPLIT]:
-        bound.evidence[1:] = ["Most of that goes to longer prompts that share its steps."]
+    if shared_seconds > _MAJORITY * group.seconds[names.PREFILL] > 0 and not group.seconds[names.UNSPLIT]:
+        bound.evidence[1:] = ["Most of that is because the server reads longer prompts at the same time."]
         bound.remedies = ["prefill_wait"]
     bound.evidence += _split_evidence(group)
     return bound
@@ -191,16 +202,18 @@ def _prefilling(group: Group, evidence: str) -> Bound:
 def _decoding(group: Group, evidence: str) -> Bound:
     stalled_share = group.stall_seconds / (group.seconds[names.DECODE] or float("inf"))
     if stalled_share >= _NOTABLE_SHARE:
-        stalls = f"{percent(min(stalled_share, 1))} of decode is {counted(group.stalls, 'stall')}"
+        stalls = (
+            f"Streams paused {counted(group.stalls, 'time')}, for {percent(min(stalled_share, 1))} of decode"
+        )
         if group.waited and group.waited.stalled_by_calls < group.waited.stalled_unexplained:
             return Bound("stalls", [f"{stalls}, which no traced call explains."], ["lone_stalls"], "total")
         return Bound("stalls", [f"{stalls}."], ["stalls"], "total")
     bound = Bound(names.DECODE, [evidence], ["decode"], "total")
     if group.tpot.n:
-        unit = "chunk" if group.tpot_from_chunks > _MOST * group.tpot.n else "token"
+        unit = "chunk" if group.tpot_from_chunks > _MAJORITY * group.tpot.n else "token"
         bound.evidence.append(f"A {unit} takes {duration(group.tpot.p50)} at p50.")
     if not group.slo:
-        bound.evidence.append("That is normal: give --ttft-slo or --tpot-slo to judge it.")
+        bound.evidence.append("That is normal for a healthy call: give --ttft-slo or --tpot-slo to judge it.")
     return bound
 
 
@@ -223,4 +236,4 @@ def _split_evidence(group: Group) -> list[str]:
         for source, how in guessed.items()
         if group.split[source] >= _MENTIONED_SHARE
     ]
-    return [f"The split is {listed(parts)} of the calls."] if parts else []
+    return [f"The line between queue and prefill is {listed(parts)} of the calls."] if parts else []

@@ -27,18 +27,18 @@ from .waiting import EngineDiagnosis
 
 # Most pressing first.
 _HEADLINES = {
-    "gave_up": "calls give up while they wait for a first token",
+    "gave_up": "calls time out or are cancelled while they wait for a first token",
     "retries": "calls are refused at first, and lose their time in the SDK's retries",
-    names.QUEUE: "queue-bound, as calls wait at the server before it starts on them",
-    "scheduling": "most calls start promptly, but there is a bad tail of calls that queue",
+    names.QUEUE: "calls wait in the server's queue before it starts on them (queue-bound)",
+    "scheduling": "most calls start promptly, but the slowest wait long in the server's queue",
     "model_load": "calls wait for the model to load",
-    "pool": "pool-bound, as calls wait inside the app for a free connection",
-    names.NETWORK: "network-bound, as calls are slow to reach the server",
-    names.PREFILL: "prefill-bound, as the server takes long to process the prompts",
+    "pool": "calls wait inside the app for a free connection (pool-bound)",
+    names.NETWORK: "calls are slow to reach the server (network-bound)",
+    names.PREFILL: "the server takes long to read the prompts (prefill-bound)",
     "stalls": "streams stall in the middle of the reply",
     "reader": "the app reads its streams more slowly than the server writes them",
     "buffered": "replies arrive all at once, so something is holding the streams back",
-    names.DECODE: "decode-bound, as most of the time goes to generating the reply",
+    names.DECODE: "most of the time goes to generating the reply (decode-bound)",
     "unknown": "the time goes to the server, but the traces do not show to which phase",
     "failing": "calls fail before they are answered",
     "client_lag": "the app's event loop delays the calls",
@@ -48,7 +48,7 @@ _HEADLINES = {
 # A group that is slow in one of these ways needs the remedy for its cause, where one was found.
 _SYMPTOMS = {"gave_up", names.QUEUE, "scheduling", "stalls", "client_lag"}
 _OF_THE_HARDWARE = ("slow_replica", "slowdown")
-_ALWAYS_TOLD = (*_OF_THE_HARDWARE, "client_lag")  # worth knowing even while the SLO is met
+_SHOWN_WITHIN_SLO = (*_OF_THE_HARDWARE, "client_lag")
 _MAX_PREDICTED = 2  # causes whose remedies are tried on the engine model, which takes a moment
 _REFUSALS = ("429", "503", "529")
 
@@ -65,7 +65,7 @@ class Diagnosis:
         misses = [group.misses("all", self.options.slo_share) for group in groups]
         all_is_well = False in misses and True not in misses
         causes = self._engine_causes() + lag_causes(self.store, overall, groups, self.options)
-        causes = [cause for cause in causes if not all_is_well or cause.kind in _ALWAYS_TOLD]
+        causes = [cause for cause in causes if not all_is_well or cause.kind in _SHOWN_WITHIN_SLO]
         causes.sort(key=lambda cause: (cause.kind != "noisy_tenant", -cause.slowed_calls))
         causes = _merged(causes)
 
@@ -75,7 +75,7 @@ class Diagnosis:
         findings += self._bound_findings(overall, groups, list(zip(causes, findings, strict=False)))
         if all_is_well and overall.bound_by == "within_slo":
             findings = [finding for finding in findings if finding.kind not in ("within_slo", "too_few")]
-            findings.insert(0, _within_slo(overall, groups, is_all=not findings))
+            findings.insert(0, _within_slo(overall, groups, is_only_finding=not findings))
             findings.sort(key=lambda finding: finding.kind != "errors")
         return findings
 
@@ -148,7 +148,8 @@ class Diagnosis:
         undiagnosed = sum(group.requests for group, _ in by_kind["too_few"])
         if 2 * undiagnosed >= overall.requests and finding.kind != "too_few":
             by_kind[finding.kind] = [(overall, finding)]
-        by_kind.pop("client_lag", None)  # which has a finding among the causes
+        for kind in "client_lag", "failing":  # each has a finding of its own, with more to say
+            by_kind.pop(kind, None)
         return [_together(by_kind[kind]) for kind in _HEADLINES if by_kind[kind]]
 
     def _diagnose_group(self, group: Group, cause: tuple[Cause, Finding] | None) -> Finding:
@@ -179,7 +180,7 @@ class Diagnosis:
             about=about,
             headline=f"{listed(about)}: {least}{' or more' * (len(groups) > 1)} of the calls fail.",
             evidence=f"{first.errors:,} of {counted(first.requests, attempts)} of {first.name} failed, "
-            f"most often with {name_of(first.top_error, 'error type')}.",
+            f"most often with {'HTTP ' * error.isdigit()}{name_of(first.top_error, 'error type')}.",
             changes=_advice([remedy], self._server_named[first.slowest_server]) if not first.gave_up else [],
             trace_ids=first.trace_ids["failed"],
         )
@@ -196,13 +197,13 @@ def _together(diagnosed: list[tuple[Group, Finding]]) -> Finding:
     return finding
 
 
-def _within_slo(overall: Group, groups: list[Group], *, is_all: bool) -> Finding:
+def _within_slo(overall: Group, groups: list[Group], *, is_only_finding: bool) -> Finding:
     slo = overall.slo["all"]
     met = f"{percent(slo.share)} of {counted(slo.judged, 'call')} met it."
     return Finding(
         kind="within_slo",
         about=[group.name for group in groups if group.slo["all"].judged],
-        headline="Within the SLO. Nothing needs to change." if is_all else "Within the SLO.",
+        headline="Within the SLO. Nothing needs to change." if is_only_finding else "Within the SLO.",
         evidence=f"Every group of calls that can be judged is within the SLO. In all, {met}",
         trace_ids=overall.trace_ids["wait"],
     )
@@ -212,12 +213,12 @@ def _merged(causes: list[Cause]) -> list[Cause]:
     """The same cause on several engines is one finding, with the evidence of the first."""
     first: dict[tuple[str, str | None], Cause] = {}
     for cause in causes:
-        is_named = cause.kind in ("noisy_tenant", *_ALWAYS_TOLD)
+        is_named = cause.kind in ("noisy_tenant", *_SHOWN_WITHIN_SLO)
         kept = first.setdefault((cause.kind, cause.about[0] if is_named else None), cause)
         kept.group_ids |= cause.group_ids
         kept.about = list(dict.fromkeys(kept.about + cause.about[1:]))
     if any(cause.kind == "noisy_tenant" for cause in causes):
-        # Its calls may be too few to convict it on every replica that it uses.
+        # Its calls may be too few to show it as the cause on every replica that it uses.
         covered = set().union(*(cause.group_ids for cause in causes if cause.kind == "noisy_tenant"))
         return [
             cause
@@ -230,7 +231,7 @@ def _merged(causes: list[Cause]) -> list[Cause]:
 def _last_resort(cause: Cause) -> str:
     if cause.tenant_id is not None:
         return f"Give {cause.about[0]} a replica of its own: no limit or setting is predicted to help."
-    return "No setting is predicted to help. Run prefilltap whatif to see how many replicas would."
+    return "No setting is predicted to help. Run prefilltap whatif to see how many replicas you need."
 
 
 def _failed_share(group: Group) -> float:

@@ -70,9 +70,11 @@ def list_notes(store: Store, overall: Group, options: Options, seen_share: float
             f"The SLO leaves out {counted(unjudged, 'call')} with nothing to measure, as when not streamed."
         )
     if seen_share is None and overall.requests > 1:
-        notes.append("The spans do not show whether they were sampled; blame takes them to be all the calls.")
+        notes.append("The spans do not show whether they were sampled; they are taken to be all the calls.")
     if options.service is not None:
-        notes.append(f"Only the service {name_of(options.service)} was read, so blame cannot see any other.")
+        notes.append(
+            f"Only the service {name_of(options.service)} was read, so no other can be named as a cause."
+        )
     return notes + _tenant_notes(store)
 
 

@@ -73,7 +73,7 @@ def compare_replicas(
             ):
                 headline = f"{names[engine_id]} is overloaded, while the other replicas are not."
                 evidence = (
-                    f"It got {counted(own['calls'], 'call')} to their {usual['calls']:,.0f} each. "
+                    f"It got {counted(own['calls'], 'call')} and the others {usual['calls']:,.0f} each. "
                     f"{percent(slow_share)} of its calls were slow, against {percent(usual_slow_share)} of "
                     "theirs."
                 )

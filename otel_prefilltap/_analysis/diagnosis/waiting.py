@@ -15,11 +15,12 @@ from ..store import Store
 from .advice import Remedy
 from .cause import Cause
 
-_MOST, _NEARLY_ALL = 0.5, 0.85
+_MAJORITY, _NEARLY_ALL = 0.5, 0.85
 _NOTABLE_SHARE = 0.25  # of the lost time, for a kind of wait to be named and given a remedy
 _NOTABLE_RATIO = 2.0  # of a noisy tenant's calls to the others', for a difference to be mentioned
 _MIN_CALLS_TO_CLEAR = 2 * MIN_SLOW_CALLS  # with fewer slow calls, a noisy tenant could hide among them
 
+_HOST_COUNT = "SELECT count(DISTINCT host) FROM calls WHERE engine_id = $engine_id"
 _REPORTED = """
     SELECT rowid AS row, reported_queue + reported_prefill AS seconds FROM calls
     WHERE engine_id = $engine_id AND seconds IS NOT NULL ORDER BY rowid"""
@@ -37,13 +38,13 @@ class EngineDiagnosis:
             return []
         suspects = find_suspects(slow, len(self._ledger.contentions))
         is_mixed = self._may_be_several_replicas(suspects)
-        if noisy := find_noisy_tenants(slow, suspects, unsure=self._sampled or is_mixed):
+        if noisy := find_noisy_tenants(slow, suspects, sampled=self._sampled, mixed=is_mixed):
             return [self._noisy(tenant) for tenant in noisy]
 
         # A stall that nothing explains is more often a proxy's or a parser's than the sign of other load.
         waited = slow.where(slow.waited)
         unexplained = self._unexplained(waited) if waited.count >= MIN_SLOW_CALLS else 0.0
-        is_unexplained = unexplained > (_NEARLY_ALL if engine.fit and engine.fit.trusted else _MOST)
+        is_unexplained = unexplained > (_NEARLY_ALL if engine.fit and engine.fit.trusted else _MAJORITY)
         if is_unexplained and (cause := self._outside_engine(waited)):
             return [cause]
         explained = slow.caused.sum() / slow.lost.sum() if slow.count >= _MIN_CALLS_TO_CLEAR else 0.0
@@ -55,7 +56,7 @@ class EngineDiagnosis:
             return [self._unseen_load(waited, unexplained)]
         if is_mixed and suspects:
             return [self._mixed()]
-        return [self._full(suspects)] if explained > _MOST else []
+        return [self._full(suspects)] if explained > _MAJORITY else []
 
     def _unexplained(self, slow: SlowCalls) -> float:
         """The share of their waiting that no traced call accounts for, in the ledger or the engine model."""
@@ -90,7 +91,8 @@ class EngineDiagnosis:
             f"{listed(victims)} {'is' if len(victims) == 1 else 'are'} slowed by {listed(harms)}, "
             f"caused by {culprit}.",
             f"{name} sends {percent(noisy.call_share)} of the calls on {self._name}, but causes {share} of "
-            f"the delay of the others' {counted(slow.count, 'slow call')}. {self._difference(own)}".rstrip(),
+            f"the delay in {counted(slow.count, 'slow call')} of other tenants. "
+            f"{self._difference(own)}".rstrip(),
             ["tenant_limits", "priority", *_remedies(behind)],
         )
         cause.group_ids |= set(self._visits.group[own].tolist())
@@ -106,12 +108,12 @@ class EngineDiagnosis:
         if ours >= _NOTABLE_RATIO * theirs > 0:
             if self._engine.tokens_estimated:
                 return f"Its prompts are about {ours / theirs:.0f} times as long as theirs."
-            return f"Its prompts average {ours:,.0f} tokens against their {theirs:,.0f}."
+            return f"Its prompts average {ours:,.0f} tokens; the others' average {theirs:,.0f}."
         ours, theirs = running[own].mean(), running[~own].mean()
         if ours >= _NOTABLE_RATIO * theirs:
-            return f"Its calls run for {duration(ours)} on average against their {duration(theirs)}."
+            return f"Its calls run for {duration(ours)} on average; the others' run for {duration(theirs)}."
         gaps = np.diff(visits.arrived[own])
-        is_bursty = len(gaps) and _NOTABLE_RATIO * np.median(gaps) < _MOST * gaps.mean()
+        is_bursty = len(gaps) and _NOTABLE_RATIO * np.median(gaps) < _MAJORITY * gaps.mean()
         return "Its calls come in bursts." if is_bursty else ""
 
     def _full(self, suspects: list[int]) -> Cause:
@@ -119,8 +121,10 @@ class EngineDiagnosis:
         worst = np.bincount(tenant, slow.lost).argmax()
         headline = "No single tenant is the cause. The server is full."
         why = "No tenant delays the others far beyond its share of the calls."
-        if slow.where(tenant != worst).count < MIN_SLOW_CALLS and (
-            slow.caused[tenant == worst].sum() > _MOST * slow.caused.sum()
+        if len(self._ledger.tenants) == 1:
+            headline, why = "The server is full.", ""
+        elif slow.where(tenant != worst).count < MIN_SLOW_CALLS and (
+            slow.caused[tenant == worst].sum() > _MAJORITY * slow.caused.sum()
         ):
             headline = (
                 f"{name_of(self._ledger.tenants[worst])} waits behind its own calls, which fill the server."
@@ -136,7 +140,7 @@ class EngineDiagnosis:
             slow,
             headline,
             f"On {self._name}, {counted(slow.count, 'slow call')} {self._typical_loss(slow)}, mostly "
-            f"{mostly}. {why}",
+            f"{mostly}. {why}".rstrip(),
             sorted(["replica", *_remedies(behind)], key=lambda remedy: remedy != "slots"),
         )
 
@@ -150,10 +154,8 @@ class EngineDiagnosis:
             "that time no traced call was in the way, so no tenant is blamed.",
             ["unseen"],
         )
-        if self._engine.unaligned_hosts:
-            cause.evidence += (
-                " Hosts whose clocks disagree would look the same, and these could not be checked."
-            )
+        if self._store.value(_HOST_COUNT, engine_id=self._engine.engine_id) > 1:
+            cause.evidence += " Hosts whose clocks disagree would look the same."
             cause.remedies.append("clocks")
         if self._engine.replica is None or self._engine.replica_inferred:
             cause.remedies.append("name_replicas")
@@ -163,20 +165,20 @@ class EngineDiagnosis:
         visits = self._visits
         reported = self._store.arrays(_REPORTED, engine_id=self._engine.engine_id)
         timed = slow.waited & np.isin(visits.row, reported["row"])
-        if timed.sum() < _MOST * slow.count:
+        if timed.sum() < _MAJORITY * slow.count:
             return None
         inside = reported["seconds"][np.searchsorted(reported["row"], visits.row[timed])]
         waited = (visits.first_token - visits.arrived)[timed]
         # vLLM's figures leave out the wait for a step that is under way, which the running streams feel too.
         if (
             inside.sum() > _NOTABLE_SHARE * waited.sum()
-            or slow.contention.paused.sum() > _MOST * waited.sum()
+            or slow.contention.paused.sum() > _MAJORITY * waited.sum()
         ):
             return None
         return self._cause(
             "outside_engine",
             slow,
-            f"Calls to {self._name} lose their time outside the engine.",
+            f"Calls to {self._name} are delayed outside the engine, before they reach its queue.",
             f"{counted(slow.count, 'slow call')} typically waited {duration(np.median(waited))} for a first "
             f"token, of which the engine reports {duration(np.median(inside))}. No other call explains the "
             "rest.",
@@ -188,7 +190,7 @@ class EngineDiagnosis:
         return self._cause(
             "sampled",
             self._slow,
-            f"Calls wait on {self._name}, but this sample cannot tell for whom.",
+            f"Calls wait on {self._name}, but too few were sampled to tell who causes it.",
             f"{counted(self._slow.count, 'slow call')} {self._typical_loss(self._slow)}. The traces hold "
             "about "
             f"{seen} of the calls, and among those no tenant stands out by more than chance.",

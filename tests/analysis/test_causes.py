@@ -49,7 +49,6 @@ def test_only_the_culprit_is_named(situation, plant):
     ("situation", "kind", "words"),
     [
         (("untraced_bursts", "heavy_innocent"), "unseen_load", "other clients"),
-        (("untraced_replies", "heavy_innocent"), "unseen_load", "no tenant is blamed"),
         (("full",), "no_cause", "The server is full"),
         (("own_replica", "replica_header"), "no_cause", "The server is full"),
         (("other_model",), "no_cause", "The server is full"),
@@ -73,6 +72,14 @@ def test_another_cause_accuses_nobody(situation, kind, words, plant):
     assert first.changes or kind == "within_slo"
     assert kind in ("no_cause", "slow_replica") or "--" not in " ".join(first.changes)
     assert kind != "slow_replica" or first.about[0] == "10.0.0.1:8000"
+
+
+@pytest.mark.parametrize(("seed", "kind"), [(0, "unseen_load"), (SEED, "no_cause")])
+def test_slots_held_by_an_untraced_client_accuse_nobody(seed, kind, plant):
+    """Where the traced calls seldom use more than the slots left to them, it looks like a smaller server."""
+    report = plant("untraced_replies", "heavy_innocent", seed=seed)
+
+    assert (report.findings[0].kind, accused(report)) == (kind, set())
 
 
 def test_a_long_reply_that_timed_out_on_an_idle_server_waited_for_nobody(plant):

@@ -128,7 +128,7 @@ def test_clocks_that_cannot_be_checked_are_given_as_a_reason(report):
 
 
 def test_a_long_enough_sample_names_the_culprit_with_its_uncertainty(plant):
-    first = plant("bursts", "sampled", "heavy_innocent").findings[0]
+    first = plant("bursts", "sampled", "heavy_innocent", seed=0).findings[0]  # 35 of its calls are seen
 
     assert first.about[0] == "globex" and "from this sample, likely" in first.evidence
 

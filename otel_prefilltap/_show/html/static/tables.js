@@ -97,6 +97,7 @@ function groupColumns(report, whole) {
       headerSort: false,
       minWidth: 130,
       widthGrow: 2,
+      cssClass: "apart",
       formatter: cell => phaseBar(report, cell.getData()),
     },
   ].filter(Boolean);

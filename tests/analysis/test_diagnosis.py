@@ -85,3 +85,11 @@ def test_many_tiny_tenants_are_diagnosed_together(report):
     read = report([call(f"t{n}", n * 9, prefill=2) for n in range(20)])
 
     assert read["findings"][0]["headline"].startswith("all calls: the server takes long")
+
+
+def test_a_few_milliseconds_of_jitter_on_an_idle_server_are_not_queue_bound(report):
+    def bound_by(queue):
+        short = {"network": 0.0005, "prefill": 0.001, "decode": 0.001, "source": "estimated"}
+        return report(spaced(20, queue=queue, **short))["of"]["acme"]["bound_by"]
+
+    assert (bound_by(0.004), bound_by(0.4)) == ("unknown", "queue")

@@ -61,6 +61,13 @@ class Curve(msgspec.Struct, gc=False):
         new, pairs = size.work(self.recomputed + missed)
         return self.seconds_per_token * (self.fixed_tokens + new + self.attention * pairs)
 
+    def steepest(self, known: float, tokens: float) -> float:
+        """How many times this curve's value at `tokens` any other can reach, if they meet at `known`."""
+        # Towards larger prompts, that is one with no fixed cost and the most attention; else a level one.
+        other = Curve(fixed_tokens=0, attention=ATTENTION[-1])
+        growth = max(1.0, other.seconds(Size(tokens)) / other.seconds(Size(known)))
+        return growth * self.seconds(Size(known)) / self.seconds(Size(tokens))
+
 
 def improve(curve: Curve, samples: Sequence[CostSample]) -> tuple[Curve, list[float]]:
     """Vary each parameter once, in turn. Return the best curve, and log(seconds / curve) of each sample."""

@@ -21,7 +21,7 @@ class CostFit:
         self.sharpness = 0.0  # calls that speak for an edge, less those against: the samples, then later ones
         self.scatter = inf  # two standard deviations of the samples, as a factor; inf while they are few
         self.queued_in_a_row = 0  # calls far beyond that scatter
-        self._smallest = self._largest = 1.0  # tokens of the samples on the curve
+        self._on_curve = [1.0]  # the tokens of the samples that did not queue, in order
         self._recent: deque[CostSample] = deque(maxlen=RECENT_CALLS)
         self._kept: list[CostSample] = []
         self._kept_by_size: Counter[tuple[int, bool]] = Counter()
@@ -34,13 +34,17 @@ class CostFit:
         return self.sharpness >= max(MIN_CALLS - 1, len(self._recent) / MIN_CALLS)
 
     def is_too_large(self, curve: Curve, size: Size) -> bool:
-        return curve.tokens(size) > self._largest * MAX_EXTRAPOLATION
+        return curve.tokens(size) > self._on_curve[-1] * MAX_EXTRAPOLATION
 
     def most(self, curve: Curve, size: Size, missed: float) -> float:
-        """The most that a prompt could cost, noise aside, given how far it is from those on the curve."""
-        tokens = curve.tokens(size)
-        distance = max(1.0, self._smallest / tokens, tokens / self._largest)
-        return curve.seconds(size, missed) * exp(log(distance) * EXTRAPOLATION_POWER)
+        """The most that a prompt could cost, its own noise aside: the curve's shape and level may be off."""
+        tokens, known = curve.tokens(size), self._on_curve
+        nearest = min(max(tokens, known[0]), known[-1])
+        shape_error = min(
+            exp(abs(log(tokens / nearest)) * EXTRAPOLATION_POWER), curve.steepest(nearest, tokens)
+        )
+        level_error = exp(log(NOISE) / len(known))  # one call's noise, which more calls even out
+        return curve.seconds(size, missed) * shape_error * level_error
 
     def learn(self, sample: CostSample) -> None:
         self._recent.append(sample)
@@ -86,10 +90,9 @@ class CostFit:
     def _refit(self) -> None:
         curve, logs = improve(self.curve or Curve(), self._kept)
         self.curve, self.sharpness = curve, sum(map(agreement, logs))
-        on_curve = [
+        self._on_curve = sorted(
             curve.tokens(each.size) for each, at in zip(self._kept, logs, strict=True) if at < log(NOISE)
-        ]
-        self._smallest, self._largest = min(on_curve), max(on_curve)
+        )
         if len(logs) >= MIN_CALLS:
             self.scatter = exp(2 * dist(logs, [fmean(logs)] * len(logs)) / sqrt(len(logs) - 1))
 

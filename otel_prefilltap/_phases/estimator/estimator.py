@@ -12,6 +12,7 @@ else from the prompt's bytes and the prompts sent before it (prefix_memory.py). 
    Of a longer wait, prefill is the cost (in whole steps, if prompts are chunked) and the rest is queue.
 4. The split is unknown if the cost is: during the first calls, far beyond the sizes seen, and where waits
    have no sharp low edge and may all be noise, unless we know that one engine answers or it is overloaded.
+5. A long queue is unknown too while the engine prefills many prompts side by side (side_by_side.py).
 
 We learn from waits and steps, never from an estimate, or a wrong curve would confirm itself. constants.py
 holds every number. Times are seconds on one monotonic clock.
@@ -41,6 +42,7 @@ from .constants import (
 from .cost_curve import CostSample, Size
 from .cost_fit import CostFit
 from .prefix_memory import PrefixMemory, dense_shares
+from .side_by_side import SideBySide
 from .step_clock import FirstTokens, StepClock
 
 
@@ -59,6 +61,7 @@ class _Learned:
         self.lock = Lock()
         self.seed = crc32(repr(key).encode())
         self.clock = StepClock()
+        self.side_by_side = SideBySide()
         self.fits: defaultdict[Hashable, CostFit] = defaultdict(CostFit)  # one for each unit of size
         self.queues: deque[float] = deque(maxlen=KEPT_CALLS)  # of the latest calls whose steps we saw
 
@@ -121,6 +124,9 @@ class Watch:
             prefill, at_most = None, known_prefill
             if at_most is None:
                 prefill, at_most = self._split(group, fit, own, size, sender)
+                step = max(group.silence, self._steps.shared, server.clock.decode_step)
+                if prefill and server.side_by_side.may_explain(self._wait, prefill, step):
+                    prefill, at_most = None, self._wait
             # Of a group, only the call that came first is sure to have waited through all of its work.
             if at_most > 0 and self._wait >= group.longest_wait:
                 fit.learn(CostSample(size, at_most, pace))
@@ -146,8 +152,10 @@ class Watch:
         follows_others = not group.others_running and sender is not Sender.HOSTED
         if not (steps.lengths and (in_step or follows_others)):
             return self._split_by_cost(fit, size, wait, sender), wait
-        prefill = at_most = sum(steps.lengths) + steps.shared
+        prefill = at_most = steps.total
         if curve := fit.curve:
+            if in_step and clock.votes == MAX_VOTES:
+                self._server.side_by_side.observe(steps, curve.seconds(own))
             prefill = clock.own_steps(
                 steps, curve.seconds(own), curve.seconds(size), wait >= group.longest_wait
             )

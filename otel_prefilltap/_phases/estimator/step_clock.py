@@ -35,6 +35,7 @@ class FirstTokens(msgspec.Struct, gc=False):
     calls: int = 0
     new_bytes: int = 0  # of their prompts
     longest_wait: float = 0.0
+    last_arrival: float = -inf  # at the server
     silence: float = 0.0  # of all our streams, just before
     in_step: bool | None = None  # whether the others resumed with them; None until judged
 
@@ -44,6 +45,11 @@ class LongSteps(msgspec.Struct, gc=False):
 
     lengths: list[float] = []  # latest first
     shared: float = 0.0  # the step before those, if it ended another call's prefill
+    overtaken: bool = False  # a call that came later had its first token before this one
+
+    @property
+    def total(self) -> float:
+        return sum(self.lengths) + self.shared
 
 
 class StepClock:
@@ -54,6 +60,7 @@ class StepClock:
         self.decode_step = DEFAULT_DECODE_STEP
         self._latest = FirstTokens(-inf, others_running=0)
         self._previous_at = -inf
+        self._last_arrival = -inf  # of the calls in earlier groups
         self._running = self._peak_running = 0
         self._paces: deque[float] = deque(maxlen=RECENT_CALLS)
         self._ends: deque[float] = deque(maxlen=MAX_STEPS)
@@ -66,12 +73,16 @@ class StepClock:
         if abs(at - group.at) > blur:
             self._vote(group)
             self._previous_at = group.at
+            if group.in_step:  # or it may have gone to another replica
+                self._last_arrival = max(self._last_arrival, group.last_arrival)
             group = self._latest = FirstTokens(at, others_running=self._running)
         group.calls += 1
         group.longest_wait = max(group.longest_wait, wait)
+        group.last_arrival = max(group.last_arrival, at - wait)
         self._running += 1
         self._peak_running = max(self._peak_running, group.others_running + 1)
         steps = self._steps_before(at, at - wait, blur)
+        steps.overtaken = wait > NOISE * (at - self._last_arrival)
         group.silence = max([group.silence, *steps.lengths])
         self.reads.append(at)
         return group, steps

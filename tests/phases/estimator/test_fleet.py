@@ -3,7 +3,7 @@
 import pytest
 
 from otel_prefilltap._phases.estimator import constants
-from tests.support.recordings import split_error, trace
+from tests.support.recordings import load, split_error, trace
 
 
 @pytest.mark.parametrize(
@@ -32,3 +32,10 @@ def test_a_header_that_names_the_replica_removes_most_of_the_error():
 
 def test_the_estimator_has_few_enough_constants_to_keep_in_mind():
     assert len([name for name in vars(constants) if name.isupper()]) <= 25
+
+
+@pytest.mark.parametrize(("name", "bound"), [("vllm-burst", 0.024), ("vllm-chunked", 0.099)])
+def test_a_cold_worker_that_has_seen_only_short_prompts_splits_long_ones(name, bound):
+    error, _ = split_error(trace(load(name)[::2]))
+
+    assert error <= bound

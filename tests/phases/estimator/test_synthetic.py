@@ -214,3 +214,10 @@ def test_reported_prefill_teaches_the_baseline_even_in_a_queue(traffic):
         call.options = {"known_prefill": call.prefill}
 
     assert error(play(calls)[20:]) < 0.02
+
+
+def test_prompts_prefilled_side_by_side_are_not_called_queue(traffic):
+    calls = play(traffic.engine(300, per_second=3.5, budget=8192, each=512, sizes=(100, 16_000)))
+
+    false_queue = sum(max(0, call.queue - (call.wait - call.prefill)) for call in calls)
+    assert false_queue < 0.1 * sum(call.wait for call in calls)

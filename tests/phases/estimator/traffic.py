@@ -54,8 +54,10 @@ class Traffic:
             calls.append(Call(self.now, reads, wait, self.text(size), tokens=size))
         return calls
 
-    def engine(self, count, *, per_second, slots=64, budget=10**9, sizes=(100, 4000), outputs=(20, 80)):
-        """Continuous batching, first come first served, with at most `budget` prompt tokens in a step."""
+    def engine(
+        self, count, *, per_second, slots=64, budget=10**9, each=10**9, sizes=(100, 4000), outputs=(20, 80)
+    ):
+        """Continuous batching, in order of arrival. A step holds `budget` prompt tokens, `each` of one prompt."""
         calls, sent = [], self.now
         for _ in range(count):
             sent += self.rng.expovariate(per_second)
@@ -77,7 +79,7 @@ class Traffic:
                         "outputs": self.rng.randint(*outputs),
                     }
                     admitted.append(job)
-                if chunk := min(left, job["call"].tokens - job["done"]):
+                if chunk := min(left, each, job["call"].tokens - job["done"]):
                     step += cost(chunk, job["done"]) - DECODE_STEP
                     job["done"] += chunk
                     left -= chunk

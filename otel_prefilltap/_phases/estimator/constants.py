@@ -1,4 +1,4 @@
-"""Every number that the estimator's decisions depend on. Most are ratios, so they suit any engine's speed."""
+"""Every number that the estimator's decisions depend on. Most are ratios, to suit any engine's speed."""
 
 # How times are compared.
 NOISE = 1.15  # prefills of one size differ by up to this factor; within it, two times are the same
@@ -17,7 +17,7 @@ UNUSUAL_PENALTY = 0.2  # for each doubling from the usual: with few samples, unu
 QUEUE_PENALTY = 0.4  # for a wait e times the curve: of two fits, prefer the one that needs less queueing
 
 # What the curve is learned from, and how far it holds.
-MIN_CALLS = 4  # fewer can agree, or disagree with the curve, by chance
+MIN_CALLS = 4  # fewer can agree or disagree by chance; so, too, one call in this many may be an outlier
 KEPT_CALLS = 8  # of each size and kind: enough to outvote a few that queued
 RECENT_CALLS = 32  # an engine must seem slower for this many calls in a row before we believe it
 EXTRAPOLATION_POWER = 0.4  # a prompt n times beyond the sizes seen may cost up to n**this times the curve

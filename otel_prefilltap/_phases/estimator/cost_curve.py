@@ -25,6 +25,7 @@ from .constants import (
 )
 
 _LOG_NOISE, _LOG_FAR = log(NOISE), log(FAR)
+_MIN_ATTENTION = min(filter(None, ATTENTION))  # but for none at all
 _Point = tuple[float, float, float]  # a sample's `Size.work` and seconds
 
 
@@ -73,7 +74,7 @@ def improve(curve: Curve, samples: Sequence[CostSample]) -> tuple[Curve, list[fl
     """Vary each parameter once, in turn. Return the best curve, and log(seconds / curve) of each sample."""
     if any(sample.size.repeated for sample in samples):
         shapes = [(curve.fixed_tokens, curve.attention)]
-        caches = (0, CACHE_BLOCK_TOKENS / 2, inf)  # one of single tokens, one of blocks, and none
+        caches = (0, CACHE_BLOCK_TOKENS / 2, inf)  # of single tokens; of blocks, missing half of one; none
         _, curve = max((_best(_points(samples, each), shapes, each) for each in caches), key=itemgetter(0))
     points = _points(samples, curve.recomputed)
     # Beside a coarse grid, try the value that would put the latest sample on the curve.
@@ -113,8 +114,9 @@ def _best(
         # A few calls may be below the edge, as when another process had put their prompts in the cache.
         score, edge = max(_low_edge(logs, 0), _low_edge(logs, len(logs) // MIN_CALLS))
         # Penalise an unusual shape, and having no prefix cache: with few samples they overfit.
-        doublings = log2((1 + attention / ATTENTION[1]) * max(1, fixed / FIXED_TOKENS[0]))
-        score -= UNUSUAL_PENALTY * (doublings + MIN_CALLS * (recomputed == inf))
+        doublings = log2((1 + attention / _MIN_ATTENTION) * max(1, fixed / FIXED_TOKENS[0]))
+        no_cache = MIN_CALLS if recomputed == inf else 0  # as unlikely as that many doublings
+        score -= UNUSUAL_PENALTY * (doublings + no_cache)
         if score > best_score:
             best_score, best = score, Curve(fixed, attention, recomputed, exp(edge))
     return best_score, best
@@ -122,11 +124,15 @@ def _best(
 
 def _low_edge(logs: list[float], lowest: int) -> tuple[float, float]:
     """Score the edge that begins at that index: up to 1 for a call on it, and -1 for one below it."""
-    middle = (lowest + bisect(logs, logs[lowest] + 2 * _LOG_NOISE) - 1) // 2
+    highest = bisect(logs, logs[lowest] + 2 * _LOG_NOISE) - 1  # noise goes both ways from the edge
+    middle = (lowest + highest) // 2
     edge = logs[middle]
     below, above = bisect(logs, edge - _LOG_NOISE), bisect(logs, edge + _LOG_NOISE)
-    misfit = sum(logs[middle:above]) - sum(logs[below:middle]) - edge * (above + below - 2 * middle)
-    # A call that plainly queued counts the same however long it did.
-    far = bisect(logs, edge + 2 * _LOG_FAR)
-    queueing = sum(logs[above:far]) - edge * (far - above) + 2 * _LOG_FAR * (len(logs) - far)
-    return above - 2 * below - misfit / _LOG_NOISE - QUEUE_PENALTY * queueing, edge
+    on_edge = above - below
+    # The sum of their distances from it. Sums of slices are much quicker than a loop.
+    misfit = sum(logs[middle:above]) - sum(logs[below:middle]) - edge * ((above - middle) - (middle - below))
+    # A call that waited FAR**2 times the curve surely queued, and counts the same however long it did.
+    cap = 2 * _LOG_FAR
+    far = bisect(logs, edge + cap)
+    queueing = sum(logs[above:far]) - edge * (far - above) + cap * (len(logs) - far)
+    return on_edge - below - misfit / _LOG_NOISE - QUEUE_PENALTY * queueing, edge

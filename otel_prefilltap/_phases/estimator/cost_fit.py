@@ -25,12 +25,13 @@ class CostFit:
         self._recent: deque[CostSample] = deque(maxlen=RECENT_CALLS)
         self._kept: list[CostSample] = []
         self._kept_by_size: Counter[tuple[int, bool]] = Counter()
-        self._too_fast = 0.0
+        self._too_fast = 0.0  # calls below the curve, less the one in MIN_CALLS that may be by chance
         self._too_slow = 0  # in a row
 
     @property
     def is_sharp(self) -> bool:
         """Whether the edge is more than chance, which gets more tries as calls go by."""
+        # No call agrees in full, so MIN_CALLS of them on the curve count for about one less.
         return self.sharpness >= max(MIN_CALLS - 1, len(self._recent) / MIN_CALLS)
 
     def is_too_large(self, curve: Curve, size: Size) -> bool:
@@ -61,11 +62,11 @@ class CostFit:
         is_slow = self._too_slow and self._too_slow % RECENT_CALLS == 0
         if self._too_fast >= MIN_CALLS or (is_slow and self._engine_slowed(curve)):
             self._start_over()
-        elif not has_queued and self._kept_by_size[_octave(size)] < KEPT_CALLS:
-            self._kept_by_size[_octave(size)] += 1
+        elif not has_queued and self._kept_by_size[_size_class(size)] < KEPT_CALLS:
+            self._kept_by_size[_size_class(size)] += 1
             self._kept.append(sample)
             # Refitting is dear, so do it each time that the samples of a size double.
-            has_doubled = self._kept_by_size[_octave(size)].bit_count() == 1
+            has_doubled = self._kept_by_size[_size_class(size)].bit_count() == 1
             if has_doubled or len(self._kept) <= KEPT_CALLS or ratio < 1 / NOISE:
                 self._refit()
 
@@ -83,7 +84,7 @@ class CostFit:
 
     def _start_over(self) -> None:
         self._kept = list(self._recent)
-        self._kept_by_size = Counter(_octave(sample.size) for sample in self._kept)
+        self._kept_by_size = Counter(_size_class(sample.size) for sample in self._kept)
         self._too_fast = self._too_slow = 0
         self._refit()
 
@@ -97,5 +98,6 @@ class CostFit:
             self.scatter = exp(2 * dist(logs, [fmean(logs)] * len(logs)) / sqrt(len(logs) - 1))
 
 
-def _octave(size: Size) -> tuple[int, bool]:
+def _size_class(size: Size) -> tuple[int, bool]:
+    """The class of a size: its power of two, and whether most of the prompt may have been cached."""
     return int(size.new).bit_length(), size.repeated + size.cached > size.new

@@ -50,7 +50,7 @@ class Sender(Enum):
     """Who replied. The value is how many votes its streams need before we take them to move in step."""
 
     ENGINE = 0  # one that we know, whose prefill takes a steady time
-    UNNAMED = 2
+    UNNAMED = 2  # one vote may be chance
     HOSTED = MAX_VOTES  # a provider's API, with many engines and front ends behind it
 
 
@@ -114,13 +114,11 @@ class Watch:
             kind = self._media if tokens else tuple(round(x * TEXT_LEVELS) for x in self._dense_shares)
             fit = server.fits[kind]
             size = own = self._size(tokens, cached_tokens)
-            # Unless streams are known to move in step, first tokens may come together by chance.
-            if group.calls > 1 and server.clock.votes >= bool(group.others_running):
-                size = Size(
-                    own.new + (group.new_bytes - self._new_bytes) / BYTES_PER_TOKEN,
-                    own.cached,
-                    own.repeated,
-                )
+            # First tokens may come together by chance, the more so while other streams run.
+            votes_needed = 1 if group.others_running else 0
+            if group.calls > 1 and server.clock.votes >= votes_needed:
+                others = (group.new_bytes - self._new_bytes) / BYTES_PER_TOKEN
+                size = Size(own.new + others, own.cached, own.repeated)
             prefill, at_most = None, known_prefill
             if at_most is None:
                 prefill, at_most = self._split(group, fit, own, size, sender)
@@ -147,8 +145,8 @@ class Watch:
         """Return the prefill and, to learn from, the most that it can have been."""
         clock, steps, wait = self._server.clock, self._steps, self._wait
         # Even among replicas, streams hardly resume with a first token by chance after so long a silence.
-        is_plain = sender is Sender.ENGINE and group.silence > FAR**2 * clock.decode_step
-        in_step = group.in_step and (is_plain or clock.votes >= sender.value)
+        is_certain = sender is Sender.ENGINE and group.silence > FAR**2 * clock.decode_step
+        in_step = group.in_step and (is_certain or clock.votes >= sender.value)
         follows_others = not group.others_running and sender is not Sender.HOSTED
         if not (steps.lengths and (in_step or follows_others)):
             return self._split_by_cost(fit, size, wait, sender), wait

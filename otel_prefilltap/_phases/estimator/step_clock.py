@@ -67,7 +67,7 @@ class StepClock:
         self._full_steps: deque[float] = deque(maxlen=KEPT_CALLS)  # empty unless prompts are chunked
 
     def first_token(self, at: float, wait: float) -> tuple[FirstTokens, LongSteps]:
-        # One step's tokens reach us a little apart, but much closer than two steps do.
+        # One step's tokens reach us a little apart, but under half as far as two steps are.
         blur = min(self.decode_step / 2, (NOISE - 1) * wait)
         group = self._latest
         if abs(at - group.at) > blur:
@@ -116,22 +116,26 @@ class StepClock:
             return nearest
 
         longest = max(lengths)
-        are_alike = len(lengths) > 2 and longest < CLEARLY * min(lengths[1:])
+        # Signs of chunking: two or more equal steps before the last, or a cost that no one step covers.
+        earlier = lengths[1:]
+        are_alike = len(earlier) > 1 and longest < CLEARLY * min(earlier)
         if are_alike or longest * CLEARLY < own_cost < runs[-1] * NOISE:
             full_steps.append(longest)
         if not full_steps:
             return nearest
 
         # Counting steps, unlike timing them, holds while the engine is slower than usual.
-        needed = own_cost / min(full_steps) + 1
-        count = len(lengths) + (steps.shared * CLEARLY > longest)
+        needed = own_cost / min(full_steps) + 1  # on average, half of its first and last steps are others'
+        shared_is_full = steps.shared * CLEARLY > longest
+        count = len(lengths) + shared_is_full
         at_usual_speed = longest < FAR * min(full_steps)
-        if count > needed + 1 or (at_usual_speed and runs[max(0, count - 2)] > cost * FAR):
+        without_first = runs[max(0, count - 2)]  # which may have held very little of the prompt
+        if count > needed + 1 or (at_usual_speed and without_first > cost * FAR):
             count = min(count, round(needed))  # the rest were for calls that we cannot see
         return max(nearest, runs[count - 1])
 
     def unseen_steps(self, cost: float, bound: float) -> float:
-        """The prefill of a call that queued unobserved. A long queue means that it shared full steps."""
+        """The prefill of a call that queued unobserved. After a long queue it shared its first step."""
         full_step = min(self._full_steps, default=inf)
         return full_step * round(cost / full_step + 1) if bound > cost + full_step else cost
 
@@ -144,7 +148,7 @@ class StepClock:
         # More streams take longer to read, but the new call's second token must not pass for a lone other's.
         after = min(within, group.others_running * self.decode_step / 2)
         resumed = bisect(reads, at + after) - bisect(reads, at - within) - group.calls
-        group.in_step = resumed > group.others_running / 2
+        group.in_step = resumed > group.others_running / 2  # most of them
         if not group.in_step:
             self.votes = max(-MAX_VOTES, self.votes - 2)  # on one engine this is rare, so it counts double
         elif silence > FAR * self.decode_step:  # after a short one it may be chance
@@ -167,7 +171,8 @@ class StepClock:
                 first_read = start  # a busy client spreads one step's reads
             elif steps.lengths and first_read < self._previous_at + blur:
                 # If streams ended then, and the engine was at its fullest, this call waited for their slot.
-                freed = bisect(self._ends, end + 2 * blur) - bisect(self._ends, first_read - blur)
+                next_step = end + 2 * blur  # `blur` is up to half of a decode step
+                freed = bisect(self._ends, next_step) - bisect(self._ends, first_read - blur)
                 if not freed or self._latest.others_running + freed < self._peak_running:
                     steps.shared = end - start
                 break

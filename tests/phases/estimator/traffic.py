@@ -57,7 +57,7 @@ class Traffic:
     def engine(
         self, count, *, per_second, slots=64, budget=10**9, each=10**9, sizes=(100, 4000), outputs=(20, 80)
     ):
-        """Continuous batching, in order of arrival. A step holds `budget` prompt tokens, `each` of one prompt."""
+        """Continuous batching in order of arrival, with `budget` prompt tokens a step, `each` a prompt."""
         calls, sent = [], self.now
         for _ in range(count):
             sent += self.rng.expovariate(per_second)

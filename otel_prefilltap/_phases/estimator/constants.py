@@ -14,7 +14,7 @@ CACHE_BLOCK_TOKENS = 128  # engines cache whole blocks only, of up to about this
 FIXED_TOKENS = (18, 4, 40, 100, 250, 700, 2000)  # a step's fixed cost, as a number of tokens
 ATTENTION = (0.0, 1 / 50_000, 1 / 16_000, 1 / 5000, 1 / 2200, 1 / 1000)  # from large models to tiny ones
 UNUSUAL_PENALTY = 0.2  # for each doubling from the usual: with few samples, unusual shapes overfit
-QUEUE_PENALTY = 0.4  # for a wait e times the curve: of two fits, prefer the one that needs less queueing
+QUEUE_PENALTY = 0.33  # for a wait e times the curve: of two fits, prefer the one that needs less queueing
 
 # What the curve is learned from, and how far it holds.
 MIN_CALLS = 4  # fewer can agree or disagree by chance; so, too, one call in this many may be an outlier

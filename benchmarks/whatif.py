@@ -23,10 +23,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.rig.recorder import record
+from benchmarks.rig.runs import HELD_OUT, RUNS
 from tests.support import recordings, traces
-
-from .rig.recorder import record
-from .rig.runs import HELD_OUT, RUNS
 
 CHANGES = {
     "without-globex": ["--without", "globex"],

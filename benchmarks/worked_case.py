@@ -18,9 +18,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import mean
 
+from benchmarks.rig.servers import replica
 from tests.e2e import engines
 
-from .rig.servers import replica
 from .whatif import FLAGS, MAX_SHORTFALL
 
 CHATTY, NOISY = ("acme", "initech"), "globex"

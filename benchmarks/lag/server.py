@@ -13,7 +13,7 @@ from time import perf_counter as clock  # the same clock in every process
 import hypercorn.asyncio
 import trustme
 
-from ..cost import replies
+from benchmarks.cost import replies
 
 _truths = {}
 

@@ -14,10 +14,10 @@ from .diagnosis.advice import HOSTED
 from .diagnosis.findings import Diagnosis
 from .diagnosis.notes import list_notes, list_warnings, why_empty
 from .fleet import Fleet, fit_fleet
-from .groups import Group, Waited
 from .options import DIMENSIONS, Options
 from .result import Report
-from .statistics import describe, seen_shares
+from .statistics.describe import describe, seen_shares
+from .statistics.groups import Group, Waited
 from .store import Store, temporary_store
 
 

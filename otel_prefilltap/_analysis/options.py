@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from .slo import USUAL_SHARE, Slo
+from .statistics.slo import USUAL_SHARE, Slo
 
 DIMENSIONS = ("tenant", "model", "server", "replica", "service", "prompt_length", "hour", "day")
 

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from .._text import listed
-from .groups import Group
 from .options import Options
+from .statistics.groups import Group
 
 
 class Blame(msgspec.Struct):

@@ -90,7 +90,7 @@ def command(
     standard input.
     """
     from .._analysis.analysis import analysed
-    from .._analysis.compare import Comparison, load_baseline
+    from .._analysis.compare.comparison import Comparison, load_baseline
     from .._analysis.options import Options
     from .._show.outputs import Outputs
     from .._show.status import progress

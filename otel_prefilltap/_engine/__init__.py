@@ -2,12 +2,12 @@
 
 from .arrays import Array
 from .cost import StepCost
-from .fit import MAX_ERROR, MIN_CALLS, EngineFit, fit_engine, judge
-from .observed import CARRIED, EngineCalls, joined, sample_stretches, stretch
+from .fitting.fit import MAX_ERROR, MIN_CALLS, EngineFit, fit_engine, judge
+from .fitting.observed import CARRIED, EngineCalls, joined, sample_stretches, stretch
+from .fitting.search import resized
+from .fitting.split import split_waits
 from .run import Arrivals, RunTimes, run
 from .scheduler import Job, Scheduler, SchedulerSettings
-from .search import resized
-from .split import split_waits
 
 __all__ = [
     "CARRIED",

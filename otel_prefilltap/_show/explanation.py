@@ -7,7 +7,7 @@ from rich.text import Text
 from .. import _names as names
 from .._analysis.explain.lookup import Answer
 from .._analysis.explain.result import Explanation
-from .._analysis.groups import name_of
+from .._analysis.statistics.groups import name_of
 from .._text import MISSING, counted, duration, inert
 from . import waterfall
 from .screen import Screen

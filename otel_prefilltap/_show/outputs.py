@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from .._analysis.analysis import Analysis
-from .._analysis.compare import Comparison
+from .._analysis.compare.comparison import Comparison
 from .._analysis.result import Report
 from .html.links import grafana_link, jaeger_link
 from .spreadsheet import write_calls, write_groups

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from .._analysis.compare import Comparison
-from .._analysis.ranking import worst_first
+from .._analysis.compare.comparison import Comparison
 from .._analysis.result import Finding, Report
+from .._analysis.statistics.ranking import worst_first
 from .._text import counted, inert, listed
 from .comparison import comparison_tables
 from .screen import Screen, shorten_apart

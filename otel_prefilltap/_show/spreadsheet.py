@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, TextIO
 
 from .._analysis.analysis import Analysis
-from .._analysis.call_table import call_table
 from .._analysis.result import Report
+from .._analysis.statistics.call_table import call_table
 from .._text import csv_cell, write_csv
 
 

@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from .. import _names as names
-from .._analysis.groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread, name_of
 from .._analysis.result import Report
+from .._analysis.statistics.groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread, name_of
 from .._text import MISSING, duration, percent
 
 _Columns = Mapping[str, Callable[[Group], str]]  # by heading

@@ -7,9 +7,9 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from .._analysis.compare import Comparison
-from .._analysis.ranking import worst_first
+from .._analysis.compare.comparison import Comparison
 from .._analysis.result import Report
+from .._analysis.statistics.ranking import worst_first
 from .comparison import comparison_tables
 from .overview import MAX_LINES, headline_style, overview
 from .screen import Screen

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from .. import _names as names
 from .._analysis.explain.result import Explanation, TimedCall
-from .._analysis.groups import UNREAD, WAIT_PHASES, name_of
+from .._analysis.statistics.groups import UNREAD, WAIT_PHASES, name_of
 from .._text import duration
 from .screen import shorten_apart
 

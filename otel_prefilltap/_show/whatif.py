@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._analysis.groups import name_of
+from .._analysis.statistics.groups import name_of
 from .._analysis.whatif.search import MAX_REPLICAS, MAX_TRAFFIC, MIN_TRAFFIC
 from .._text import counted, duration, listed, percent
 from .screen import Screen

@@ -8,7 +8,7 @@ from pytest import approx
 
 from otel_prefilltap import _names as names
 from otel_prefilltap._analysis.options import Options
-from otel_prefilltap._analysis.statistics import describe
+from otel_prefilltap._analysis.statistics.describe import describe
 from otel_prefilltap._analysis.store import temporary_store
 from otel_prefilltap._traces.calls import Reading
 from otel_prefilltap._traces.documents import decode, records

@@ -207,7 +207,7 @@ def test_field_has_its_unit_and_interval(tracer, place, name, value, figure):
 @pytest.mark.parametrize(("place", "name", "value", "figure"), rows(GATEWAY_FIELDS))
 def test_gateway_figure_places_no_phase(tracer, place, name, value, figure):
     span = with_field(tracer, place, name, value, wait=0.005)
-    assert (span["prefilltap.source"], span["prefilltap.queue.duration"]) == ("unknown", 0)
+    assert span["prefilltap.source"] == "unknown" and span.get("prefilltap.queue.duration") is None
 
 
 def test_documentation_names_every_figure(pytestconfig):

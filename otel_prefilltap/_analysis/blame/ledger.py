@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._engine import Array
 from ..fleet import Fleet
-from ..groups import Waited, name_of
 from ..result import Blame, Remainder
+from ..statistics.groups import Waited, name_of
 from ..store import Store
 from .calls import read_visits
 from .contention import BEHIND_PREFILL, FOR_SLOT, SHARED_STEP, STALLED, Contention

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from ... import _names as names
 from ..._text import counted, duration, listed, percent
-from ..groups import UNREAD, WAIT_PHASES, Group, Waited
 from ..options import Options
+from ..statistics.groups import UNREAD, WAIT_PHASES, Group, Waited
 from .advice import Remedy
 
 MIN_CALLS = 10

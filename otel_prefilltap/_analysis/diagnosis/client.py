@@ -2,8 +2,8 @@
 
 from ..._text import counted, duration, percent
 from ..blame.slow_calls import NEVER_NOTICED_SECONDS
-from ..groups import Group, name_of
 from ..options import Options
+from ..statistics.groups import Group, name_of
 from ..store import Store
 from .cause import Cause
 

@@ -13,9 +13,9 @@ from ..._text import counted, listed, percent
 from ..blame.ledger import Ledger
 from ..blame.slow_calls import find_slow_calls
 from ..fleet import Fleet, FleetEngine
-from ..groups import Group, name_of
 from ..options import Options
 from ..result import Finding
+from ..statistics.groups import Group, name_of
 from ..store import Store
 from ..whatif.remedies import rank_remedies
 from .advice import HOSTED, PREDICTABLE, Remedy, advise, chunk_tokens

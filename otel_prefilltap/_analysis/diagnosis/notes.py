@@ -6,8 +6,8 @@ from collections import defaultdict
 from ..._text import counted, listed, percent
 from ..._traces.calls import Reading
 from ..._traces.source import Readable
-from ..groups import Group, name_of
 from ..options import Options
+from ..statistics.groups import Group, name_of
 from ..store import Store
 
 _MAX_LISTED = 3

@@ -9,7 +9,7 @@ from typing import Any
 from ..._text import counted, duration, percent
 from ..blame.slow_calls import MIN_SLOW_CALLS, SlowCalls
 from ..fleet import Fleet, FleetEngine
-from ..groups import name_of
+from ..statistics.groups import name_of
 from ..store import Store
 from .advice import Remedy
 from .cause import Cause

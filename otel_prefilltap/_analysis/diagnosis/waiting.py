@@ -3,14 +3,14 @@
 import numpy as np
 
 from ..._engine import Array
-from ..._engine.fit import MAX_ERROR
+from ..._engine.fitting.fit import MAX_ERROR
 from ..._text import counted, duration, listed, percent
 from ..blame.contention import BEHIND_PREFILL, FOR_SLOT, SHARED_STEP, STALLED
 from ..blame.ledger import Ledger
 from ..blame.noisy import NoisyTenant, find_noisy_tenants, find_suspects, has_its_own_queue
 from ..blame.slow_calls import MIN_SLOW_CALLS, SlowCalls
 from ..fleet import FleetEngine
-from ..groups import name_of
+from ..statistics.groups import name_of
 from ..store import Store
 from .advice import Remedy
 from .cause import Cause

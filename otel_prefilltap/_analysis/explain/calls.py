@@ -9,7 +9,7 @@ import numpy as np
 
 from ... import _names as names
 from ..analysis import Analysis
-from ..groups import SHARES
+from ..statistics.groups import SHARES
 from ..store import Store
 from .result import CallInTheWay, Explanation, TimedCall, Usual
 from .wording import Obstacle, what_is_usual, why_slow

@@ -11,8 +11,8 @@ from ..._traces.calls import SourceError
 from ..._traces.files import Files
 from ..._traces.source import Progress, Selection
 from ..analysis import analysed
-from ..groups import name_of
 from ..options import Options
+from ..statistics.groups import name_of
 from ..store import Store
 from .calls import SLOWNESS, explain_rows
 from .result import Explanation

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ... import _names as names
 from ..._text import counted, duration
-from ..groups import UNREAD, WAIT_PHASES, name_of
+from ..statistics.groups import UNREAD, WAIT_PHASES, name_of
 from .result import TimedCall, Usual
 
 _UNUSUAL_RATIO = 1.5  # to the median; less is the ordinary scatter of calls

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._engine import Array, EngineCalls, StepCost
 from ..._engine.arrays import pairs_in_ranges
-from ..._engine.estimate import SAME_STEP_SECONDS, first_token_times
+from ..._engine.fitting.estimate import SAME_STEP_SECONDS, first_token_times
 from .table import Pauses
 
 _MIN_WINDOW, _MAX_WINDOW = 16, 128  # how many calls before and after one can bear on it

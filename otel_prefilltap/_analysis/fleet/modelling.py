@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..._engine import CARRIED, MAX_ERROR, MIN_CALLS, EngineFit, fit_engine, judge
-from ..._engine.cache import guess_cached
-from ..._engine.fit import FEW_CALLS
-from ..._engine.speed import find_speed_change
+from ..._engine.fitting.cache import guess_cached
+from ..._engine.fitting.fit import FEW_CALLS
+from ..._engine.fitting.speed import find_speed_change
 from .replicas import around_slowest, infer_replicas, seem_mixed
 from .sizes import resize, size_groups
 from .table import CallTable, Pauses, positions_by_value

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..._engine import MIN_CALLS, Array, EngineCalls
 from ..._engine.arrays import sum_until
-from ..._engine.estimate import decode_paces, estimate_alone, estimate_cost, first_token_times
-from ..._engine.regression import robust_fit
+from ..._engine.fitting.estimate import decode_paces, estimate_alone, estimate_cost, first_token_times
+from ..._engine.fitting.regression import robust_fit
 from .assignment import Equations
 from .table import Pauses
 

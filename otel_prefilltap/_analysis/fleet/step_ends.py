@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._engine.arrays import Array, pairs_in_ranges
-from ..._engine.estimate import SAME_STEP_SECONDS
+from ..._engine.fitting.estimate import SAME_STEP_SECONDS
 from .table import CallTable, Pauses, Route, may_share_engine, positions_by_value
 
 _MIN_CLOCK_OFFSET = 0.01  # less is delivery, and harms nothing

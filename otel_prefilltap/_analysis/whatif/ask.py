@@ -12,8 +12,8 @@ from ..._traces.calls import Reading, SourceError
 from ..._traces.source import Progress, Source
 from ..diagnosis.notes import why_empty
 from ..fleet import fit_fleet
-from ..groups import name_of
 from ..options import Options
+from ..statistics.groups import name_of
 from ..store import temporary_store
 from .change import Change
 from .deployment import Deployment, Outcome

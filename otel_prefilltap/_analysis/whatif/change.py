@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ..._text import counted, listed
-from ..groups import name_of
+from ..statistics.groups import name_of
 
 # For each scheduler setting, the flag of each engine that has one. An unknown engine is taken for vLLM.
 FLAGS = {

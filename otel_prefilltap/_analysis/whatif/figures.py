@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._engine import Array
-from ..slo import Attainment
+from ..statistics.slo import Attainment
 
 PERCENTILES = {"p50": 0.5, "p95": 0.95}
 _MIN_CALLS_TO_JUDGE = 20  # with fewer, one slow call is a miss, so such tenants are judged together

@@ -11,9 +11,9 @@ from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, joined, ju
 from ..._text import listed, percent
 from ..diagnosis.advice import HOSTED
 from ..fleet import Fleet, FleetEngine
-from ..groups import name_of
 from ..options import Options
-from ..statistics import seen_shares
+from ..statistics.describe import seen_shares
+from ..statistics.groups import name_of
 from ..store import Store
 from .deployment import Deployment
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._engine import Array, StepCost
 from ..._text import duration, percent
-from ..groups import name_of
+from ..statistics.groups import name_of
 from .change import Change
 from .deployment import Deployment, Outcome
 from .figures import Figures

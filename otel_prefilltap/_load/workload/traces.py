@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..._analysis.options import Options
-from ..._analysis.statistics import seen_shares
+from ..._analysis.statistics.describe import seen_shares
 from ..._analysis.store import Store, temporary_store
 from ..._names import CANCELLED, OK
 from ..._text import counted, percent

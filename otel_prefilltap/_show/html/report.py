@@ -11,13 +11,13 @@ import msgspec
 
 from ... import _names as names
 from ..._analysis.analysis import Analysis
-from ..._analysis.compare import Comparison
+from ..._analysis.compare.comparison import Comparison
 from ..._analysis.explain.calls import calls_of_traces, explain_rows
 from ..._analysis.explain.result import Explanation
-from ..._analysis.groups import SHARES, Group, name_of
-from ..._analysis.periods import STEP_LENGTHS, slow_calls, summarise_periods
-from ..._analysis.ranking import worst_first
 from ..._analysis.result import Report
+from ..._analysis.statistics.groups import SHARES, Group, name_of
+from ..._analysis.statistics.periods import STEP_LENGTHS, slow_calls, summarise_periods
+from ..._analysis.statistics.ranking import worst_first
 from ..._text import duration, inert
 from .. import explanation, waterfall
 from ..comparison import comparison_tables

@@ -7,7 +7,7 @@ did wait behind others is taken to have its tenant's usual share, if its wait al
 
 import numpy as np
 
-from .arrays import Array, weighted_quantile
+from ..arrays import Array, weighted_quantile
 from .estimate import MIN_PER_TOKEN, first_token_times
 from .observed import EngineCalls
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from .._text import duration, percent
-from .groups import Group
-from .statistics import LIKELY_ERRORS
+from ..._text import duration, percent
+from ..statistics.describe import LIKELY_ERRORS
+from ..statistics.groups import Group
 
 _FALSE_DISCOVERY_RATE = 0.1  # for both directions together
 # With enough calls any difference is beyond chance. These are the least that someone would act on.

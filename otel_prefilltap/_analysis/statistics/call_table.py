@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .store import Store
+from ..store import Store
 
 _BATCH_ROWS = 10_000  # a few megabytes
 

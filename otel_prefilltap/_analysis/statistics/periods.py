@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _names as names
-from .analysis import Analysis
-from .explain.calls import SLOWNESS
+from ... import _names as names
+from ..analysis import Analysis
+from ..explain.calls import SLOWNESS
+from ..store import Store
 from .groups import SHARES
-from .store import Store
 
 Columns = dict[str, list[Any]]
 

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from .. import _names as names
-from .._text import inert, shorten
+from ... import _names as names
+from ..._text import inert, shorten
 from .slo import Attainment
 
 UNREAD = "unread"  # the part of a stream that the app spent not reading it

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
-from .cost import StepCost
+from ..arrays import Array
+from ..cost import StepCost
+from ..run import run
+from ..scheduler import SchedulerSettings
 from .estimate import estimate_alone, estimate_cost
 from .observed import EngineCalls
-from .run import run
-from .scheduler import SchedulerSettings
 from .search import Search, paired_waits
 
 MIN_CALLS = 20  # with a first token: fewer would fit any model

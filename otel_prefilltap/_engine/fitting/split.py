@@ -14,12 +14,12 @@ the run is used, scaled to each observed wait.
 
 import numpy as np
 
-from .arrays import Array
-from .cost import attention_pairs
+from ..arrays import Array
+from ..cost import attention_pairs
+from ..run import run
 from .estimate import SAME_STEP_SECONDS, decoding_load, first_token_times
 from .fit import EngineFit
 from .observed import CARRIED, EngineCalls, stretch
-from .run import run
 
 _STRETCH_CALLS = 20_000  # split at a time, which bounds memory
 _TOLERANCE = 0.15  # the share by which a real step may differ from its fitted cost

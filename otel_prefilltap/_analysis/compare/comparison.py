@@ -10,15 +10,15 @@ from typing import Any
 
 import msgspec
 
-from .._text import duration, listed
-from .._traces.calls import SourceError
-from .._traces.files import Files
-from .._traces.source import Progress
-from .analysis import analyse
-from .groups import SHARES, Group
+from ..._text import duration, listed
+from ..._traces.calls import SourceError
+from ..._traces.files import Files
+from ..._traces.source import Progress
+from ..analysis import analyse
+from ..options import Options
+from ..result import Report
+from ..statistics.groups import SHARES, Group
 from .moves import Move, find_moves
-from .options import Options
-from .result import Report
 
 _MIN_CALLS = 10  # of a group in each run; fewer have no percentiles worth comparing
 _VERDICTS = {

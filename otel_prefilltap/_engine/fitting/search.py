@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
-from .cost import StepCost
+from ..arrays import Array
+from ..cost import StepCost
+from ..run import Arrivals, RunTimes, run
+from ..scheduler import SchedulerSettings
 from .estimate import MIN_FLOOR, MIN_PER_TOKEN, SAME_STEP_SECONDS, decoding_load, first_token_times
 from .observed import EngineCalls
 from .regression import robust_fit
-from .run import Arrivals, RunTimes, run
-from .scheduler import SchedulerSettings
 
 _COSTS = len(StepCost._fields)
 _MIN_COST = StepCost(MIN_FLOOR, MIN_PER_TOKEN)

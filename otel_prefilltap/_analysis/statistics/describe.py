@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
-from .. import _names as names
+from ... import _names as names
+from ..options import Options
+from ..store import Store
 from .groups import SHARES, WAIT_PHASES, Group
-from .options import Options
 from .slo import Attainment, Slo
-from .store import Store
 
 SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED, names.UNKNOWN)
 _EXAMPLE_TRACES = 3

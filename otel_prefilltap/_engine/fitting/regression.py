@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arrays import Array
+from ..arrays import Array
 
 _REWEIGHTINGS = 6
 _SWEEPS = 25

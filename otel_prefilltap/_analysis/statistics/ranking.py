@@ -1,6 +1,6 @@
 """The order in which a reader should meet a report's groups."""
 
-from .result import Report
+from ..result import Report
 
 
 def worst_first(report: Report) -> list[int]:

@@ -7,8 +7,8 @@ a step. Both are linear in the costs, so one regression gives them.
 
 import numpy as np
 
-from .arrays import Array, sum_until
-from .cost import StepCost, attention_pairs
+from ..arrays import Array, sum_until
+from ..cost import StepCost, attention_pairs
 from .observed import EngineCalls
 from .regression import robust_fit
 

@@ -6,9 +6,9 @@ and a change of speed is a lasting step in that ratio.
 
 import numpy as np
 
+from ..run import run
 from .fit import MIN_CALLS, EngineFit
 from .observed import EngineCalls
-from .run import run
 
 _MIN_FACTOR = 1.3  # smaller changes are within what a trusted fit may miss
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Array
-from .run import Arrivals
+from ..arrays import Array
+from ..run import Arrivals
 
 CARRIED = -1  # the `row` of a call that a stretch takes over from before its start
 _STRETCHES = 3  # in a sample: one around the longest wait, and the others spread evenly

@@ -1,0 +1,1 @@
+"""Fit the model to what clients saw, and use the fit to split their waits."""

@@ -183,3 +183,40 @@ def test_the_first_call_named_for_the_slowest_chat_calls_was_really_in_their_way
             right += truths[span_ids[first.row]].id in truth.delayed_by
 
     assert right >= 18
+
+
+@pytest.mark.parametrize(
+    ("seed", "complications"),
+    [(40059, ("no_usage", "prefix_cache", "timings")), (40082, ()), (40174, ("no_usage", "sampled"))],
+    ids=["beside a cached tenant", "one of three", "in a sample"],
+)
+def test_a_slow_replica_that_nothing_names_shows_in_the_streams_paces(seed, complications, plant):
+    report = plant("slow_replica", *complications, seed=seed)
+
+    assert accused(report) == set() and "times as slow" in report.findings[0].headline
+
+
+@pytest.mark.parametrize(("seed", "cause"), [(40053, "full"), (40102, "other_model")])
+def test_steps_that_are_slow_because_they_are_full_of_prompts_are_no_slow_replica(seed, cause, tmp_path):
+    report = report_on(Planter(seed, cause).plant(), tmp_path)
+
+    assert report.findings[0].kind == "no_cause"
+    assert "slow_replica" not in [finding.kind for finding in report.findings]
+
+
+def test_a_few_slow_calls_name_a_tenant_if_the_effect_is_far_beyond_chance(plant):
+    first = plant("surge", "replicas", seed=40024).findings[0]
+
+    assert first.about[0] == "globex" and "4 slow calls" in first.evidence
+
+
+def test_a_sample_that_names_the_replica_needs_fewer_of_the_culprits_calls(plant):
+    report = plant("two_culprits", "heavy_innocent", "no_slo", "replica_header", "sampled", seed=40023)
+
+    assert accused(report) == {"globex"}
+
+
+def test_a_fit_that_mimics_untraced_calls_with_too_few_slots_does_not_hide_them(plant):
+    report = plant("untraced_replies", "heavy_innocent", "no_usage", "replica_header", seed=40058)
+
+    assert (report.findings[0].kind, accused(report)) == ("unseen_load", set())

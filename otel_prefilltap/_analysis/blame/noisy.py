@@ -7,9 +7,9 @@ All of these must hold on one engine:
 2. Without it, and any other noisy tenant, the others' slow calls would lose less than half as much. Time that
    no traced call accounts for is never saved, so load that is not traced accuses nobody.
 3. The others lose more just after its calls arrive than at other times. When it sends does not depend on the
-   engine, so this is an experiment. Where the traces cannot show who shared an engine, as in a sample, the
-   effect must be beyond chance. Elsewhere, a tenant that never pauses, and so cannot be tested, is named if
-   its own calls are in the way for most of the time lost, or far out of proportion.
+   engine, so this is an experiment. In a sample, where the traces cannot show who shared an engine, or with
+   few slow calls, the effect must be beyond chance. Elsewhere, a tenant that never pauses, and so cannot be
+   tested, is named if its own calls are in the way for most of the time lost, or far out of proportion.
 """
 
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ _MAX_OUT_OF_ORDER = 0.3  # of its calls; estimated splits put a few out of order
 _MIN_CONTRAST = 1.5  # the time lost just after its calls, over that lost at other times
 _MIN_CONTROL_SHARE = 0.2  # of the others' calls must come at other times, or there is nothing to compare
 _PLACEBOS = 200  # times that its calls are moved to random moments
-_SCORE_IF_SAMPLED, _SCORE_IF_MIXED = 3.0, 1.7  # standard scores against those: one chance in 700, and in 20
+_MIN_SCORES = (0.0, 1.7, 3.0)  # standard scores against those, by doubts: one chance in 20, and in 700
 _MARGIN_ERRORS = 2  # standard errors: about 95% confidence
 
 
@@ -45,17 +45,15 @@ class NoisyTenant:
     call_share: float
 
 
-def find_noisy_tenants(
-    slow: SlowCalls, suspects: list[int], *, sampled: bool, mixed: bool
-) -> list[NoisyTenant]:
-    """The most harmful first. `mixed`: these calls may come from several replicas."""
-    min_score = _SCORE_IF_SAMPLED if sampled else _SCORE_IF_MIXED if mixed else 0.0
+def find_noisy_tenants(slow: SlowCalls, suspects: list[int], doubts: int) -> list[NoisyTenant]:
+    """The most harmful first. `doubts`: how many of the other calls, and who shared a replica, are hidden."""
     visits = slow.contention.visits
     # What one suspect suffers, mostly from itself, must not hide what another does.
     others = ~np.isin(visits.tenant, suspects)
     slow = slow.where(others)
-    if not suspects or slow.count < MIN_SLOW_CALLS or slow.caused.sum() < _MOST * slow.lost.sum():
+    if not suspects or slow.count < MIN_SLOW_CALLS / 2 or slow.caused.sum() < _MOST * slow.lost.sum():
         return []
+    min_score = _MIN_SCORES[doubts if slow.count >= MIN_SLOW_CALLS else -1]  # few must be beyond all doubt
 
     lost, noisy = max(slow.lost.sum(), slow.caused.sum()), []
     named, saved_so_far = np.zeros(len(others), bool), 0.0
@@ -66,7 +64,9 @@ def find_noisy_tenants(
         share = float(saved - saved_so_far)
         call_share = float(visits.represents[own].sum() / visits.represents.sum())
         # Each sampled call is an independent draw, so their squares add up to the variance.
-        variance = np.sum(slow.caused[own] ** 2 * (1 - 1 / visits.represents[own]))
+        # Where they add up to more than was lost, a draw also moves the total that the share is taken of.
+        effect = slow.caused * (own - direct * (lost > slow.lost.sum()))
+        variance = np.sum(effect**2 * (1 - 1 / visits.represents))
         margin = float(_MARGIN_ERRORS * np.sqrt(variance) / lost)
         if direct - margin < _MIN_DIRECT_SHARE or share < _MIN_SHARE:
             continue

@@ -9,12 +9,12 @@ from typing import Any
 from ..._text import counted, duration, percent
 from ..blame.slow_calls import MIN_SLOW_CALLS, SlowCalls
 from ..fleet import Fleet, FleetEngine
+from ..fleet.paces import CLEARLY_MORE
 from ..statistics.groups import name_of
 from ..store import Store
 from .advice import Remedy
 from .cause import Cause
 
-_CLEARLY_MORE = 1.5  # replicas of one kind differ by far less
 _MIN_CALLS = 10  # of like size on each replica
 _OVERLOADED_RATIO = 3.0  # of its share of slow calls to the other replicas'
 
@@ -35,7 +35,7 @@ def compare_replicas(
     """An `engine_id`, whether it is slow in itself rather than overloaded, and the finding."""
     pools = defaultdict(list)
     for engine in fleet.engines:
-        is_sure = not engine.replica_inferred or (engine.fit is not None and engine.fit.trusted)
+        is_sure = not engine.replica_inferred or engine.told_by_pace or (engine.fit and engine.fit.trusted)
         if engine.replica is not None and is_sure and engine.engine_id in slow:
             pools[engine.pool_id].append(engine)
     if all(len(pool) < 2 for pool in pools.values()):
@@ -54,8 +54,8 @@ def compare_replicas(
             usual_slow_share = median(slow[peer].count / loads[peer]["calls"] for peer in peers)
             pace, usual_pace = _paces(speeds[engine_id], [speeds[peer] for peer in peers])
 
-            is_slow = pace > _CLEARLY_MORE * usual_pace and all(
-                own[key] <= _CLEARLY_MORE * usual[key] for key in usual
+            is_slow = pace > CLEARLY_MORE * usual_pace and all(
+                own[key] <= CLEARLY_MORE * usual[key] for key in usual
             )
             if is_slow:
                 headline = (
@@ -67,7 +67,7 @@ def compare_replicas(
                 )
             elif (
                 pace  # else they serve other kinds of call, and are kept apart on purpose
-                and own["calls"] > _CLEARLY_MORE * usual["calls"]
+                and own["calls"] > CLEARLY_MORE * usual["calls"]
                 and slow[engine_id].count >= MIN_SLOW_CALLS
                 and slow_share > _OVERLOADED_RATIO * usual_slow_share
             ):

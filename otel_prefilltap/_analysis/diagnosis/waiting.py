@@ -33,18 +33,18 @@ class EngineDiagnosis:
         self._sampled = engine.engine_id in ledger.sampled
 
     def causes(self) -> list[Cause]:
-        slow, engine = self._slow, self._engine
+        slow = self._slow
         if slow.count < MIN_SLOW_CALLS:
             return []
         suspects = find_suspects(slow, len(self._ledger.contentions))
         is_mixed = self._may_be_several_replicas(suspects)
-        if noisy := find_noisy_tenants(slow, suspects, sampled=self._sampled, mixed=is_mixed):
+        if noisy := find_noisy_tenants(slow, suspects, self._doubts(is_mixed)):
             return [self._noisy(tenant) for tenant in noisy]
 
         # A stall that nothing explains is more often a proxy's or a parser's than the sign of other load.
         waited = slow.where(slow.waited)
         unexplained = self._unexplained(waited) if waited.count >= MIN_SLOW_CALLS else 0.0
-        is_unexplained = unexplained > (_NEARLY_ALL if engine.fit and engine.fit.trusted else _MAJORITY)
+        is_unexplained = unexplained > (_NEARLY_ALL if self._model_explains_waits() else _MAJORITY)
         if is_unexplained and (cause := self._outside_engine(waited)):
             return [cause]
         explained = slow.caused.sum() / slow.lost.sum() if slow.count >= _MIN_CALLS_TO_CLEAR else 0.0
@@ -58,11 +58,21 @@ class EngineDiagnosis:
             return [self._mixed()]
         return [self._full(suspects)] if explained > _MAJORITY else []
 
+    def _doubts(self, is_mixed: bool) -> int:
+        """A sample hides the other calls. Unless it names the replica, it also hides who shared one."""
+        is_named = self._engine.replica is not None and not self._engine.replica_inferred
+        return self._sampled + (is_mixed or (self._sampled and not is_named))
+
     def _unexplained(self, slow: SlowCalls) -> float:
         """The share of their waiting that no traced call accounts for, in the ledger or the engine model."""
         explained = sum(seconds.sum() for kind, seconds in slow.behind(None).items() if kind != STALLED)
         share = float(1 - explained / slow.contention.lost_waiting[slow.waited].sum())
         return max(share, self._engine.fit.unexplained) if self._engine.fit else share
+
+    def _model_explains_waits(self) -> bool:
+        """A fit can mimic untraced calls with a limit on slots that the traced calls do not show."""
+        fit = self._engine.fit
+        return bool(fit and fit.trusted and (not fit.settings.slots or self._slow.contention.is_ever_full))
 
     def _may_be_several_replicas(self, suspects: list[int]) -> bool:
         """Not if the traces name the replica, or if a model of one queue reproduces the waits."""

@@ -156,6 +156,7 @@ def _describe(
 
 def _name_inferred(engine: FleetEngine, model: Modelled, number: int) -> None:
     engine.call_count = len(model.table.route)
-    if not model.mixed:
+    engine.told_by_pace = model.told_by_pace
+    if model.told_by_pace or not model.mixed:
         engine.replica = "/".join(filter(None, [engine.replica, f"inferred-{number + 1}"]))
         engine.replica_inferred = True

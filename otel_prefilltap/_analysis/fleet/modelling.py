@@ -1,7 +1,8 @@
 """Find the simplest explanation of one route's calls that a fitted run reproduces.
 
 That is one engine. If it does not fit, it may be one engine whose speed changed, or several replicas, or a
-prefix cache that the server does not report. Each of those is kept only if it fits clearly better.
+prefix cache that the server does not report. Each of those is kept only if it fits clearly better. A slow
+replica shows in the streams' paces, and needs no fit.
 
 All fits draw on one allowance of calls, the busiest routes first, so that the time taken does not grow with
 the number of engines.
@@ -15,6 +16,7 @@ from ..._engine import CARRIED, MAX_ERROR, MIN_CALLS, EngineFit, fit_engine, jud
 from ..._engine.fitting.cache import guess_cached
 from ..._engine.fitting.fit import FEW_CALLS
 from ..._engine.fitting.speed import find_speed_change
+from .paces import on_slow_replica
 from .replicas import around_slowest, infer_replicas, seem_mixed
 from .sizes import resize, size_groups
 from .table import CallTable, Pauses, positions_by_value
@@ -38,6 +40,7 @@ class Modelled:
     fit: EngineFit | None = None
     size_factors: dict[int, float] = field(default_factory=dict)  # by tenant
     mixed: bool = False
+    told_by_pace: bool = False
     earlier: "Modelled | None" = None  # before its speed changed
     slowed_by: float = 1.0
 
@@ -64,6 +67,8 @@ class Modeller:
         """`sibling` is another engine that serves the same model."""
         self._known = {"ahead": False} if software in _NEVER_AHEAD else {}
         whole = self._fit(table, self._fit_calls, sibling)
+        if whole.error > _GOOD_ERROR and (by_pace := self._by_pace(table, pauses)):
+            return by_pace
         if whole.fit is None:
             return [whole]
         if changed := self._with_speed_change(whole.fit, whole.table, table):
@@ -117,6 +122,21 @@ class Modeller:
         arrivals = table.calls.arrivals._replace(cached=guess_cached(table.calls, table.cache_unknown))
         found = self._fit(table.with_arrivals(arrivals), self._fit_calls)
         return [found] if found.trusted and found.error <= max_error else []
+
+    def _by_pace(self, table: CallTable, pauses: Pauses) -> list[Modelled]:
+        """The quick replicas, and then the slow one."""
+        if (is_slow := on_slow_replica(table)) is None:
+            return []
+        engines = []
+        for positions in np.flatnonzero(~is_slow), np.flatnonzero(is_slow):
+            own = table.where(positions)
+            part = self._fit(own, self._fit_calls)
+            if part.fit and not part.trusted:
+                part.mixed = seem_mixed(own.sample(_CHECKED_CALLS))
+            engines += (part.mixed and self._as_replicas(own, pauses.of(positions), MAX_ERROR)) or [part]
+        for engine in engines:
+            engine.told_by_pace = True
+        return engines
 
     def _as_replicas(self, table: CallTable, pauses: Pauses, max_error: float) -> list[Modelled]:
         """The calls that there is no time to assign stay together, as the last engine."""

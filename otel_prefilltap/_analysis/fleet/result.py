@@ -21,6 +21,7 @@ class FleetEngine:
     model: str | None
     replica: str | None
     replica_inferred: bool = False
+    told_by_pace: bool = False  # an inferred replica that is certain even with no fit
     call_count: int = 0
     tokens_estimated: bool = False  # most prompts had no usage, so sizes and limits are in guessed tokens
     mixed: bool = False  # its calls seem to come from several replicas that could not be told apart

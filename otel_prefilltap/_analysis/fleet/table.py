@@ -14,6 +14,7 @@ from ..store import Store
 
 BYTES_PER_TOKEN = 4  # English; only a start, as the fit finds each tenant's own
 _MAX_PROMPT = 10_000_000  # tokens; no engine takes more, and a run's time grows with them
+_CHUNK_TOLERANCE = 0.2  # of its tokens, for a stream to count as having a chunk for each
 _ENDLESS = 1_000_000  # output tokens, for a call that is known only to have stayed until some time
 
 # A call that has had no headers yet names no replica. Where there is only one, it went there.
@@ -56,6 +57,8 @@ _CALLS = f"""
         if(is_whole AND NOT slow_reader, stayed::FLOAT, 'nan'::FLOAT) AS total,
         coalesce(if(is_whole AND NOT buffered AND NOT slow_reader, longest_gap, NULL), 'nan')::FLOAT
             AS longest_gap,
+        if(NOT (buffered OR slow_reader) AND made > 1 AND abs(chunks - made) <= {_CHUNK_TOLERANCE} * made,
+            ((decode - stall_seconds) / (made - 1))::FLOAT, 'nan'::FLOAT) AS step,
         prefill::FLOAT AS prefill,
         coalesce(list_position($sources, source), 0)::TINYINT AS source,
         input_tokens IS NULL AND tokens_per_byte IS NULL AS size_guessed,
@@ -80,6 +83,7 @@ class CallTable(NamedTuple):
     route: Array
     host: Array  # -1 where none is named
     process: Array  # equal for the calls of one process
+    step: Array  # its seconds a token without its stalls, where each step sent one; else NaN
     prefill: Array
     source: Array  # a position in SOURCES
     size_guessed: Array

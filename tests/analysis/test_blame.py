@@ -225,3 +225,10 @@ def test_each_second_lost_is_given_out_exactly_once_by_call_and_by_tenant(seed, 
     assert sum(it.unexplained + sum(delay.seconds for delay in it.by_call) for it in delays) == approx(lost)
     assert sum(entry.seconds for entry in report.blame + report.unexplained) == approx(lost, abs=0.01)
     assert by_cause == approx(lost, abs=0.01)
+
+
+def test_a_servers_figure_stays_for_a_call_that_found_the_engine_idle(write):
+    with analysed(Files([write(bursts())])) as analysis:
+        first = analysis.store.rows("SELECT source, queue FROM calls ORDER BY start_us LIMIT 5")
+
+    assert first == [{"source": "server", "queue": 0}] * 5

@@ -8,13 +8,14 @@ import numpy as np
 
 from ..._engine import Array, EngineCalls
 from ..._engine.arrays import pairs_in_ranges, sum_until
-from ..._engine.fitting.estimate import estimate_alone
+from ..._engine.fitting.estimate import decode_paces, estimate_alone
 from .table import CallTable
 
 CLEARLY_MORE = 1.5  # replicas of one kind differ by far less
 _MIN_TIMED_SHARE = 0.8  # of the calls; the others stay with the quick ones
 _MIN_SEPARATION = 0.8  # the share of the variance in pace that lies between the two groups
 _NEIGHBOURS = 16  # how many later streams each is compared with, which bounds the time taken
+_QUICKEST_SHARE = 0.05  # of the streams, which show how quick a step can be
 _TOKEN_TOLERANCE = 1.2  # a count of chunks may stand in for the tokens
 _MIN_OUTPACED, _MIN_OUTPACED_SHARE = 4, 0.02  # of the slow streams; fewer may be late delivery
 _MIN_COMMON_SHARE = 0.5  # of the two groups' tenants: else the calls may differ, and not the replicas
@@ -33,7 +34,7 @@ def on_slow_replica(table: CallTable) -> Array | None:
     if (
         np.minimum(*tenants).sum() < _MIN_COMMON_SHARE
         or _count_outpaced(calls, step, slow) < max(_MIN_OUTPACED, _MIN_OUTPACED_SHARE * slow.sum())
-        or _step_without_prompts(calls, slow) < CLEARLY_MORE * np.median(step[~slow])
+        or _pace_without_prompts(calls, slow) < CLEARLY_MORE * np.median(decode_paces(calls.where(~slow)))
     ):
         return None
     marked = np.zeros(len(table.step), bool)
@@ -56,13 +57,13 @@ def _count_outpaced(calls: EngineCalls, step: Array, slow: Array) -> int:
     first, second = (order[each] for each in pairs_in_ranges(later, stops))
     one, other = np.append(first, second), np.append(second, first)
     outside = (start[one] - start[other]).clip(0) + (end[other] - end[one]).clip(0)
-    meanwhile = calls.arrivals.output[other] - outside / step[other]
+    meanwhile = calls.arrivals.output[other] - outside / np.quantile(step, _QUICKEST_SHARE)
     outpaced = slow[one] & ~slow[other] & (meanwhile > _TOKEN_TOLERANCE * calls.arrivals.output[one])
     return len(np.unique(one[outpaced]))
 
 
-def _step_without_prompts(calls: EngineCalls, slow: Array) -> float:
-    """The slow streams' usual step, less what their prompts cost the quick replicas. Busy is not slow."""
+def _pace_without_prompts(calls: EngineCalls, slow: Array) -> float:
+    """The slow streams' usual pace, less what their prompts cost the quick replicas. Busy is not slow."""
     own = calls.where(slow)
     work = estimate_alone(calls.where(~slow)).prompt_work(own.arrivals.prompt, own.arrivals.cached)
     start, end = own.arrivals.at + own.ttft, own.arrivals.at + own.total

@@ -61,12 +61,15 @@ def _beats_estimate(table: CallTable, fit: EngineFit, prefill: Array) -> Array:
 
 
 def _beats_server(table: CallTable, fit: EngineFit, prefill: Array, software: str | None) -> Array:
-    """vLLM's clock starts when a call is scheduled, which is up to one step early if it schedules ahead."""
+    """vLLM's clock starts when a call is scheduled, which is up to one step early if it schedules ahead.
+
+    A call that found the engine idle had no step before it, so its figure stays.
+    """
     longest_prompt = table.calls.arrivals.prompt.max()
     tokens = fit.settings.token_budget or 2 * longest_prompt
     longest_step = fit.cost.step(tokens, tokens * longest_prompt, 0, 0)
     early = table.prefill - prefill
-    within_a_step = (early > 0) & (early < (1 + _MODEL_NOISE) * longest_step)
+    within_a_step = ~table.calls.found_idle & (early > 0) & (early < (1 + _MODEL_NOISE) * longest_step)
     is_vllm_ahead = software == "vllm" and fit.settings.ahead
     beats: Array = (table.source == SOURCES.index(names.FROM_SERVER)) & within_a_step & is_vllm_ahead
     return beats

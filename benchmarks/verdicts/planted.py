@@ -1,6 +1,6 @@
 """Plant causes of slowness in simulated traffic, and count how often the report finds them or blames wrongly.
 
-python -m benchmarks.verdicts.planted [--first-seed 40000] [--count 230] [--keep FOLDER]
+python -m benchmarks.verdicts.planted [--first-seed 50000] [--count 230] [--keep FOLDER]
 """
 
 import argparse
@@ -79,7 +79,7 @@ def main(seeds, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--first-seed", type=int, default=40_000, help="seeds below this were used for tuning"
+        "--first-seed", type=int, default=50_000, help="seeds below this were used for tuning"
     )
     parser.add_argument("--count", type=int, default=230)
     parser.add_argument(

@@ -134,7 +134,7 @@ def test_a_long_enough_sample_names_the_culprit_with_its_uncertainty(plant):
 
 
 def test_a_sample_that_is_too_small_offers_every_call(report, tmp_path):
-    recordings.trace("rig/bursts", tmp_path / "sample.jsonl", sample=0.1, workers=2)
+    recordings.trace("rig/bursts", tmp_path / "sample.jsonl", sample=0.07, workers=2)
     read = report(tmp_path / "sample.jsonl")
 
     assert kinds(read)[0] == "sampled" and "every_call" in read["findings"][0]["changes"][0]
@@ -220,3 +220,15 @@ def test_a_fit_that_mimics_untraced_calls_with_too_few_slots_does_not_hide_them(
     report = plant("untraced_replies", "heavy_innocent", "no_usage", "replica_header", seed=40058)
 
     assert (report.findings[0].kind, accused(report)) == ("unseen_load", set())
+
+
+def test_a_few_large_calls_in_a_sample_do_not_widen_the_range_to_nothing(plant):
+    first = plant("bursts", "heavy_innocent", "replica_header", "sampled", seed=41010).findings[0]
+
+    assert first.about[0] == "globex" and "likely 0%" not in first.evidence
+
+
+def test_calls_that_fill_their_own_queue_are_told_so_though_the_replicas_are_unnamed(plant):
+    report = plant("own_replica", seed=40008)
+
+    assert (report.findings[0].kind, accused(report)) == ("no_cause", set())

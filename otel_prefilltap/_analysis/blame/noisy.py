@@ -68,7 +68,7 @@ def find_noisy_tenants(slow: SlowCalls, suspects: list[int], doubts: int) -> lis
         effect = slow.caused * (own - direct * (lost > slow.lost.sum()))
         variance = np.sum(effect**2 * (1 - 1 / visits.represents))
         margin = float(_MARGIN_ERRORS * np.sqrt(variance) / lost)
-        if direct - margin < _MIN_DIRECT_SHARE or share < _MIN_SHARE:
+        if share < _MIN_SHARE or likely_minimum(direct, margin) < _MIN_DIRECT_SHARE:
             continue
         follows = _others_slow_down_after(slow, own, others, min_score)
         if follows is None:
@@ -77,6 +77,11 @@ def find_noisy_tenants(slow: SlowCalls, suspects: list[int], doubts: int) -> lis
             noisy.append(NoisyTenant(tenant_id, slow, share, margin, call_share))
             named, saved_so_far = named | own, saved
     return noisy if saved_so_far > _MOST else []
+
+
+def likely_minimum(share: float, margin: float) -> float:
+    """A sum of a few large, positive terms errs by a factor, so the margin is taken on a log scale."""
+    return float(share * np.exp(-margin / share)) if share > 0 else 0.0
 
 
 def find_suspects(slow: SlowCalls, engine_count: int) -> list[int]:

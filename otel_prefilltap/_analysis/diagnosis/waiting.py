@@ -7,7 +7,7 @@ from ..._engine.fitting.fit import MAX_ERROR
 from ..._text import counted, duration, listed, percent
 from ..blame.contention import BEHIND_PREFILL, FOR_SLOT, SHARED_STEP, STALLED
 from ..blame.ledger import Ledger
-from ..blame.noisy import NoisyTenant, find_noisy_tenants, find_suspects, has_its_own_queue
+from ..blame.noisy import NoisyTenant, find_noisy_tenants, find_suspects, has_its_own_queue, likely_minimum
 from ..blame.slow_calls import MIN_SLOW_CALLS, SlowCalls
 from ..fleet import FleetEngine
 from ..statistics.groups import name_of
@@ -54,7 +54,7 @@ class EngineDiagnosis:
             return [self._too_small_a_sample()] if waited.count >= MIN_SLOW_CALLS else []
         if is_unexplained:
             return [self._unseen_load(waited, unexplained)]
-        if is_mixed and suspects:
+        if is_mixed and suspects and not self._full_without(suspects):
             return [self._mixed()]
         return [self._full(suspects)] if explained > _MAJORITY else []
 
@@ -81,6 +81,14 @@ class EngineDiagnosis:
             return False
         return engine.mixed or any(has_its_own_queue(self._visits, suspect) for suspect in suspects)
 
+    def _full_without(self, suspects: list[int]) -> bool:
+        """Whether the suspects queue apart, and the others' own calls account for most of what they lose."""
+        others = ~np.isin(self._visits.tenant, suspects)
+        slow = self._slow.where(others)
+        return slow.caused[others].sum() > _MAJORITY * slow.lost.sum() > 0 and all(
+            has_its_own_queue(self._visits, suspect) for suspect in suspects
+        )
+
     def _noisy(self, noisy: NoisyTenant) -> Cause:
         own, slow = self._visits.tenant == noisy.tenant_id, noisy.slow
         behind = slow.behind(own)
@@ -93,7 +101,7 @@ class EngineDiagnosis:
         )
         share = percent(noisy.share)
         if self._sampled:
-            low, high = max(noisy.share - noisy.margin, 0), min(noisy.share + noisy.margin, 1)
+            low, high = likely_minimum(noisy.share, noisy.margin), min(noisy.share + noisy.margin, 1)
             share = f"about {share} (from this sample, likely {percent(low)} to {percent(high)})"
         cause = self._cause(
             "noisy_tenant",

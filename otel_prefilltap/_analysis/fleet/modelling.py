@@ -127,16 +127,21 @@ class Modeller:
         """The quick replicas, and then the slow one."""
         if (is_slow := on_slow_replica(table)) is None:
             return []
-        engines = []
-        for positions in np.flatnonzero(~is_slow), np.flatnonzero(is_slow):
-            own = table.where(positions)
-            part = self._fit(own, self._fit_calls)
-            if part.fit and not part.trusted:
-                part.mixed = seem_mixed(own.sample(_CHECKED_CALLS))
-            engines += (part.mixed and self._as_replicas(own, pauses.of(positions), MAX_ERROR)) or [part]
+        # Streams that met a burst on any of the replicas are slow too, but they are not one engine's.
+        if (slow := self._fit_part(table.where(is_slow))).mixed:
+            return []
+        positions = np.flatnonzero(~is_slow)
+        quick = self._fit_part(table.where(positions))
+        several = quick.mixed and self._as_replicas(table.where(positions), pauses.of(positions), MAX_ERROR)
+        engines = [*(several or [quick]), slow]
         for engine in engines:
             engine.told_by_pace = True
         return engines
+
+    def _fit_part(self, table: CallTable) -> Modelled:
+        part = self._fit(table, self._fit_calls)
+        part.mixed = part.fit is not None and not part.trusted and seem_mixed(table.sample(_CHECKED_CALLS))
+        return part
 
     def _as_replicas(self, table: CallTable, pauses: Pauses, max_error: float) -> list[Modelled]:
         """The calls that there is no time to assign stay together, as the last engine."""

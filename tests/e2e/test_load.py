@@ -23,7 +23,7 @@ def test_a_sweep_of_llamacpp_has_true_lengths_no_cache_hits_and_a_queue(tmp_path
         assert row["output_tokens_mean"] == 6
         assert (row["queue_p95_ms"] > row["prefill_p50_ms"]) == (row["concurrency"] == 3)
     assert too_long.exit_code == 1
-    assert too_long.stderr.startswith("Error: The prompt is too long")
+    assert too_long.stderr.startswith("Error: No call succeeded. The prompt is too long")
 
 
 def test_a_probe_of_ollama_calibrates_itself_and_notices_a_cut_prompt():

@@ -4,8 +4,8 @@ Each step has a budget of tokens. Every decoding call takes one; prompts under w
 chunks; then waiting calls are admitted while budget, a slot and KV cache for their whole prompt remain. A
 call's first token comes at the end of the step that finishes its prompt. An engine that schedules ahead plans
 each step as the one before it starts, so it learns of arrivals and of freed slots one step late. A prompt
-takes up KV cache only chunk by chunk, so several under way can outgrow it, and the newest then starts again.
-Calls that are decoding are never preempted.
+takes up KV cache only chunk by chunk, so those under way can outgrow it. The call that was admitted last is
+then preempted, and starts again. Decoding alone never causes that.
 
 Decoding calls are kept as a count, a sum of contexts and the step at which each ends. So a step's work does
 not grow with the batch, and a run of steps that only decode is taken in one jump.
@@ -95,8 +95,8 @@ class Scheduler:
         while arriving and arriving[0][0] <= known_at:
             self._enqueue(heappop(arriving)[2])
 
-        decodes, steps = len(decoding), 1
         tokens, pairs = self._fill(now) if self._prefilling or self._waiting_count else (0.0, 0.0)
+        decodes, steps = len(decoding), 1
         if not (tokens or decodes):
             self._ended, self.last_step_at = [], now
             return now
@@ -153,8 +153,8 @@ class Scheduler:
                 free_kv -= prefilling[-1].computed - prefilling[-1].shared
             job = prefilling[position]
             chunk = min(job.prompt - job.computed, budget - tokens, cap)
-            if chunk > free_kv and len(prefilling) > 1:
-                free_kv, may_admit = free_kv + self._preempt(), False
+            if chunk > free_kv and (newest := self._newest_to_preempt()):
+                free_kv, may_admit = free_kv + self._preempt(newest), False
             elif chunk > free_kv and self._decoding:
                 break
             else:
@@ -181,6 +181,7 @@ class Scheduler:
         if isnan(job.started_at):
             job.started_at = now
         job.computed = min(job.computed, job.prompt - 1)  # the last token is computed even if it is cached
+        job.admission = next(self._order)
         self._prefilling.append(job)
         self._shared += job.shared
         return True
@@ -189,14 +190,33 @@ class Scheduler:
         (self._preempted or self._waiting).pop()
         self._waiting_count -= 1
 
-    def _preempt(self) -> float:
-        """Send the newest prompt back to the front of the queue. Returns the tokens that this frees."""
-        job = self._prefilling.pop()
+    def _newest_to_preempt(self) -> Job | None:
+        """The running call that was admitted last, unless that is the only prompt under way."""
+        running = [self._prefilling[-1], *(job for _, _, job in self._decoding)]
+        newest = max(running, key=lambda job: job.admission)
+        return None if newest is self._prefilling[0] else newest
+
+    def _preempt(self, job: Job) -> float:
+        """Send a call back to the front of the queue. Returns the tokens that this frees."""
+        if job is self._prefilling[-1]:
+            self._prefilling.pop()
+            self._shared -= job.shared
+        else:  # what it has generated is computed again, as part of its prompt
+            generated = self._stop_decoding(job)
+            job.computed = job.prompt = job.prompt + generated
+            job.output -= generated
         freed, job.computed = job.computed - job.shared, job.shared
-        self._shared -= job.shared
         self._preempted.append(job)
         self._waiting_count += 1
         return freed
+
+    def _stop_decoding(self, job: Job) -> int:
+        """Returns the tokens that it has generated."""
+        generated = 1 + self._steps - job.first_step
+        self._context -= job.prompt + generated
+        self._decoding[:] = sorted(entry for entry in self._decoding if entry[2] is not job)
+        self._shared -= job.shared
+        return generated
 
     def _give_first_tokens(self, now: float) -> None:
         unfinished = []
@@ -204,7 +224,9 @@ class Scheduler:
             if job.prompt - job.computed > 1e-6:  # token counts that are estimates are not whole
                 unfinished.append(job)
                 continue
-            job.first_token_at, job.first_step = now, self._steps
+            job.first_step = self._steps
+            if isnan(job.first_token_at):  # else it was preempted
+                job.first_token_at = now
             self._context += job.prompt + 1
             heappush(self._decoding, (self._steps + (job.output or 1) - 1, next(self._order), job))
         self._prefilling = unfinished
@@ -212,13 +234,11 @@ class Scheduler:
     def _drop(self, job: Job, at: float) -> None:
         if job.ended_at < inf:
             return
-        if not isnan(job.first_token_at):
-            self._context -= job.prompt + 1 + self._steps - job.first_step
-            self._decoding[:] = sorted(entry for entry in self._decoding if entry[2] is not job)
-            self._shared -= job.shared
-        elif job in self._prefilling:
+        if job in self._prefilling:
             self._prefilling.remove(job)
             self._shared -= job.shared
+        elif not isnan(job.first_token_at) and job not in self._preempted:
+            self._stop_decoding(job)
         self._end(job, at)
 
     def _end(self, job: Job, at: float) -> None:

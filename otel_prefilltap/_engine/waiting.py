@@ -9,9 +9,13 @@ _OUTPUT_WEIGHT = 2
 
 
 class Job:
-    """One call in the engine. With no `output`, as for embeddings, it ends when its prompt is computed."""
+    """One call in the engine. With no `output`, as for embeddings, it ends when its prompt is computed.
+
+    Preemption moves the tokens that it has generated from its `output` to its `prompt`.
+    """
 
     __slots__ = (
+        "admission",
         "computed",
         "ended_at",
         "first_step",
@@ -29,6 +33,7 @@ class Job:
         self.computed = cached
         self.tenant = tenant
         self.shared = 0.0  # tokens of a prefix that the KV cache holds once for many calls
+        self.admission = 0  # larger for a call that was admitted later
         self.first_step = 0
         self.started_at = self.first_token_at = nan
         self.ended_at = inf

@@ -105,7 +105,7 @@ def test_jumping_gives_the_times_of_single_steps_and_every_call_its_tokens(seed)
     )
     assert np.isfinite(jumped.ended).all()
     for job, call in zip(tokens, calls, strict=True):
-        assert tokens[job] == job.output or call["patience"] < inf
+        assert tokens[job] == call["output"] or call["patience"] < inf
 
 
 def test_prompts_that_outgrow_the_kv_cache_together_make_the_newest_start_again():
@@ -114,6 +114,16 @@ def test_prompts_that_outgrow_the_kv_cache_together_make_the_newest_start_again(
     # Both fit at first. After three steps of 50 tokens the cache is full, and only the first goes on.
     assert result.started == approx([0, 0])
     assert result.first_token == approx([0.215, 0.325])
+
+
+def test_a_decoding_call_that_was_admitted_last_gives_its_kv_cache_to_an_earlier_prompt():
+    calls = ({}, {"prompt": 25, "output": 20})
+    roomy, full = (times(*calls, chunk_cap=25, kv_tokens=size) for size in (1000, 110))
+
+    # Its first token stands. In the fourth step it is preempted, and then computes 28 tokens again.
+    assert full.first_token[1] == roomy.first_token[1]
+    assert full.ended[1] - roomy.ended[1] == approx(0.01 + 0.028, abs=0.005)
+    assert full.ended[0] <= roomy.ended[0]
 
 
 def test_a_common_cached_prefix_takes_no_kv_cache_but_a_calls_own_history_does():

@@ -15,6 +15,7 @@ CLEARLY_MORE = 1.5  # replicas of one kind differ by far less
 _MIN_TIMED_SHARE = 0.8  # of the calls; the others stay with the quick ones
 _MIN_SEPARATION = 0.8  # the share of the variance in pace that lies between the two groups
 _NEIGHBOURS = 16  # how many later streams each is compared with, which bounds the time taken
+_MAX_COMPARED = 50_000  # streams in a row, around the middle slow one, which bounds the memory
 _QUICKEST_SHARE = 0.05  # of the streams, which show how quick a step can be
 _TOKEN_TOLERANCE = 1.2  # a count of chunks may stand in for the tokens
 _MIN_OUTPACED, _MIN_OUTPACED_SHARE = 4, 0.02  # of the slow streams; fewer may be late delivery
@@ -30,10 +31,13 @@ def on_slow_replica(table: CallTable) -> Array | None:
     slow, separation = _two_groups(np.log(step))
     if separation < _MIN_SEPARATION:
         return None
+    first = max(0, int(np.median(np.flatnonzero(slow))) - _MAX_COMPARED // 2)
+    some = slice(first, first + _MAX_COMPARED)
     tenants = (np.bincount(calls.arrivals.tenant, marks / marks.sum()) for marks in (slow, ~slow))
     if (
         np.minimum(*tenants).sum() < _MIN_COMMON_SHARE
-        or _count_outpaced(calls, step, slow) < max(_MIN_OUTPACED, _MIN_OUTPACED_SHARE * slow.sum())
+        or _count_outpaced(calls.where(some), step[some], slow[some])
+        < max(_MIN_OUTPACED, _MIN_OUTPACED_SHARE * slow[some].sum())
         or _pace_without_prompts(calls, slow) < CLEARLY_MORE * np.median(decode_paces(calls.where(~slow)))
     ):
         return None

@@ -7,7 +7,7 @@ from typing import TextIO
 MISSING = "-"
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out control characters, which could redraw a terminal or reorder a line.
 
     Rich markup is a separate matter: hand the result to rich as `Text`, never as `str`.
@@ -35,7 +35,7 @@ def write_csv(file: TextIO, rows: Sequence[Mapping[str, object]]) -> None:
 def csv_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
-    text = inert(value)
+    text = escape_controls(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
@@ -61,9 +61,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(names: Iterable[str], most: int = 4) -> str:
+def listed(names: Iterable[str], max_names: int = 4) -> str:
     """`a, b and c`, or `a, b, c and 9 more`."""
     parts = list(names)
-    if len(parts) > most:
-        parts[most - 1 :] = [f"{len(parts) - most + 1:,} more"]
+    if len(parts) > max_names:
+        parts[max_names - 1 :] = [f"{len(parts) - max_names + 1:,} more"]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 
 import msgspec
 
-from .._traces.calls import Reading, SourceError
+from .._traces.calls import ReadSummary, SourceError
 from .._traces.source import Progress, Readable
 from .blame.ledger import Ledger
 from .diagnosis.advice import HOSTED
@@ -42,7 +42,7 @@ def analysed(
     source: Readable, options: Options | None = None, progress: Progress = lambda _: None
 ) -> Iterator[Analysis]:
     """As `analyse`, but keeps the calls open for further questions."""
-    options, reading = options or Options(), Reading()
+    options, reading = options or Options(), ReadSummary()
     if not options.by or not set(options.by) <= set(DIMENSIONS):
         raise ValueError(f"Calls are grouped by one or more of {DIMENSIONS}, not by {options.by}")
     with temporary_store() as store:
@@ -53,7 +53,7 @@ def analysed(
         yield _analyse_store(store, str(source), reading, options)
 
 
-def _analyse_store(store: Store, source: str, reading: Reading, options: Options) -> Analysis:
+def _analyse_store(store: Store, source: str, reading: ReadSummary, options: Options) -> Analysis:
     fleet = fit_fleet(store)
     start, end = store.value(
         "SELECT [min(start_us) / 1e6, max(start_us / 1e6 + total)] FROM calls WHERE counted"
@@ -91,7 +91,7 @@ def _analyse_store(store: Store, source: str, reading: Reading, options: Options
     return Analysis(store, fleet, ledger, report)
 
 
-def _why_no_blame(store: Store, fleet: Fleet, reading: Reading) -> dict[int, str]:
+def _why_no_blame(store: Store, fleet: Fleet, reading: ReadSummary) -> dict[int, str]:
     """By `engine_id`."""
     hosted = store.value("SELECT list(server_id) FROM servers WHERE engine = $hosted", hosted=HOSTED) or []
     withheld = {}

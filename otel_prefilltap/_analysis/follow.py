@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from .. import _names as names
-from .._traces.calls import MARGIN_SECONDS, Reading, SourceError, TracedCall
+from .._traces.calls import MARGIN_SECONDS, ReadSummary, SourceError, TracedCall
 from .._traces.documents import Record
 from .._traces.source import Progress, Selection
 from .analysis import analyse
@@ -40,7 +40,7 @@ class _RecentCalls:
         self._name, self._window_us = name, round(window_seconds * 1e6)
         self._records: dict[tuple[type, str, int], Record] = {}
         self._since_us = 0
-        self._reading = Reading()
+        self._reading = ReadSummary()
 
     def __str__(self) -> str:
         return self._name
@@ -49,12 +49,12 @@ class _RecentCalls:
     def since(self) -> datetime:
         return datetime.fromtimestamp(self._since_us / 1e6, timezone.utc)
 
-    def read(self, reading: Reading, progress: Progress) -> Iterator[Record]:
+    def read(self, reading: ReadSummary, progress: Progress) -> Iterator[Record]:
         reading.add(self._reading)
         return iter(self._records.values())
 
-    def add(self, read_new: Callable[[Reading], Iterable[Record]]) -> None:
-        self._reading = Reading()
+    def add(self, read_new: Callable[[ReadSummary], Iterable[Record]]) -> None:
+        self._reading = ReadSummary()
         for record in read_new(self._reading):
             key = type(record), record.span_id, record.start_us
             if key not in self._records or _is_running(self._records[key]):

@@ -51,7 +51,7 @@ def command(
     from .._analysis.explain.lookup import Question, explain
     from .._show.explanation import print_answer
     from .._show.status import progress
-    from .._text import inert
+    from .._text import escape_controls
     from .._traces.calls import SourceError
 
     question = Question(
@@ -66,7 +66,7 @@ def command(
         with progress("Reading traces") as bar:
             answer = explain(selection, question, bar.read)
     except SourceError as error:
-        raise BadSource(inert(str(error))) from error
+        raise BadSource(escape_controls(str(error))) from error
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(answer), indent=2))
     else:

@@ -90,13 +90,13 @@ def factor(text: str) -> float:
 def exit_statuses() -> Iterator[None]:
     from .._load.client.errors import LoadError
     from .._show.status import warn
-    from .._text import inert
+    from .._text import escape_controls
 
     try:
         yield
     except LoadError as error:
         kind = click.UsageError if error.kind == "option" else click.ClickException
-        raise kind(inert(str(error))) from None
+        raise kind(escape_controls(str(error))) from None
     except KeyboardInterrupt:
         warn("Interrupted. What had finished is kept, and calls that were open are traced as cancelled.")
         sys.exit(_INTERRUPTED)

@@ -94,7 +94,7 @@ def command(
     from .._analysis.options import Options
     from .._show.outputs import Outputs
     from .._show.status import progress
-    from .._text import inert
+    from .._text import escape_controls
     from .._traces.calls import SourceError
 
     outputs = Outputs(**{field.name: given.pop(field.name) for field in fields(Outputs)})
@@ -121,7 +121,7 @@ def command(
             comparison = Comparison(baseline, analysis.report) if baseline else None
             replace(outputs, jaeger_ui=outputs.jaeger_ui or given["jaeger"]).write(analysis, comparison)
     except SourceError as error:
-        raise BadSource(inert(str(error))) from error
+        raise BadSource(escape_controls(str(error))) from error
     failures = [
         analysis.report.slo_failure() if fail_under else None,
         comparison.regression() if comparison and fail_on_regression else None,

@@ -78,7 +78,7 @@ def command(
     from .._analysis.whatif.pools import CannotPredict
     from .._show.status import progress
     from .._show.whatif import print_whatif
-    from .._text import inert
+    from .._text import escape_controls
     from .._traces.calls import SourceError
 
     given["limits"] = dict(given["limits"])
@@ -92,11 +92,11 @@ def command(
                 source, question, Options(service=service, since=since, until=until, **slos), bar.read
             )
     except (SourceError, BadQuestion) as error:
-        raise BadSource(inert(str(error))) from error
+        raise BadSource(escape_controls(str(error))) from error
     except CannotPredict as error:
         if as_json:
             click.echo(json.dumps({"groups": [], "refused": str(error)}, indent=2))
-        raise click.ClickException(inert(str(error))) from error
+        raise click.ClickException(escape_controls(str(error))) from error
     if as_json:
         click.echo(json.dumps(answer, indent=2))
     else:

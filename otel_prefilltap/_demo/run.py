@@ -16,7 +16,7 @@ from .._load.client.address import Address
 from .._show.screen import Screen
 from .._show.status import progress
 from .._show.terminal import print_report
-from .._text import inert, shorten
+from .._text import escape_controls, shorten
 from .._traces.calls import SourceError, TracedCall
 from .._traces.files import Files, read_calls
 from .._traces.trace_paths import DEMO_SERVICE, default_paths, holds_only
@@ -81,7 +81,7 @@ async def _trace(
             # Untraced, so that loading the model and the SDK's lazy imports are in no result.
             await ask(client, model, words=5, max_tokens=1)
         except FAILURES as error:
-            reason = shorten(inert(address.redact(str(error))), 300)
+            reason = shorten(escape_controls(address.redact(str(error))), 300)
             raise click.ClickException(f"A first call to {address} failed: {reason}") from error
         try:
             path = choose_file()

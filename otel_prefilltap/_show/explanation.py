@@ -8,7 +8,7 @@ from .. import _names as names
 from .._analysis.explain.lookup import Answer
 from .._analysis.explain.result import Explanation
 from .._analysis.statistics.groups import name_of
-from .._text import MISSING, counted, duration, inert
+from .._text import MISSING, counted, duration, escape_controls
 from . import waterfall
 from .screen import Screen
 from .tables import Table
@@ -68,7 +68,7 @@ def in_the_way(call: Explanation) -> Table:
             duration(other.seconds - other.stalled) if other.seconds - other.stalled >= _MIN_SECONDS else "",
             duration(other.stalled) if other.stalled >= _MIN_SECONDS else "",
             MISSING if other.input_tokens is None else f"{other.input_tokens:,}",
-            inert(other.trace_id),
+            escape_controls(other.trace_id),
         ]
         for number, other in enumerate(call.delayed_by[:MAX_LISTED], start=1)
     ]

@@ -14,7 +14,7 @@ from rich.text import Text
 from .._analysis.compare.comparison import Comparison
 from .._analysis.result import Finding, Report
 from .._analysis.statistics.ranking import worst_first
-from .._text import counted, inert, listed
+from .._text import counted, escape_controls, listed
 from .comparison import comparison_tables
 from .screen import Screen, shorten_apart
 from .sentences import HARMLESS_KINDS, counting_notes, group_noun, slo_statement, summary
@@ -72,7 +72,9 @@ def headline_style(finding: Finding) -> str:
 
 def _clipped(screen: Screen, text: str, style: str = "", label: str = "") -> list[Text]:
     """Shorten long names, then cut out the middle lines, since a headline ends with its cause."""
-    lines = screen.wrap(" ".join(shorten_apart(inert(text).split(" "), _MAX_WORD_WIDTH)), style, label)
+    lines = screen.wrap(
+        " ".join(shorten_apart(escape_controls(text).split(" "), _MAX_WORD_WIDTH)), style, label
+    )
     if len(lines) > _MAX_PARAGRAPH_LINES:
         kept = _MAX_PARAGRAPH_LINES // 2
         lines[kept:-kept] = [Text(" " * len(label) + "…", "dim")]

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from .._text import inert, shorten
+from .._text import escape_controls, shorten
 from .tables import Table
 
 WIDTH = 100  # at most, since longer lines are hard to read
@@ -40,7 +40,7 @@ class Screen:
 
     def wrap(self, text: str, style: str = "", label: str = "") -> list[Text]:
         """The label is before the first line, and the other lines hang under that one."""
-        lines = Text(inert(text)).wrap(self.console, max(self.width - len(label), 1))
+        lines = Text(escape_controls(text)).wrap(self.console, max(self.width - len(label), 1))
         return [
             Text.assemble((" " * len(label) if number else label, "dim"), (line.plain.rstrip(), style))
             for number, line in enumerate(lines)

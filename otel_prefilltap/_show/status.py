@@ -10,18 +10,18 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from .._text import inert
+from .._text import escape_controls
 
 _LOG_INTERVAL_SECONDS = 10  # between lines of progress, where there is no terminal for a bar
 _REDRAWS_PER_SECOND = 2  # few, since a load test shares its process with the bar
 
 
 def warn(text: str) -> None:
-    click.secho(f"! {inert(text)}", fg="yellow", err=True)
+    click.secho(f"! {escape_controls(text)}", fg="yellow", err=True)
 
 
 def inform(text: str) -> None:
-    click.echo(inert(text), err=True)
+    click.echo(escape_controls(text), err=True)
 
 
 class _Unwritable(click.ClickException):
@@ -37,7 +37,7 @@ def output_file(path: Path) -> Iterator[TextIO]:
     except BrokenPipeError:
         raise  # click ends quietly, as `| head` expects
     except OSError as error:
-        raise _Unwritable(inert(f"Cannot write {path}: {error.strerror}.")) from error
+        raise _Unwritable(escape_controls(f"Cannot write {path}: {error.strerror}.")) from error
     if path != Path("-"):
         inform(f"Wrote {path}")
 

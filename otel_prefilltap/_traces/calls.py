@@ -148,7 +148,7 @@ def is_timed(fields: dict[str, Any]) -> bool:
 
 
 @dataclass
-class Reading:
+class ReadSummary:
     """What a source held besides calls, filled in as it is read."""
 
     other_spans: int = 0
@@ -157,7 +157,7 @@ class Reading:
     cut_off: list[str] = field(default_factory=list)  # why the result is not whole
     notes: list[str] = field(default_factory=list)
 
-    def add(self, other: "Reading") -> None:
+    def add(self, other: "ReadSummary") -> None:
         for name, value in vars(other).items():
             setattr(self, name, getattr(self, name) + value)
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from .. import _names as names
-from .calls import FIELD_OF_ATTRIBUTE, Reading, Stall, TracedCall
+from .calls import FIELD_OF_ATTRIBUTE, ReadSummary, Stall, TracedCall
 
 Record = TracedCall | Stall
 
@@ -151,7 +151,7 @@ def decode(text: bytes) -> Document | str:
     return "JSON of another kind" if decoded == _UNKNOWN_SHAPE else Document([decoded])
 
 
-def records(document: Document, reading: Reading) -> Iterator[Record]:
+def records(document: Document, reading: ReadSummary) -> Iterator[Record]:
     for part in document.parts:
         for resource in part.resource_spans or part.batches or ():
             shared = fields_of(resource.resource.attributes) if resource.resource else {}
@@ -205,7 +205,7 @@ def ids(trace_id: str, span_id: str) -> dict[str, str]:
     return {"trace_id": trace_id.lower().zfill(32), "span_id": span_id.lower().zfill(16)}
 
 
-def _from_otlp(span: _Span, shared: dict[str, Any], reading: Reading) -> Iterator[Record]:
+def _from_otlp(span: _Span, shared: dict[str, Any], reading: ReadSummary) -> Iterator[Record]:
     for event in span.events or ():
         if event.name == names.STALL_EVENT:
             stall = ids(span.trace_id, span.parent_span_id or "")
@@ -222,7 +222,7 @@ def _from_otlp(span: _Span, shared: dict[str, Any], reading: Reading) -> Iterato
     )
 
 
-def _from_jaeger(span: _JaegerSpan, process: _Process, reading: Reading) -> Iterator[Record]:
+def _from_jaeger(span: _JaegerSpan, process: _Process, reading: ReadSummary) -> Iterator[Record]:
     shared = {"service": process.service_name} | _tag_fields(process.tags)
     for log in span.logs or ():
         if span.references and _Tag("event", names.STALL_EVENT) in log.fields:
@@ -238,7 +238,7 @@ def _tag_fields(tags: tuple[_Tag, ...] | None) -> dict[str, Any]:
     return {FIELD_OF_ATTRIBUTE[tag.key]: tag.value for tag in tags or () if tag.key in FIELD_OF_ATTRIBUTE}
 
 
-def _call(fields: dict[str, Any], start_us: int, reading: Reading) -> Iterator[TracedCall]:
+def _call(fields: dict[str, Any], start_us: int, reading: ReadSummary) -> Iterator[TracedCall]:
     if "outcome" in fields:
         fields["start_us"] = start_us
         yield from reading.call(fields)
@@ -246,11 +246,13 @@ def _call(fields: dict[str, Any], start_us: int, reading: Reading) -> Iterator[T
         reading.other_spans += 1
 
 
-def _running(fields: dict[str, Any], start_us: int, reading: Reading) -> Iterator[TracedCall]:
+def _running(fields: dict[str, Any], start_us: int, reading: ReadSummary) -> Iterator[TracedCall]:
     if "span_id" in fields:  # or else it is another library's event of the same name
         yield from _call(fields | {"outcome": names.RUNNING}, start_us, reading)
 
 
-def _stall(call: dict[str, str], start_us: int, fields: dict[str, Any], reading: Reading) -> Iterator[Stall]:
+def _stall(
+    call: dict[str, str], start_us: int, fields: dict[str, Any], reading: ReadSummary
+) -> Iterator[Stall]:
     if "stall_seconds" in fields:
         yield from reading.checked({**call, "start_us": start_us, "seconds": fields["stall_seconds"]}, Stall)

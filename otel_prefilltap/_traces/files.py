@@ -13,7 +13,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from .calls import Reading, SourceError, TracedCall
+from .calls import ReadSummary, SourceError, TracedCall
 from .compression import DAMAGE, is_compressed, unpack
 from .documents import Record, calls_among
 from .parsing import Parsed, parse, parse_all
@@ -36,9 +36,11 @@ class Files:
         return self
 
     def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
-        return calls_among(self.read(Reading(), lambda _: None), trace_id=trace_id, response_id=response_id)
+        return calls_among(
+            self.read(ReadSummary(), lambda _: None), trace_id=trace_id, response_id=response_id
+        )
 
-    def read(self, reading: Reading, progress: Progress) -> Iterator[Record]:
+    def read(self, reading: ReadSummary, progress: Progress) -> Iterator[Record]:
         paths = [path for pattern in self.patterns for path in _expand(os.fspath(pattern))]
         sizes = [os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths]
         total_bytes, done_bytes = sum(sizes), 0
@@ -60,12 +62,12 @@ class Files:
             for number, of_file in groupby(results, itemgetter(0)):
                 yield from _records(map(itemgetter(1), of_file), _name(paths[number]), reading)
 
-    def watch(self) -> Callable[[Reading], Iterator[Record]]:
+    def watch(self) -> Callable[[ReadSummary], Iterator[Record]]:
         if "-" in self.patterns:
             raise SourceError("Standard input cannot be followed. Name the files that are growing.")
         offsets: dict[tuple[int, int], int] = {}  # by device and inode, which outlast a rotation
 
-        def read_new(reading: Reading) -> Iterator[Record]:
+        def read_new(reading: ReadSummary) -> Iterator[Record]:
             present = set()
             for path in (path for pattern in self.patterns for path in _expand(os.fspath(pattern))):
                 with suppress(FileNotFoundError), _open(path) as file:
@@ -82,11 +84,11 @@ class Files:
         return read_new
 
 
-def _read_from(file: io.BufferedReader, offset: int, reading: Reading) -> Generator[Record, None, int]:
+def _read_from(file: io.BufferedReader, offset: int, reading: ReadSummary) -> Generator[Record, None, int]:
     """The records of the whole lines from `offset` on. Returns the offset of the first line not read."""
     if is_compressed(file):  # It cannot be read from an offset, so it is read again whole.
         size = os.fstat(file.fileno()).st_size
-        yield from Files([file.name]).read(Reading(), lambda _: None)
+        yield from Files([file.name]).read(ReadSummary(), lambda _: None)
         return size
     file.seek(offset)
     while lines := [line for line in file.readlines(_PIECE_BYTES) if line.endswith(b"\n")]:
@@ -120,7 +122,7 @@ def _open(path: str) -> io.BufferedReader:
     return io.BufferedReader(raw, 2**20)
 
 
-def _records(pieces: Iterable[Parsed], name: str, reading: Reading) -> Iterator[Record]:
+def _records(pieces: Iterable[Parsed], name: str, reading: ReadSummary) -> Iterator[Record]:
     documents, parse_error = 0, None
     for number, parsed in enumerate(pieces):
         documents += parsed.documents
@@ -138,7 +140,7 @@ def _records(pieces: Iterable[Parsed], name: str, reading: Reading) -> Iterator[
         )
 
 
-def _pieces(file: io.BufferedReader, name: str, reading: Reading) -> Iterator[list[bytes]]:
+def _pieces(file: io.BufferedReader, name: str, reading: ReadSummary) -> Iterator[list[bytes]]:
     piece, size_bytes = [], 0
     try:
         for text in _texts(_lines(file, name), name):

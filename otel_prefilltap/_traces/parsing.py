@@ -15,7 +15,7 @@ from typing import TypeVar
 import msgspec
 
 from . import documents
-from .calls import Reading, Stall, TracedCall
+from .calls import ReadSummary, Stall, TracedCall
 
 _Label = TypeVar("_Label")
 
@@ -29,7 +29,7 @@ _BEFORE_OTLP = re.compile(b"(?=%b)" % re.escape(_OTLP_START))
 class Parsed(msgspec.Struct):
     calls: list[TracedCall] = []
     stalls: list[Stall] = []
-    reading: Reading = msgspec.field(default_factory=Reading)
+    reading: ReadSummary = msgspec.field(default_factory=ReadSummary)
     documents: int = 0
     parse_error: str | None = None  # of the first text that is no document, nor the incomplete start of one
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from .calls import Reading, TracedCall
+from .calls import ReadSummary, TracedCall
 from .documents import Record
 
 Progress = Callable[[float], None]  # told the share of the source read so far
 
 
 class Readable(Protocol):
-    def read(self, reading: Reading, progress: Progress) -> Iterator[Record]: ...
+    def read(self, reading: ReadSummary, progress: Progress) -> Iterator[Record]: ...
 
 
 class Source(Readable, Protocol):
@@ -21,7 +21,7 @@ class Source(Readable, Protocol):
     def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
         """The calls of that trace, or with that response id."""
 
-    def watch(self) -> Callable[[Reading], Iterator[Record]]:
+    def watch(self) -> Callable[[ReadSummary], Iterator[Record]]:
         """A function that gives what has been added since it was last called, and perhaps some repeats."""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 
-from .calls import Reading, SourceError, TracedCall
+from .calls import ReadSummary, SourceError, TracedCall
 from .files import Files
 
 DEMO_SERVICE = "prefilltap-demo"
@@ -17,7 +17,7 @@ def default_paths(first: Path = Path("traces.jsonl")) -> Iterator[Path]:
 
 def holds_only(path: Path, is_ours: Callable[[TracedCall], bool]) -> bool:
     """Whether this is a whole trace file with some calls of ours, and no others."""
-    found, reading = False, Reading()
+    found, reading = False, ReadSummary()
     try:
         for record in Files([path]).read(reading, lambda _: None) if path.is_file() else ():
             if isinstance(record, TracedCall):

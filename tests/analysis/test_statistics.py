@@ -10,7 +10,7 @@ from otel_prefilltap import _names as names
 from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._analysis.statistics.describe import describe
 from otel_prefilltap._analysis.store import temporary_store
-from otel_prefilltap._traces.calls import Reading
+from otel_prefilltap._traces.calls import ReadSummary
 from otel_prefilltap._traces.documents import decode, records
 from tests.support.traces import call, in_flight, otlp, spaced, timed_out
 
@@ -227,7 +227,9 @@ def test_a_report_and_a_sweep_judge_calls_alike(figures):
     ]
     options = Options(ttft_slo=0.5, tpot_slo=0.5)
     with temporary_store() as store:
-        store.fill(records(decode(json.dumps(otlp([it[0] for it in calls])).encode()), Reading()), options)
+        store.fill(
+            records(decode(json.dumps(otlp([it[0] for it in calls])).encode()), ReadSummary()), options
+        )
         overall, _ = describe(store, options, 1)
     ttft, tpot = zip(*[(inf, inf) if failed else pair for *pair, failed in figures], strict=True)
 

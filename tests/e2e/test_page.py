@@ -17,7 +17,7 @@ from otel_prefilltap._analysis.statistics import periods
 from otel_prefilltap._cli import explain
 from otel_prefilltap._show.html.plots import Line, LineChart, PhaseBars, render_plots
 from otel_prefilltap._show.tables import Table, slo_share
-from otel_prefilltap._text import duration, inert
+from otel_prefilltap._text import duration, escape_controls
 from tests.e2e.browser import DESKTOP, PHONE, chromium, open_report
 from tests.e2e.programs import wait_for
 from tests.show.samples import HOSTILE, crowd, hostile_calls
@@ -211,9 +211,9 @@ def test_a_trace_in_a_finding_says_whose_it_is_and_leads_into_jaeger(page, show,
 def test_names_are_whole_and_stay_text(page, show, write):
     path = write(hostile_calls())
     show(path, "--compare", path)
-    assert set(column(page, "name").all_text_contents()) == set(map(inert, HOSTILE))
+    assert set(column(page, "name").all_text_contents()) == set(map(escape_controls, HOSTILE))
     for name in HOSTILE:
-        column(page, "name").get_by_text(inert(name), exact=True).click()
+        column(page, "name").get_by_text(escape_controls(name), exact=True).click()
         column(page, "tenant", "#slow-calls").first.click()
         page.get_by_role("button", name="Close").click()
     for summary in page.locator("#details summary").all():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from otel_prefilltap._cli.options import parse_duration
 from otel_prefilltap._show import status
-from otel_prefilltap._text import duration, inert, percent
+from otel_prefilltap._text import duration, escape_controls, percent
 from tests.show.samples import HOSTILE
 from tests.support.traces import call, spaced
 
@@ -105,4 +105,4 @@ def test_a_share_is_never_rounded_to_all_or_nothing():
 @given(st.floats(0.001, 1e6), st.text())
 def test_printed_times_read_back_closely_and_any_name_is_printable(seconds, name):
     assert parse_duration(duration(seconds).replace(",", "")) == pytest.approx(seconds, rel=0.05)
-    assert inert(name).isprintable()
+    assert escape_controls(name).isprintable()

@@ -8,7 +8,7 @@ import pytest
 
 from otel_prefilltap import _names as names
 from otel_prefilltap._traces.backends import Jaeger, Tempo
-from otel_prefilltap._traces.calls import Reading
+from otel_prefilltap._traces.calls import ReadSummary
 from otel_prefilltap._traces.documents import calls_among
 from tests.support.traces import EPOCH_S, call, figures, in_flight, mixed, spaced
 from tests.traces.fakes import FakeJaeger, FakeTempo, serving
@@ -229,7 +229,7 @@ def test_calls_that_are_running_or_began_long_before_the_window_are_read(backend
     since, until = (datetime.fromisoformat(moment) for moment in window(0, 80)[1::2])
     with serving(fake(calls)) as url:
         source = (Tempo if flag == "--tempo" else Jaeger)(url=url, since=since, until=until)
-        found = calls_among(source.read(Reading(), lambda _: None))
+        found = calls_among(source.read(ReadSummary(), lambda _: None))
 
     assert [(it.tenant, it.outcome) for it in found] == [
         ("long", "ok"),

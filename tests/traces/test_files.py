@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from otel_prefilltap import _names as names
 from otel_prefilltap._traces import documents, files, parsing
-from otel_prefilltap._traces.calls import Reading
+from otel_prefilltap._traces.calls import ReadSummary
 from otel_prefilltap._traces.compression import zstd
 from otel_prefilltap._traces.files import read_calls
 from tests.support.traces import EPOCH_S, call, figures, jaeger_ui, lines, mixed, otlp, spaced
@@ -215,7 +215,9 @@ def test_read_calls_gives_each_call_once_in_order(write):
 def test_damage_to_a_document_never_raises_or_adds_a_call(shape, position, removed, inserted):
     text = json.dumps(shape(call(stalls=[(0.1, 0.1)]))).encode()
     document = documents.decode(text[:position] + inserted + text[position + removed :])
-    records = list(documents.records(document, Reading())) if isinstance(document, documents.Document) else []
+    records = (
+        list(documents.records(document, ReadSummary())) if isinstance(document, documents.Document) else []
+    )
 
     assert sum(isinstance(record, documents.TracedCall) for record in records) <= 1
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest import approx
 
-from otel_prefilltap._traces.calls import Reading, Stall
+from otel_prefilltap._traces.calls import ReadSummary, Stall
 from otel_prefilltap._traces.files import Files
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -31,7 +31,7 @@ def test_a_file_of_release_0_1_0_opens_whole(report):
 
 
 def test_a_file_of_release_0_1_0_still_dates_its_stall():
-    records = Files([SAMPLES / "0.1.0.jsonl"]).read(Reading(), lambda _: None)
+    records = Files([SAMPLES / "0.1.0.jsonl"]).read(ReadSummary(), lambda _: None)
     [stall] = [record for record in records if isinstance(record, Stall)]
 
     assert (stall.span_id, stall.seconds) == ("ac32f77a6bf2a7bc", approx(0.6103, abs=1e-4))

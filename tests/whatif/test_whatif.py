@@ -15,7 +15,7 @@ from otel_prefilltap._analysis.store import temporary_store
 from otel_prefilltap._analysis.whatif import ask
 from otel_prefilltap._analysis.whatif.figures import CallTimes, Figures
 from otel_prefilltap._analysis.whatif.remedies import rank_remedies
-from otel_prefilltap._traces.calls import Reading
+from otel_prefilltap._traces.calls import ReadSummary
 from otel_prefilltap._traces.files import Files
 from tests.load.servers import prefilltap
 from tests.support import recordings
@@ -272,7 +272,7 @@ def test_a_bad_option_gets_a_clear_error(write, options, words):
 def test_the_reports_remedies_limit_no_tenant_unless_it_is_to_blame(bursts):
     options = Options(ttft_slo=0.5)
     with temporary_store() as store:
-        store.fill(Files([bursts[0]]).read(Reading(), lambda _: None), options)
+        store.fill(Files([bursts[0]]).read(ReadSummary(), lambda _: None), options)
         fleet, globex = fit_fleet(store), store.value("SELECT tenant_id FROM tenants WHERE tenant = 'globex'")
         blamed, blameless = (rank_remedies(store, fleet, options, cause) for cause in (globex, None))
 

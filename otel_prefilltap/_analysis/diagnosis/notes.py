@@ -4,7 +4,7 @@ import unicodedata
 from collections import defaultdict
 
 from ..._text import counted, listed, percent
-from ..._traces.calls import Reading
+from ..._traces.calls import ReadSummary
 from ..._traces.source import Readable
 from ..options import Options
 from ..statistics.groups import Group, name_of
@@ -21,7 +21,7 @@ _WITHOUT_TENANT = """
     QUALIFY unnamed > 0 ORDER BY unnamed DESC, service, operation"""
 
 
-def why_empty(source: Readable, store: Store, reading: Reading) -> str:
+def why_empty(source: Readable, store: Store, reading: ReadSummary) -> str:
     if store.found:
         cause = f"it has {counted(store.found, 'call')}, but none for that service, tenant and time"
     elif reading.skipped_spans or reading.skipped_lines:
@@ -34,7 +34,7 @@ def why_empty(source: Readable, store: Store, reading: Reading) -> str:
     return " ".join([f"No calls in {source}: {cause}.", *reading.cut_off, *reading.notes])
 
 
-def list_warnings(reading: Reading, seen_share: float | None, withheld: dict[str, str]) -> list[str]:
+def list_warnings(reading: ReadSummary, seen_share: float | None, withheld: dict[str, str]) -> list[str]:
     """`withheld` is the reason why a server has no blame, by its name."""
     warnings = [f"Incomplete: {reason}" for reason in reading.cut_off[:_MAX_LISTED]]
     if len(reading.cut_off) > _MAX_LISTED:

@@ -3,7 +3,7 @@
 import msgspec
 
 from ... import _names as names
-from ..._text import inert, shorten
+from ..._text import escape_controls, shorten
 from .slo import Attainment
 
 UNREAD = "unread"  # the part of a stream that the app spent not reading it
@@ -16,7 +16,7 @@ def name_of(value: str | None, dimension: str = "tenant") -> str:
     """A tenant, model or other name as it is written in a sentence or a table."""
     if not value:
         return f"(no {dimension.replace('_', ' ')})"
-    return shorten(inert(f'"{value}"' if value.isspace() else value), _MAX_NAME_CHARS)
+    return shorten(escape_controls(f'"{value}"' if value.isspace() else value), _MAX_NAME_CHARS)
 
 
 class Spread(msgspec.Struct):

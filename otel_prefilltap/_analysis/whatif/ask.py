@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._engine import Array
 from ..._text import counted, listed
-from ..._traces.calls import Reading, SourceError
+from ..._traces.calls import ReadSummary, SourceError
 from ..._traces.source import Progress, Source
 from ..diagnosis.notes import why_empty
 from ..fleet import fit_fleet
@@ -42,7 +42,7 @@ class WhatIf:
 
 def ask(source: Source, question: WhatIf, options: Options, progress: Progress) -> dict[str, Any]:
     """Raises SourceError, BadQuestion or CannotPredict."""
-    change, reading = question.change, Reading()
+    change, reading = question.change, ReadSummary()
     if not options.slo_targets:
         options = replace(options, ttft_slo=DEFAULT_TTFT_SLO)
     with temporary_store() as store:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._text import counted, duration, inert, listed, shorten
+from ..._text import counted, duration, escape_controls, listed, shorten
 from .arrivals import Workload
 
 _MAX_TENANTS = 100
@@ -41,7 +41,7 @@ def summarise(workload: Workload) -> tuple[dict[str, Any], list[str]]:
         f"  Output tokens: {spread.format_map(outputs)}",
     ]
     if tenants:
-        names = (f"{shorten(inert(name), 30)} ({calls:,})" for name, calls in tenants.most_common())
+        names = (f"{shorten(escape_controls(name), 30)} ({calls:,})" for name, calls in tenants.most_common())
         lines.append(f"  Tenants:       {listed(names)}")
     return summary, lines
 

@@ -7,7 +7,7 @@ from ..._analysis.statistics.describe import seen_shares
 from ..._analysis.store import Store, temporary_store
 from ..._names import CANCELLED, OK
 from ..._text import counted, percent
-from ..._traces.calls import Reading
+from ..._traces.calls import ReadSummary
 from ..._traces.files import Files
 from .arrivals import Arrival, Window, Workload
 
@@ -47,7 +47,7 @@ _NOTES = {
 
 
 def read_traces(path: Path, window: Window) -> Workload:
-    reading = Reading()
+    reading = ReadSummary()
     with temporary_store() as store:
         store.fill(Files([path]).read(reading, lambda _: None), Options())
         store.db.execute(_SIZED)

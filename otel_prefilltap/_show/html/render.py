@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from ..._text import duration, inert
+from ..._text import duration, escape_controls
 
 # A command's flag with its value, or a setting, which is hard to copy once it is broken across lines.
 _FLAG = re.compile(r"(?<![\w-])(--[a-z][\w-]*(?:[ =]\d[\d.]*\b)?|[A-Z]+_[A-Z_]+(?:=\w+)?)")
@@ -24,7 +24,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(duration=duration, inert=inert, prose=_prose)
+    environment.filters.update(duration=duration, inert=escape_controls, prose=_prose)
     return environment.get_template(template).render(asset=_asset, **values)
 
 
@@ -34,4 +34,4 @@ def _asset(path: str) -> Markup:
 
 def _prose(text: str) -> Markup:
     """A sentence, with its flags set as code."""
-    return Markup(_FLAG.sub(r"<code>\1</code>", str(escape(inert(text)))))
+    return Markup(_FLAG.sub(r"<code>\1</code>", str(escape(escape_controls(text)))))

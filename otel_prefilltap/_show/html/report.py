@@ -18,7 +18,7 @@ from ..._analysis.result import Report
 from ..._analysis.statistics.groups import SHARES, Group, name_of
 from ..._analysis.statistics.periods import STEP_LENGTHS, slow_calls, summarise_periods
 from ..._analysis.statistics.ranking import worst_first
-from ..._text import duration, inert
+from ..._text import duration, escape_controls
 from .. import explanation, waterfall
 from ..comparison import comparison_tables
 from ..sentences import HARMLESS_KINDS, counting_notes, group_noun, slo_statement, summary
@@ -83,7 +83,7 @@ def _data(
         "step_lengths": STEP_LENGTHS,
         "slow_calls": sorted(slow, key=lambda call: -call["slowness"]),
         "explained": dict(zip(rows, map(_explained, explained), strict=True)),
-        "cited": {inert(trace_id): row for trace_id, row in cited.items()},
+        "cited": {escape_controls(trace_id): row for trace_id, row in cited.items()},
         "about": [finding.about[:max_groups] for finding in findings],
         "comparison": comparison_tables(comparison, report, max_groups) if comparison else [],
         "details": detail_tables(report, groups),
@@ -108,7 +108,7 @@ def _group(group: Group, report: Report) -> dict[str, Any]:
     headline, _, _ = group.diagnosis.removeprefix(f"{group.name}: ").partition(". ")
     return {
         "name": group.name,
-        "verdict": inert(headline),
+        "verdict": escape_controls(headline),
         "slo": report.options.slo_for(group.key.get("tenant", report.options.tenant)),
         "from_chunks": bool(group.tpot_from_chunks),
         "ttft_p50": group.app.ttft.p50,
@@ -127,7 +127,7 @@ def _explained(call: Explanation) -> dict[str, Any]:
 
     return {
         "tenant": name_of(call.tenant),
-        "trace_id": inert(call.trace_id),
+        "trace_id": escape_controls(call.trace_id),
         "start": call.start,
         "ttft": call.ttft and round(call.retry_elapsed + call.lag_before_first_token + call.ttft, 6),
         "total": round(call.retry_elapsed + call.total, 6),

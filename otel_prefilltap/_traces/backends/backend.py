@@ -13,7 +13,7 @@ import httpx
 from ... import _names as names
 from ..._urls import without_secrets
 from .. import documents
-from ..calls import MARGIN_SECONDS, Reading, TracedCall
+from ..calls import MARGIN_SECONDS, ReadSummary, TracedCall
 from ..documents import Document, Record
 from ..source import Progress
 from .connection import TIMEOUT, Connection
@@ -52,7 +52,7 @@ class Backend(ABC):
     def between(self, since: datetime, until: datetime) -> "Backend":
         return replace(self, since=since, until=until)
 
-    def read(self, reading: Reading, progress: Progress) -> Iterator[Record]:
+    def read(self, reading: ReadSummary, progress: Progress) -> Iterator[Record]:
         reading.notes.append(
             f"Searched from {self.since:%Y-%m-%d %H:%M:%S} to {self.until:%Y-%m-%d %H:%M:%S} UTC."
         )
@@ -65,7 +65,7 @@ class Backend(ABC):
             yield from self._walk(stretches, reading, progress)
 
     def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
-        reading = Reading()
+        reading = ReadSummary()
         with self._connected():
             if trace_id is not None:
                 records = documents.records(
@@ -79,12 +79,12 @@ class Backend(ABC):
                 )
             return documents.calls_among(records, trace_id=trace_id, response_id=response_id)
 
-    def watch(self) -> Callable[[Reading], Iterator[Record]]:
+    def watch(self) -> Callable[[ReadSummary], Iterator[Record]]:
         since = self.since
 
-        def read_new(reading: Reading) -> Iterator[Record]:
+        def read_new(reading: ReadSummary) -> Iterator[Record]:
             nonlocal since
-            now, this_time = datetime.now(timezone.utc), Reading()
+            now, this_time = datetime.now(timezone.utc), ReadSummary()
             yield from self.between(since, now).read(this_time, lambda _: None)
             reading.cut_off += this_time.cut_off
             since = now - timedelta(seconds=_LISTING_SECONDS + self._HIDDEN_SECONDS)
@@ -92,14 +92,14 @@ class Backend(ABC):
         return read_new
 
     @abstractmethod
-    def _call_stretches(self, reading: Reading, first_us: int, last_us: int) -> list[Stretch]:
+    def _call_stretches(self, reading: ReadSummary, first_us: int, last_us: int) -> list[Stretch]:
         """Where to find the calls that were under way at any time from `first_us` to `last_us`."""
 
     @abstractmethod
-    def _listing_searches(self, reading: Reading) -> list[Search]: ...
+    def _listing_searches(self, reading: ReadSummary) -> list[Search]: ...
 
     @abstractmethod
-    def _searches_by_attribute(self, reading: Reading, name: str, value: str) -> list[Search]: ...
+    def _searches_by_attribute(self, reading: ReadSummary, name: str, value: str) -> list[Search]: ...
 
     @abstractmethod
     def _trace(self, trace_id: str) -> Document:
@@ -111,7 +111,7 @@ class Backend(ABC):
             self._api = Connection(client, str(self), self._PORT)
             yield
 
-    def _walk(self, stretches: list[Stretch], reading: Reading, progress: Progress) -> Iterator[Record]:
+    def _walk(self, stretches: list[Stretch], reading: ReadSummary, progress: Progress) -> Iterator[Record]:
         crowded_us = set()
         latest_start_us = _now_us() - self._HIDDEN_SECONDS * SECOND_US
         for done, (search, first_us, last_us) in enumerate(stretches):

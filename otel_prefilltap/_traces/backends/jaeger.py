@@ -12,7 +12,7 @@ import msgspec
 from ... import _names as names
 from ..._text import shorten
 from .. import documents
-from ..calls import MARGIN_SECONDS, Reading, SourceError
+from ..calls import MARGIN_SECONDS, ReadSummary, SourceError
 from ..documents import Document
 from .backend import SECOND_US, Backend, Stretch, rfc3339
 from .connection import parsed
@@ -39,7 +39,7 @@ class Jaeger(Backend):
     TENANT_HEADER = "x-tenant"
     _TICK_US, _PORT = 1000, 16686
 
-    def _call_stretches(self, reading: Reading, first_us: int, last_us: int) -> list[Stretch]:
+    def _call_stretches(self, reading: ReadSummary, first_us: int, last_us: int) -> list[Stretch]:
         since_us = first_us + MARGIN_SECONDS * SECOND_US
         windows: list[tuple[int | None, int, int]] = [(None, first_us, last_us)]
         for near, far in pairwise(_LOOK_BACK_SECONDS):
@@ -51,10 +51,10 @@ class Jaeger(Backend):
             for search in self._searches(reading, _Filter({names.OUTCOME: outcome}, min_seconds=min_seconds))
         ]
 
-    def _listing_searches(self, reading: Reading) -> list[Search]:
+    def _listing_searches(self, reading: ReadSummary) -> list[Search]:
         return self._searches(reading, _Filter(span_name=names.IN_FLIGHT_SPAN))
 
-    def _searches_by_attribute(self, reading: Reading, name: str, value: str) -> list[Search]:
+    def _searches_by_attribute(self, reading: ReadSummary, name: str, value: str) -> list[Search]:
         return self._searches(reading, _Filter({name: value}))
 
     def _trace(self, trace_id: str) -> Document:
@@ -62,7 +62,7 @@ class Jaeger(Backend):
         is_unknown = response.status_code == 404 and "trace not found" in response.text.lower()
         return Document() if is_unknown else self._api.document(response)
 
-    def _searches(self, reading: Reading, wanted: _Filter) -> list[Search]:
+    def _searches(self, reading: ReadSummary, wanted: _Filter) -> list[Search]:
         has_ui_api, services = self._api_and_services
         search = self._search_ui if has_ui_api else self._search_v3
         return [partial(search, reading, service, wanted) for service in services]
@@ -83,7 +83,7 @@ class Jaeger(Backend):
         raise self._api.refusal(response)
 
     def _search_ui(
-        self, reading: Reading, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
+        self, reading: ReadSummary, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
     ) -> Found:
         params = {
             "service": service,
@@ -98,7 +98,7 @@ class Jaeger(Backend):
         return self._found("api/traces", params, reading)
 
     def _search_v3(
-        self, reading: Reading, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
+        self, reading: ReadSummary, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
     ) -> Found:
         params = {
             "query.serviceName": service,
@@ -114,7 +114,7 @@ class Jaeger(Backend):
         params |= {re.sub("[A-Z]", r"_\g<0>", name).lower(): value for name, value in params.items()}
         return self._found("api/v3/traces", params | {"query.num_traces": limit}, reading)
 
-    def _found(self, path: str, params: dict[str, Any], reading: Reading) -> Found:
+    def _found(self, path: str, params: dict[str, Any], reading: ReadSummary) -> Found:
         response = self._api.get(path, {name: value for name, value in params.items() if value is not None})
         if response.status_code == 404 and "no traces found" in response.text.lower():
             return Found(set(), ())

@@ -13,7 +13,7 @@ from opentelemetry.sdk.resources import HOST_NAME, SERVICE_NAME
 
 from ... import _names as names
 from .. import documents
-from ..calls import FIELD_OF_ATTRIBUTE, Reading, is_timed
+from ..calls import FIELD_OF_ATTRIBUTE, ReadSummary, is_timed
 from ..documents import Attribute, Document, Record
 from .backend import SECOND_US, Backend, Stretch
 from .connection import parsed
@@ -55,19 +55,19 @@ class Tempo(Backend):
     # The rest allows for clocks that differ.
     _HIDDEN_SECONDS = 35
 
-    def _call_stretches(self, reading: Reading, first_us: int, last_us: int) -> list[Stretch]:
+    def _call_stretches(self, reading: ReadSummary, first_us: int, last_us: int) -> list[Stretch]:
         """It finds the traces that overlap a window, so also the calls that began long before it."""
         if datetime.now(timezone.utc) - self.until < timedelta(seconds=self._HIDDEN_SECONDS):
             reading.notes.append("Tempo 3 hides the last 30 seconds from searches.")
         return [Stretch(self._search_for(reading, f"span.{names.OUTCOME} != nil"), first_us, last_us)]
 
-    def _listing_searches(self, reading: Reading) -> list[Search]:
+    def _listing_searches(self, reading: ReadSummary) -> list[Search]:
         return [self._search_for(reading, f"span.{names.IN_FLIGHT_COUNT} != nil")]
 
-    def _searches_by_attribute(self, reading: Reading, name: str, value: str) -> list[Search]:
+    def _searches_by_attribute(self, reading: ReadSummary, name: str, value: str) -> list[Search]:
         return [self._search_for(reading, f"span.{name} = {json.dumps(value, ensure_ascii=False)}")]
 
-    def _search_for(self, reading: Reading, condition: str) -> Search:
+    def _search_for(self, reading: ReadSummary, condition: str) -> Search:
         if self.service is not None:
             condition += f" && resource.{SERVICE_NAME} = {json.dumps(self.service, ensure_ascii=False)}"
         # It stores a long trace in pieces, and of their sets of matching spans it keeps only the largest.
@@ -75,7 +75,7 @@ class Tempo(Backend):
         return partial(self._search, reading, f"{{ {condition} }} | by(span:id) | select({_SELECTED})", set())
 
     def _search(
-        self, reading: Reading, query: str, fetched: set[str], start_us: int, end_us: int, limit: int
+        self, reading: ReadSummary, query: str, fetched: set[str], start_us: int, end_us: int, limit: int
     ) -> Found:
         window = {"start": start_us // SECOND_US, "end": end_us // SECOND_US}
         response = self._api.get("api/search", {"q": query, **window, "limit": limit, "spss": 1})
@@ -87,7 +87,7 @@ class Tempo(Backend):
         traces = reply.traces or ()
         return Found({trace.trace_id for trace in traces}, self._records(traces, fetched, reading))
 
-    def _records(self, traces: Iterable[_Trace], fetched: set[str], reading: Reading) -> Iterator[Record]:
+    def _records(self, traces: Iterable[_Trace], fetched: set[str], reading: ReadSummary) -> Iterator[Record]:
         lacks_calls = {}  # by id, for the traces to fetch
         for trace in traces:
             spans = [

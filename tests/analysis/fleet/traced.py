@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from otel_prefilltap._analysis.fleet import Fleet, fit_fleet
 from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._analysis.store import temporary_store
-from otel_prefilltap._traces.calls import Reading, Stall, TracedCall
+from otel_prefilltap._traces.calls import ReadSummary, Stall, TracedCall
 from otel_prefilltap._traces.files import Files
 from tests.support import recordings
 
@@ -71,6 +71,6 @@ def traced(recording, **options):
     with TemporaryDirectory() as folder:
         path = Path(folder, "traces.jsonl")
         truths = recordings.trace(recording, path, **options)
-        records = list(Files([path]).read(Reading(), lambda _: None))
+        records = list(Files([path]).read(ReadSummary(), lambda _: None))
     calls, stalls = ([each for each in records if type(each) is kind] for kind in (TracedCall, Stall))
     return Traced(calls, stalls, truths)

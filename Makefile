@@ -16,7 +16,7 @@ lint: .venv/.has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Real llama.cpp, Ollama, Jaeger and otel-tui, installed in .cache/. Needs micromamba.
+# Real llama.cpp, Ollama, Jaeger and otel-tui, installed in .cache/. Needs micromamba and Chromium.
 e2e: .venv/.has-dev
 	tests/e2e/install.sh
 	$(BIN)/pytest tests/e2e
@@ -59,15 +59,6 @@ bench-load: .venv/.has-cli
 	tests/e2e/install.sh vllm guidellm
 	$(BIN)/python -m benchmarks.load $(ARGS)
 
-# .venv/.has-EXTRA: the project is installed with that extra.
-.venv/.has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
-	@touch $@
-
-$(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10+ is needed: try make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
-
 # Added CPU per call beside other instrumentors, each installed in .cache/peers/; then our other costs.
 .PHONY: bench
 bench: .venv/.has-dev
@@ -75,10 +66,11 @@ bench: .venv/.has-dev
 	$(BIN)/python -m benchmarks.cost cases
 	$(BIN)/python -m benchmarks.cost footprint
 
-# Replay the recordings of real engines and score our prefill against theirs. About 5 minutes.
+# Score the spans' split, then the report's, on recordings of real engines. Fails on a regression.
 .PHONY: accuracy
 accuracy: .venv/.has-dev
 	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.report_split
 
 # Fuzz the parsers with atheris, each for SECONDS.
 SECONDS ?= 60
@@ -90,6 +82,7 @@ fuzz: .venv/.has-dev
 # Predictions against real reruns on the rig.
 .PHONY: bench-whatif
 bench-whatif: .venv/.has-dev
+	tests/e2e/install.sh vllm
 	$(BIN)/python -m benchmarks.whatif $(ARGS)
 
 # Calls sent against calls received, through restarts and a collector's outage.
@@ -112,3 +105,18 @@ upstream: .venv/.has-dev
 bench-verdicts: .venv/.has-dev
 	$(BIN)/python -m benchmarks.verdicts.planted
 	$(BIN)/python -m benchmarks.verdicts.recorded
+
+# The time and memory of a report, and of its page, up to a million calls.
+.PHONY: bench-report
+bench-report: .venv/.has-dev
+	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.page
+
+# .venv/.has-EXTRA: the project is installed with that extra.
+.venv/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10+ is needed: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv

@@ -58,6 +58,9 @@ RESEND_COUNT: Final = "http.request.resend_count"
 REQUEST_BYTES: Final = "http.request.body.size"
 RESPONSE_HEADER: Final = "http.response.header."  # + the name of a timing header
 ERROR_TYPE: Final = "error.type"
+# Of the resource. They are spelled here so that a report need not import the SDK.
+SERVICE_NAME: Final = "service.name"
+HOST_NAME: Final = "host.name"
 
 # Ours. Only a parent span has OUTCOME, so it is what finds our calls among other spans.
 OUTCOME: Final = "prefilltap.outcome"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .. import _names as names
-from .._telemetry.providers import hosted_provider
+from .._providers import hosted_provider
 from .._traces.calls import DURATION_FIELDS, MARGIN_SECONDS
 from .._traces.database import Database, temporary_folder
 from .._traces.documents import Record

@@ -9,7 +9,6 @@ import click
 from .._analysis.analysis import Analysis
 from .._analysis.compare.comparison import Comparison
 from .._analysis.result import Report
-from .html.links import grafana_link, jaeger_link
 from .spreadsheet import write_calls, write_groups
 from .status import output_file, warn
 from .terminal import print_details, print_report
@@ -61,6 +60,8 @@ class Outputs:
             print_report(report, comparison=comparison)
 
     def _trace_link(self, report: Report) -> str | None:
+        from .html.links import grafana_link, jaeger_link  # httpx is slow to import
+
         if self.grafana:
             uid = self.grafana_data_source or _USUAL_DATA_SOURCE
             return grafana_link(self.grafana, uid, report.start, report.end)

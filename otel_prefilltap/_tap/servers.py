@@ -9,7 +9,7 @@ from time import perf_counter as clock
 from .._phases.breakdown import Breakdown
 from .._phases.estimator.estimator import Estimator, Watch
 from .._phases.timeline import Timeline
-from .._telemetry.providers import hosted_provider
+from .._providers import hosted_provider
 from .._wire import Request
 from .call import Call
 from .heartbeat import find_heartbeat

@@ -10,8 +10,8 @@ from opentelemetry.trace import SpanContext
 
 from .. import _names as names
 from .._phases.breakdown import Breakdown
+from .._providers import hosted_provider
 from .._wire import Request
-from .providers import hosted_provider
 
 Attributes = dict[str, Any]
 Event = tuple[str, int, Attributes]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import msgspec
-from opentelemetry.sdk.resources import HOST_NAME, SERVICE_NAME
 
 from .. import _names as names
 
@@ -93,8 +92,8 @@ class Stall(msgspec.Struct, gc=False):
 
 
 FIELD_OF_ATTRIBUTE = {
-    SERVICE_NAME: "service",
-    HOST_NAME: "host",
+    names.SERVICE_NAME: "service",
+    names.HOST_NAME: "host",
     names.OUTCOME: "outcome",
     names.TENANT: "tenant",
     names.REQUEST_MODEL: "model",

@@ -7,8 +7,8 @@ from time import perf_counter as clock
 
 from ..._names import PREFILL, QUEUE, UNKNOWN
 from ..._phases.breakdown import Breakdown
+from ..._providers import hosted_provider
 from ..._show.status import progress, warn
-from ..._telemetry.providers import hosted_provider
 from ..._text import listed
 from .discovery import engine_version, list_models
 from .errors import LoadError

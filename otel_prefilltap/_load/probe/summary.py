@@ -4,9 +4,9 @@ from typing import Any
 
 from ... import _names as names
 from ..._analysis.diagnosis.advice import HOSTED, advise
+from ..._providers import hosted_provider
 from ..._show.screen import Screen
 from ..._show.tables import Table
-from ..._telemetry.providers import hosted_provider
 from ..._text import MISSING, counted, duration, listed, percent
 from ..client.target import Target
 from ..figures.row import SPLITS, make_row

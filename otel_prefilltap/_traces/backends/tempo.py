@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
-from opentelemetry.sdk.resources import HOST_NAME, SERVICE_NAME
 
 from ... import _names as names
 from .. import documents
@@ -21,7 +20,7 @@ from .windows import Found, Search, WindowTooLong
 
 _FETCHES_AT_ONCE = 4
 _SELECTED = ", ".join(
-    f"{'resource' if name in (SERVICE_NAME, HOST_NAME) else 'span'}.{name}"
+    f"{'resource' if name in (names.SERVICE_NAME, names.HOST_NAME) else 'span'}.{name}"
     for name in FIELD_OF_ATTRIBUTE
     if name not in (names.CALL_TRACE_ID, names.CALL_SPAN_ID)  # only events have these
 )
@@ -69,7 +68,7 @@ class Tempo(Backend):
 
     def _search_for(self, reading: ReadSummary, condition: str) -> Search:
         if self.service is not None:
-            condition += f" && resource.{SERVICE_NAME} = {json.dumps(self.service, ensure_ascii=False)}"
+            condition += f" && resource.{names.SERVICE_NAME} = {json.dumps(self.service, ensure_ascii=False)}"
         # It stores a long trace in pieces, and of their sets of matching spans it keeps only the largest.
         # With a set for each span, all are kept, and no limit on a set's size applies.
         return partial(self._search, reading, f"{{ {condition} }} | by(span:id) | select({_SELECTED})", set())

@@ -22,7 +22,7 @@ PEERS = {
 OURS = ("ours", "ours_on_app_provider")
 # Each has a job, its rounds, and the goals for OURS as a share of the cheapest peer's cost.
 COMPARISONS = {
-    "paced": ({"chunks": 256, "gap_ms": 8, "at_once": 16, "calls": 16}, 9, (0.18, 0.20)),
+    "paced": ({"chunks": 256, "gap_ms": 8, "at_once": 16, "calls": 16}, 21, (0.18, 0.20)),
     "16": ({"chunks": 16, "calls": 100}, 21, (0.7, 1.1)),
     "256": ({"chunks": 256, "calls": 40}, 15, (0.25, 0.33)),
     "2048": ({"chunks": 2048, "calls": 5}, 15, (0.18, 0.20)),

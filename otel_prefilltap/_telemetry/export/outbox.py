@@ -34,6 +34,7 @@ SPANS_PER_CALL = 5  # the standard variables count spans
 FIRST_BATCH_CALLS = 100  # about 150 KB, which even a new connection to a distant collector sends quickly
 MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.25, 4.0
 MAX_RETRY_AFTER_SECONDS = 600.0  # a receiver that asks for longer has more likely a wrong clock
+_MAX_BATCH_SPANS = 12_500  # just under the 4 MiB that gRPC receivers take by default
 SLOW_BATCH_SECONDS = 5.0  # what an exit allows each further batch, once the destination has taken one
 # Calls that have run this long are listed, this often. So each is seen within twice that.
 LISTING_SECONDS = 2.0
@@ -44,7 +45,7 @@ class QueueLimits:
     def __init__(self) -> None:
         self.queued_calls = _read_number("OTEL_BSP_MAX_QUEUE_SIZE", 50_000, SPANS_PER_CALL)
         # Under 2 MB, where gRPC receivers take 4.
-        self.batch_calls = _read_number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 5000, SPANS_PER_CALL)
+        self.batch_calls = _read_number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", _MAX_BATCH_SPANS, SPANS_PER_CALL)
         self.delay_seconds = _read_number("OTEL_BSP_SCHEDULE_DELAY", 1000, 1) / 1000
 
 

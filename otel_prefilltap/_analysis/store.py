@@ -86,9 +86,8 @@ _CALLS = f"""
         outcome = '{names.RUNNING}' AS running,
         outcome NOT IN ('{names.OK}', '{names.CANCELLED}', '{names.RUNNING}') AS failed,
         streamed AND ttft IS NULL AND named.decode = 0 AND outcome != '{names.OK}' AS no_first_token,
-        no_first_token AND coalesce(
-            outcome = '{names.CANCELLED}' OR error_type ILIKE '%timeout%' OR error_type IN ('408', '504'),
-            false) AS gave_up,
+        error_type ILIKE '%timeout%' OR error_type IN ('408', '504') AS timed_out,
+        no_first_token AND coalesce(outcome = '{names.CANCELLED}' OR timed_out, false) AS gave_up,
         retry_elapsed, coalesce(retry_elapsed < last_elapsed, false) AS retried,  -- a later attempt followed
 
         ttft, coalesce(ttft, if(gave_up OR (running AND no_first_token), total - client_lag, NULL)) AS wait,

@@ -27,8 +27,7 @@ _CALLS = f"""
             coalesce(input_tokens - coalesce(cached_tokens, 0), request_bytes / {BYTES_PER_TOKEN}) AS tokens
         FROM calls
         WHERE queue + prefill + unsplit + decode > 0
-            AND (NOT failed OR has_first_token
-                OR error_type ILIKE '%timeout%' OR error_type IN ('408', '504'))),
+            AND (NOT failed OR has_first_token OR timed_out)),
     engines AS (
         SELECT engine_id, quantile_cont(work, {_SHORTEST_SHARE}) AS step,
             quantile_cont(per_token, {_FASTEST_SHARE}) AS pace,

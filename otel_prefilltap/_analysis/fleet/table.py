@@ -39,8 +39,7 @@ _CALLS = f"""
             coalesce(output_tokens, if(streamed, nullif(chunks, 0), NULL), if(only_prompt, 0, NULL)) AS made,
             made IS NOT NULL AND (outcome = '{names.OK}' OR decode > 0) AS is_whole
         FROM calls JOIN routes ON {SAME_ROUTE}
-        WHERE NOT hosted AND stayed > 0 AND (NOT failed OR gave_up OR ttft IS NOT NULL
-            OR error_type ILIKE '%timeout%' OR error_type IN ('408', '504'))),
+        WHERE NOT hosted AND stayed > 0 AND (NOT failed OR gave_up OR ttft IS NOT NULL OR timed_out)),
     ratios AS (
         SELECT tenant_id, sum(input_tokens) / sum(request_bytes) AS tokens_per_byte
         FROM calls WHERE input_tokens > 0 AND request_bytes > 0 GROUP BY tenant_id)

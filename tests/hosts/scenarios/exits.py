@@ -11,10 +11,19 @@ FULL_STDERR = """
     reader, writer = os.pipe(); os.dup2(writer, 2)
     os.write(2, bytes(fcntl.fcntl(2, fcntl.F_GETPIPE_SZ)))
     """
+BROKEN_STDERR = """
+    reader, writer = os.pipe(); os.dup2(writer, 2); os.close(reader)
+    """
 HELD_LOG_LOCK = """
     import logging
     logging.basicConfig(); held = threading.Event()
     in_thread(lambda: (logging.root.handlers[0].acquire(), held.set(), idle()), daemon=True); held.wait()
+    """
+STUCK_LOG_HANDLER = """
+    import logging
+    class Stuck(logging.Handler):
+        def emit(self, record): idle()
+    logging.root.addHandler(Stuck())
     """
 HELD_LOG_QUEUE = """
     import logging.handlers, queue
@@ -41,6 +50,11 @@ SCENARIOS = [
     *with_refused_call("SIGTERM os._exit exit", "while stderr's pipe is full", FULL_STDERR),
     *with_refused_call("SIGTERM os._exit", "while a thread holds a log handler's lock", HELD_LOG_LOCK),
     *with_refused_call("SIGTERM os._exit", "in the middle of logging through QueueHandler", HELD_LOG_QUEUE),
+    *with_refused_call(
+        "exit", "while stderr's pipe is full, in Python 3.12", FULL_STDERR, needs_python_312=True
+    ),
+    *with_refused_call("exit", "while the app's log handler waits for a dead server", STUCK_LOG_HANDLER),
+    *with_refused_call("exit", "after stderr's reader has gone", BROKEN_STDERR),
     *with_refused_call("exit", "with stderr closed", "\nsys.stderr.close()"),
     Scenario(
         "two SIGTERMs while stderr's pipe is full",
@@ -170,6 +184,24 @@ SCENARIOS = [
         arrive="acme",
     ),
     Scenario(
+        "the app joins every thread, after we have logged a loss",
+        """
+        instrument(); call(); uninstrument()
+        for thread in threading.enumerate():
+            if thread is not threading.current_thread(): thread.join()
+        """,
+        collector="refusing",
+    ),
+    Scenario(
+        "the app counts its threads, and logs at the level DEBUG",
+        """
+        import logging
+        logging.basicConfig(level=logging.DEBUG, filename="log")
+        instrument(); call(); flush(15); say(threading.active_count())
+        """,
+        arrive="acme",
+    ),
+    Scenario(
         "the app waits until it is the only thread",
         "instrument(); call(); flush(15); until(lambda: threading.active_count() == 1)",
         arrive="acme",
@@ -212,7 +244,14 @@ SCENARIOS = [
         "Python 3.12, SIGTERM while the exit waits for the app's thread",
         "instrument(); call(); in_thread(lambda: (threading.main_thread().join(), terminated()))",
         status=-SIGTERM,
-        collector="silent",
+        arrive="acme",
+        needs_python_312=True,
+    ),
+    Scenario(
+        "Python 3.12, os._exit from an exit handler",
+        "import atexit; instrument(); call(); atexit.register(os._exit, 3)",
+        status=3,
+        arrive="acme",
         needs_python_312=True,
     ),
 ]

@@ -83,4 +83,50 @@ SCENARIOS = [
         )
         for collector in ("http", "file")
     ),
+    Scenario(
+        "the app changes its folder between instrument() and the first call",
+        "instrument(file='traces.jsonl'); os.mkdir('other'); os.chdir('other'); call()",
+        arrive="acme",
+        collector="file",
+    ),
+    Scenario(
+        "the first call comes while no descriptor is free",
+        """
+        import httpx, resource
+        from contextlib import suppress
+        call("untraced"); instrument(); taken = []
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        with suppress(OSError):
+            while True: taken.append(os.dup(0))
+        call("starved"); flush(0.1)
+        for each in taken: os.close(each)
+        call("after")
+        """,
+        arrive="starved after",
+    ),
+    Scenario(
+        "the first calls come from eight threads at once",
+        """
+        import httpx, kit
+        instrument(); together = threading.Barrier(8); kit.say = lambda *_: None
+        for thread in [in_thread(lambda: (together.wait(), call())) for _ in range(8)]: thread.join()
+        uninstrument(); until(lambda: thread_count() == 1)
+        """,
+        arrive="acme " * 8,
+    ),
+    Scenario(
+        "uninstrument() leaves no thread, though the collector is silent",
+        "instrument(); call(); uninstrument(); until(lambda: thread_count() == 1)",
+        collector="silent",
+    ),
+    Scenario(
+        "uninstrument() leaves no descriptor, and wraps no library that is imported later",
+        """
+        instrument(); call(); uninstrument(); until(lambda: thread_count() == 1); gc.collect()
+        say(os.listdir("/proc/self/fd"))
+        import aiohttp
+        say([name for name, each in vars(aiohttp.ClientSession).items() if hasattr(each, "__wrapped__")])
+        """,
+        arrive="acme",
+    ),
 ]

@@ -15,6 +15,7 @@ SERVER = """
         for number in range(20):
             connection = http.client.HTTPConnection(*listeners[number % 2].getsockname())
             connection.request("GET", "/"); connection.getresponse().read()
+        time.sleep(0.5)  # A worker is still in its last request when the reply has been read.
         say("stopping"); server.terminate(); status = server.wait()
         sys.stderr.writelines(line for line in open("log") if "Error" in line or "Traceback" in line)
         sys.exit(status)
@@ -38,10 +39,12 @@ SCENARIOS = [
             SERVER.format(command=command),
             arrive="import" + " worker" * 20,
             collector=collector,
+            variables={"OTEL_BSP_SCHEDULE_DELAY": "200"},  # uWSGI's master runs no exit handlers.
         )
         for name, command, collector in [
             ("uWSGI", UWSGI, "http"),
             ("uWSGI with threads, to a file", UWSGI + " --threads 2", "file"),
+            ("uWSGI with Python's hooks for a child", UWSGI + " --py-call-osafterfork", "http"),
             ("gunicorn's sync workers", GUNICORN, "http"),
         ]
     ),
@@ -155,5 +158,49 @@ SCENARIOS = [
         "instrument(); in_child(call)",
         arrive="acme",
         needs_python_312=True,
+    ),
+    Scenario(
+        "a child whose calls are all on a thread gets SIGTERM",
+        """
+        def work(): in_thread(lambda: call("child")).join(); os.kill(os.getpid(), signal.SIGTERM); idle()
+        instrument(); in_child(work)
+        """,
+        arrive="child",
+    ),
+    Scenario(
+        "a child's exit with the app's provider repeats none of the parent's calls",
+        """
+        instrument_own_provider(); call("parent"); left = call("open", stream=True)
+        in_child(lambda: (call("child"), sys.exit()))
+        """,
+        arrive="parent open child",
+    ),
+    Scenario(
+        "a TapTransport is used on both sides of a fork",
+        """
+        call("parent", wrap=TapTransport); in_child(lambda: (call("child", wrap=TapTransport), sys.exit()))
+        """,
+        arrive="parent child",
+    ),
+    Scenario(
+        "a pool's worker ignores SIGINT, makes no call, and is terminated in a long C call",
+        f"""
+        {MULTIPROCESSING}
+        def work(): ready.set(); sum(range(10**15))
+        ready = forking.Event()
+        with forking.Pool(1, lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)) as pool:
+            pool.apply_async(work); ready.wait(); time.sleep(0.1)
+        """,
+    ),
+    Scenario(
+        "the app waits for any child while we export",
+        """
+        signal.signal(signal.SIGCHLD, lambda *_: say("reaped", os.waitstatus_to_exitcode(os.wait()[1])))
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD]); instrument(); call("parent")
+        if (pid := os.fork()) == 0: call("child"); os._exit(5)
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT); flush(15); say("unblocking")
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        """,
+        arrive="parent child",
     ),
 ]

@@ -63,16 +63,24 @@ SCENARIOS = [
         status=-SIGTERM,
         arrive="acme",
     ),
-    Scenario(
-        "gevent patches after instrument(), and requests calls over HTTPS",
-        """
-        instrument(endpoint=os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"])
-        from gevent import monkey; monkey.patch_all()
-        import requests
-        with tenant("acme"): say(requests.post(os.environ["LLM_URL"], json=CHAT).content)
-        """,
-        arrive="acme",
-        llm="https",
+    *(
+        Scenario(
+            f"gevent patches after {name}, and requests calls over HTTPS",
+            f"""
+            instrument(endpoint=os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"]); {code}
+            from gevent import monkey; monkey.patch_all()
+            import requests
+            with tenant("acme"): say(requests.post(os.environ["LLM_URL"], json=CHAT).content)
+            """,
+            arrive=arrive,
+            llm="https",
+            variables={"OTEL_METRICS_EXPORTER": metrics},
+        )
+        for name, code, arrive, metrics in [
+            ("instrument()", "", "acme", "none"),
+            ("instrument() with metrics", "", "acme", "otlp"),
+            ("a call by httpx", "call('early')", "early acme", "none"),
+        ]
     ),
     Scenario(
         "gevent patches after a call, and SIGTERM comes",
@@ -107,6 +115,21 @@ SCENARIOS = [
         for name, code, columns in [
             ("an exit", "", {"arrive": "acme"}),
             ("a fork", "in_child(lambda: call('child'))", {"arrive": "acme child"}),
+            (
+                "a child outlives the schedule of its parent's export",
+                "in_child(lambda: time.sleep(0.6))",
+                {"arrive": "acme", "variables": {"OTEL_BSP_SCHEDULE_DELAY": "200"}},
+            ),
+            (
+                "the app raises SIGTERM, and would otherwise go on to exit",
+                "signal.raise_signal(signal.SIGTERM); say('still alive'); os._exit(4)",
+                {"status": -SIGTERM, "arrive": "acme"},
+            ),
+            (
+                "the app's handler calls os._exit",
+                "signal.signal(signal.SIGTERM, lambda *_: os._exit(7)); terminated()",
+                {"status": 7, "arrive": "acme"},
+            ),
             ("SIGTERM with a silent collector", "terminated()", {"status": -SIGTERM, "collector": "silent"}),
             (
                 "SIGTERM while a greenlet never yields",
@@ -119,5 +142,19 @@ SCENARIOS = [
                 {"status": -SIGTERM, "collector": "silent"},
             ),
         ]
+    ),
+    Scenario(
+        "gevent leaves threads unpatched, and SIGTERM comes",
+        "instrument(); call(); terminated()",
+        first="from gevent import monkey; monkey.patch_all(thread=False)",
+        status=-SIGTERM,
+        arrive="acme",
+    ),
+    Scenario(
+        "gevent, SIGTERM while all greenlets wait for ever",
+        "import socket; instrument(); call(); pair = socket.socketpair(); send('SIGTERM'); pair[0].recv(1)",
+        first=GREEN["gevent"],
+        status=-SIGTERM,
+        arrive="acme",
     ),
 ]

@@ -149,4 +149,68 @@ SCENARIOS = [
         """,
         arrive="acme",
     ),
+    Scenario(
+        "vcrpy records nothing of an export that began before it, or comes after it",
+        """
+        import vcr
+        instrument(); call("before"); flush(15)
+        with vcr.use_cassette("cassette.yaml") as cassette: flush(2)
+        call("after"); flush(2); say(len(cassette))
+        """,
+        arrive="before after",
+    ),
+    Scenario(
+        "a cassette that may not record, around the first call, keeps no later call from arriving",
+        """
+        import requests, vcr
+        instrument()
+        with vcr.use_cassette("cassette.yaml", record_mode="none"), tenant("inside"):
+            try: requests.post(os.environ["LLM_URL"], json=CHAT)
+            except Exception as error: say(type(error).__name__)
+        call("after")
+        """,
+        arrive="inside after",
+        llm="http",
+    ),
+    *(
+        Scenario(
+            f"a first call and flush() inside a mock of {target}",
+            f"""
+            import httpx, requests
+            from unittest import mock
+            instrument()
+            with mock.patch("{target}") as mocked: call("inside"); flush(0.5); say(mocked.call_count)
+            call("after")
+            """,
+            arrive="inside after",
+            collector=collector,
+        )
+        for target, collector in [
+            ("requests.Session.send", "http"),
+            ("requests.adapters.HTTPAdapter", "http"),
+            ("builtins.open", "file"),
+        ]
+    ),
+    Scenario(
+        "a first call inside a patch of sys.modules, which then forgets what was imported",
+        """
+        import httpx
+        from unittest import mock
+        instrument()
+        with mock.patch.dict(sys.modules): call("inside")
+        call("after"); import requests; say(requests.Request("GET", "http://llm.invalid").prepare().url)
+        """,
+        arrive="inside after",
+    ),
+    Scenario(
+        "sockets are forbidden for a while, as by pytest-socket",
+        """
+        import httpx
+        from unittest import mock
+        instrument()
+        with mock.patch("socket.socket", side_effect=RuntimeError): call("inside"); flush(0.3)
+        call("after")
+        """,
+        arrive="inside after",
+    ),
 ]

@@ -246,4 +246,48 @@ SCENARIOS = [
         instrument(endpoint="http://%s:%d" % collector.getsockname()); call()
         """,
     ),
+    Scenario(
+        "faulthandler keeps SIGTERM in a forked child",
+        """
+        import faulthandler
+        instrument(); faulthandler.register(signal.SIGTERM, dump := open("dump", "w"))
+        in_child(lambda: signal.raise_signal(signal.SIGTERM))
+        """,
+    ),
+    Scenario(
+        "a handler calls uninstrument(), restores the default and raises the signal again",
+        """
+        def handler(number, frame):
+            uninstrument(); signal.signal(number, signal.SIG_DFL); signal.raise_signal(number)
+        instrument(); signal.signal(signal.SIGTERM, handler); call(); terminated()
+        """,
+        status=-SIGTERM,
+        arrive="acme",
+    ),
+    Scenario(
+        "a timer's handler raises again and again while we wait in os._exit",
+        """
+        def interrupt(number, frame):
+            if frame.f_globals["__name__"] not in ("__main__", "kit"): raise TimeoutError
+        instrument(); call(); signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.2, 0.01); os._exit(3)
+        """,
+        status=3,
+        collector="silent",
+    ),
+    Scenario(
+        "SIGTERM while the app is in flush()",
+        """
+        instrument(); call(); in_thread(lambda: (time.sleep(0.1), send("SIGTERM")), daemon=True)
+        flush(600); idle()
+        """,
+        status=-SIGTERM,
+        collector="silent",
+    ),
+    Scenario(
+        "SIGTERM after the app has replaced its options, and the first collector is silent",
+        "instrument(); call(); instrument(file='traces.jsonl'); call(); terminated()",
+        status=-SIGTERM,
+        collector="silent",
+    ),
 ]

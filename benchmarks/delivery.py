@@ -1,6 +1,7 @@
-"""Calls sent against calls received, through restarts, outages and distance; and how long an exit takes.
+"""Calls sent against calls received, through restarts, outages and distance; how long an exit takes; and
+for how long 2,000 slow streams stall an event loop.
 
-    python -m benchmarks.delivery [restart] [outage] [distance] [exit]
+    python -m benchmarks.delivery [restart] [outage] [distance] [exit] [stall]
 
 All limits are the shipped ones. The LLM is a mock in the app's process. It fails if a target is missed.
 """
@@ -14,11 +15,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from statistics import median
+from textwrap import dedent
 
 import httpx
 import psutil
 
-from tests.support.apps import SET_UPS, started_app, wait_until
+from tests.support.apps import SET_UPS, run_app, started_app, wait_until
 from tests.support.receivers import Collector, grpc_receiver, http_receiver
 from tests.support.server import Script, refusing_url
 
@@ -159,8 +162,46 @@ def time_exit(folder, collector, protocol, set_up, ending):
             return time.monotonic() - began
 
 
+def stall(folder):
+    """The loop is watched from when all the streams run until each has been listed twice."""
+    code = """
+        import asyncio
+        async def reply():
+            for _ in range(32):
+                await asyncio.sleep(1)
+                os.stat(".")  # a real read lets go of the GIL too
+                yield REPLY[0]
+        async def main():
+            transport = httpx.MockTransport(lambda _: httpx.Response(200, content=reply()))
+            client = httpx.AsyncClient(transport=transport)
+            calls = []
+            for _ in range(2000):
+                calls.append(asyncio.create_task(client.post(URL, json={"model": "m", "stream": True})))
+                await asyncio.sleep(0.0015)
+            longest, until = 0, time.monotonic() + 23
+            while (before := time.monotonic()) < until:
+                await asyncio.sleep(0.001)
+                longest = max(longest, time.monotonic() - before)
+            print(longest)
+            await asyncio.gather(*calls)
+        asyncio.run(main())
+        """
+    rounds = [
+        [
+            float(run_app(folder, set_up + dedent(code)).stdout)
+            for set_up in ("", "instrument(file='stall')\n")
+        ]
+        for _ in range(3)
+    ]
+    without, with_us = map(median, zip(*rounds, strict=True))
+    print(
+        f"Longest stall with 2,000 streams: {with_us * 1000:.0f} ms, and {without * 1000:.0f} ms without us"
+    )
+    return with_us <= 2 * without
+
+
 def main(names):
-    parts = {"restart": restart, "outage": outage, "distance": distance, "exit": exit_time}
+    parts = {"restart": restart, "outage": outage, "distance": distance, "exit": exit_time, "stall": stall}
     if not set(names) <= set(parts):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:

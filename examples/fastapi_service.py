@@ -5,27 +5,20 @@ curl -N -X POST -H 'x-tenant-id: acme' 'http://127.0.0.1:8080/stream?question=Wh
 """
 
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from contextvars import copy_context
 
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 from openai import OpenAI
 
-from otel_prefilltap import TenantMiddleware, flush, instrument
+from otel_prefilltap import TenantMiddleware, instrument
 
 instrument(file="traces.jsonl")
 
 
-@asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    yield
-    flush()  # on SIGTERM uvicorn ends the process without running exit handlers
-
-
-app = FastAPI(lifespan=lifespan)
+app = FastAPI()
 app.add_middleware(TenantMiddleware, header="x-tenant-id")
 
 client = OpenAI(

@@ -19,6 +19,10 @@ def warn_once(message: str) -> None:
         log.warning("otel-prefilltap: %s", message)
 
 
+def warnings_so_far() -> list[str]:
+    return sorted(_warned)
+
+
 def log_internal_error(doing: str) -> None:
     """Call from `except Exception` around our own work.
 

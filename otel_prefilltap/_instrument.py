@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._guard import log_internal_error
 from ._options import TapOptions, make_tap
-from ._process import abrupt_exits, shutdown
+from ._process import clock, exits, patches, shutdown
 from ._tap import lifetime
 from ._tap.clients import hook
 
@@ -19,8 +19,8 @@ def instrument(**options: Unpack[TapOptions]) -> None:
 
     Spans go to `tracer_provider`; else to `endpoint` and `file`; else to the app's global provider, even one
     set later; else where the `OTEL_*` variables say, by default http://localhost:4318. Calling it again
-    replaces the options. A bad option raises here; afterwards nothing of ours raises into the app. An option
-    that takes text defaults to its variable, such as `OTEL_PYTHON_PREFILLTAP_FILE`.
+    replaces the options. A bad option raises here, and nothing else of ours raises into the app. An option
+    that takes text defaults to its variable, such as `OTEL_PYTHON_PREFILLTAP_FILE`; a bad one is logged.
 
     Args:
         tracer_provider: Where spans go.
@@ -36,23 +36,25 @@ def instrument(**options: Unpack[TapOptions]) -> None:
     """
     previous, tap = hook.tap, make_tap(options)
     if tap is None:
-        hook.remove()
-    else:
-        hook.install(tap)
+        uninstrument()
+        return
+    hook.install(tap)
+    exits.intercept()
     if previous is None:
-        shutdown.take_loss()  # `flush` answers for the calls from here on
+        shutdown.state.get().has_failed = False  # `flush` answers for the calls from here on
     else:
         previous.telemetry.retire()
 
 
 def uninstrument() -> None:
-    """Stop tracing new calls. Those under way still end as whole trees, and what has ended is exported."""
+    """Undo `instrument()`. Calls under way still end as whole trees, and what has ended is exported."""
     previous = hook.tap
     hook.remove()
     if previous is not None:
-        lifetime.finish_waiting()
+        lifetime.finish_calls()
         previous.telemetry.close()
-        abrupt_exits.release_sigterm()
+    exits.stop_intercepting()
+    patches.undo_all()
 
 
 def flush(timeout: float = 5.0) -> bool:
@@ -62,8 +64,10 @@ def flush(timeout: float = 5.0) -> bool:
     An app's own provider is asked to flush too, but does not tell whether its export failed.
     """
     try:
-        lifetime.finish_waiting()
-        return shutdown.flush(shutdown.all_exporters(), timeout)
+        lifetime.finish_calls()
+        is_over, state = shutdown.flush(shutdown.all_exporters(), clock() + timeout), shutdown.state.get()
+        has_failed, state.has_failed = state.has_failed, False
+        return is_over and not has_failed
     except Exception:
         log_internal_error("flushing")
         return False

@@ -6,7 +6,7 @@ Durations are float seconds. What is not known is absent. `docs/reference.md` ex
 from typing import Final
 
 SCOPE: Final = "otel_prefilltap"
-VERSION: Final = "0.2.0"
+VERSION: Final = "0.3.0"
 
 # Child spans, in the order in which they tile their parent.
 POOL_WAIT: Final = "pool_wait"
@@ -70,7 +70,7 @@ ENGINE: Final = "prefilltap.engine"
 DURATION: Final = {phase: f"prefilltap.{phase}.duration" for phase in PHASES}
 UNSPLIT_DURATION: Final = "prefilltap.unsplit.duration"
 REPLICA: Final = "prefilltap.replica"
-# The time for which this process kept a call waiting, and the parts of it that came before two moments.
+# How much later this process made a call's first token or its end, and the parts before two moments.
 CLIENT_LAG: Final = "prefilltap.client_lag.duration"
 LAG_BEFORE_SEND: Final = "prefilltap.client_lag.before_send"
 LAG_BEFORE_FIRST_TOKEN: Final = "prefilltap.client_lag.before_first_token"
@@ -86,6 +86,7 @@ CHUNKS: Final = "prefilltap.chunks"
 LONGEST_GAP: Final = "prefilltap.longest_gap"
 STALL_COUNT: Final = "prefilltap.stall.count"
 STALL_DURATION: Final = "prefilltap.stall.duration"
+DEFERRED: Final = "prefilltap.deferred"
 BUFFERED: Final = "prefilltap.buffered"
 SLOW_READER: Final = "prefilltap.slow_reader"
 UNREAD: Final = "prefilltap.unread.duration"
@@ -104,8 +105,10 @@ UNSPLIT_EVENT: Final = "includes any queueing"
 UNMEASURED_EVENT: Final = "not measured"
 MODEL_LOAD_EVENT: Final = "model load"
 
-# A span in a trace of its own that lists a process's calls under way, as of its end. Each is an event, dated
-# at the call's start, with the call's ids and the attributes that its span would have if it ended then.
+# A span in a trace of its own that lists calls under way, as of its end. Each is an event, dated at the
+# call's start, with the call's ids and a few of the attributes that its span would have if it ended then.
+# A call is listed at this age, which most do not reach, and again each time that its age doubles.
+FIRST_LISTING_SECONDS: Final = 10.0
 IN_FLIGHT_SPAN: Final = "calls in flight"
 IN_FLIGHT_COUNT: Final = "prefilltap.in_flight.count"
 RUNNING_EVENT: Final = "running"

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from inspect import iscoroutinefunction
 from threading import Lock
-from typing import TYPE_CHECKING, Any, TypedDict, cast
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import _process as process
+from ._guard import log_internal_error
 from ._tap.servers import Servers
 from ._tap.tap import Tap
 from ._telemetry import Telemetry
 from ._telemetry.tenants import DEFAULT_HEADER, check_header
+from ._telemetry.variables import read_variable
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -36,15 +39,16 @@ def _is_object_with(value: object, method: str) -> bool:
     return hasattr(value, method) and not isinstance(value, type)
 
 
+_HEADER = "the name of a header that holds no credential"
 _CHECKS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "tracer_provider": ("a TracerProvider", lambda value: _is_object_with(value, "get_tracer")),
     "meter_provider": ("a MeterProvider", lambda value: _is_object_with(value, "get_meter")),
     "service_name": ("a string", lambda value: isinstance(value, str)),
     "endpoint": ("a URL such as 'http://localhost:4318'", lambda value: isinstance(value, str)),
-    "file": ("a path", lambda value: isinstance(value, str | os.PathLike)),
+    "file": ("a path that can be written to", lambda value: isinstance(value, str | os.PathLike)),
     "every_call": ("a path or a URL", lambda value: isinstance(value, str | os.PathLike)),
-    "replica_header": ("a string", lambda value: isinstance(value, str)),
-    "tenant_header": ("a string", lambda value: isinstance(value, str)),
+    "replica_header": (_HEADER, lambda value: isinstance(value, str)),
+    "tenant_header": (_HEADER, lambda value: isinstance(value, str)),
     "tenant_from": (
         "a plain function from a request to a tenant",
         lambda value: callable(value) and not iscoroutinefunction(value),
@@ -61,42 +65,46 @@ _shared = process.PerProcess[tuple[dict[object, _Shared], Any]](lambda: ({}, Loc
 
 
 def make_tap(options: TapOptions, *, shared: bool = False) -> Tap | None:
-    """None when OTEL_SDK_DISABLED says so.
+    """None when OTEL_SDK_DISABLED says so. Only an option that is given raises, and wins over its variable.
 
     An app may make a transport for each request. Those that are `shared` and have one destination use one
     export thread, and learn about servers together.
     """
-    options = _with_variables(options)
-    _check(options)
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return None
-    return Tap(
-        *(_find_shared(options) if shared else _make_shared(options)),
-        tenant_header=options.get("tenant_header") or DEFAULT_HEADER,
-        tenant_from=options.get("tenant_from"),
-        propagate=bool(options.get("propagate")),
-        replica_header=options.get("replica_header"),
-    )
-
-
-def _with_variables(options: TapOptions) -> TapOptions:
-    """An option that is given wins over its variable."""
-    merged: Any = dict(options)
+    merged: Any = {name: _checked(name, value) for name, value in options.items()}
     for name in TEXT_OPTIONS:
         if merged.get(name) is None:
-            merged[name] = os.environ.get(f"OTEL_PYTHON_PREFILLTAP_{name.upper()}", "").strip() or None
-    return cast(TapOptions, merged)
+            variable = f"OTEL_PYTHON_PREFILLTAP_{name.upper()}"
+            merged[name] = read_variable(variable, partial(_checked, name), _CHECKS[name][0])
+    try:
+        return Tap(
+            *(_find_shared(merged) if shared else _make_shared(merged)),
+            tenant_header=merged["tenant_header"] or DEFAULT_HEADER,
+            tenant_from=merged.get("tenant_from"),
+            propagate=bool(merged.get("propagate")),
+            replica_header=merged["replica_header"],
+        )
+    except Exception:  # as when the SDK refuses one of its own variables
+        log_internal_error("starting, so no call is traced")
+        return None
 
 
-def _check(options: TapOptions) -> None:
-    for name, value in options.items():
-        if name not in _CHECKS:
-            raise TypeError(f"unknown option {name!r}; the options are {', '.join(_CHECKS)}")
-        wanted, check = _CHECKS[name]
-        if value is not None and not check(value):
-            raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
-        if name.endswith("_header") and isinstance(value, str):
-            check_header(name, value)
+def _checked(name: str, value: Any) -> Any:
+    if name not in _CHECKS:
+        raise TypeError(f"unknown option {name!r}; the options are {', '.join(_CHECKS)}")
+    wanted, check = _CHECKS[name]
+    if value is None:
+        return None
+    if not check(value):
+        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+    if name.endswith("_header"):
+        check_header(name, value)
+    elif name in ("endpoint", "file", "every_call"):
+        from ._telemetry.export import destinations
+
+        destinations.find_destinations(**{name: value})
+    return value
 
 
 def _make_shared(options: TapOptions) -> _Shared:

@@ -33,6 +33,6 @@ _BY_SUFFIX = {
 
 @lru_cache(maxsize=256)
 def hosted_provider(host: str) -> str | None:
-    if host.startswith("bedrock") and host.endswith((".amazonaws.com", ".api.aws")):
+    if ".bedrock" in f".{host}" and host.endswith((".amazonaws.com", ".amazonaws.com.cn", ".api.aws")):
         return "aws.bedrock"
     return next((name for suffix, name in _BY_SUFFIX.items() if f".{host}".endswith(suffix)), None)

@@ -14,7 +14,7 @@ from .options import Options
 from .result import Report
 
 WINDOW_SECONDS = 300  # long enough for a verdict, and short enough to show that an incident is over
-_PAUSE_SECONDS = 2.0  # between reports: running calls are listed no more often
+_PAUSE_SECONDS = 2.0  # between reports; calls are exported every second
 _MAX_RECORDS = 50_000  # about 50 MB, and a few seconds to analyse; past it the window shrinks
 
 

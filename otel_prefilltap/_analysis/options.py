@@ -18,6 +18,7 @@ class Options:
     slo_share: float = USUAL_SHARE  # of a group's calls, for it to count as meeting the SLO
     service: str | None = None
     tenant: str | None = None  # count only this tenant's calls; the others' still occupy the servers
+    hosted: tuple[str, ...] = ()  # hosts that lead to a hosted API, such as a company's gateway
     since: datetime | None = None
     until: datetime | None = None
 

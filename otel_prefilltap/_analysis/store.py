@@ -8,6 +8,7 @@ Statistics cover only the rows that are `counted`.
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 from .. import _names as names
 from .._providers import hosted_provider
@@ -21,6 +22,41 @@ _DURATION = " + ".join(f"raw_calls.{name}" for name in DURATION_FIELDS)
 
 _IN_WINDOW = "coalesce(start_us >= $since, true) AND coalesce(start_us <= $until, true)"
 
+# A running call is listed again by the time that its age has doubled, and when its first token comes. So it
+# has gone on in the same phase until its process's last sign of life, unless that listing is overdue. Then
+# it has ended, and its span was sampled out or lost.
+_LISTING_SLACK_SECONDS = 5
+_UPDATE_RUNNING = f"""
+    CREATE TEMP TABLE unlisted AS
+    SELECT rowid AS row, max(start_us / 1e6 + {_DURATION}) OVER (PARTITION BY sequence_id)
+        - (start_us / 1e6 + {_DURATION}) AS seconds
+    FROM raw_calls WHERE sequence_id IS NOT NULL QUALIFY outcome = '{names.RUNNING}';
+    DELETE FROM raw_calls USING unlisted
+    WHERE raw_calls.rowid = row AND seconds > {_DURATION} + {_LISTING_SLACK_SECONDS};
+    UPDATE raw_calls SET decode = decode + if(decode > 0, seconds, 0),
+        server = server + if(server > 0, seconds, 0)
+    FROM unlisted WHERE raw_calls.rowid = row"""
+
+# Each process numbers its calls, sampled or not, so the gaps show how many are missing. A sample's gaps are
+# spread evenly, and each call seen stands for several. Where most calls are there, or more of them follow
+# one another than chance allows, the gaps are calls that have not ended, and nothing stands for those.
+_MAX_SAMPLE_SHARE, _CHANCE_ERRORS = 0.6, 4
+_SEQUENCES = f"""
+    CREATE TABLE sequences AS
+    WITH gaps AS (
+        SELECT sequence_id, sequence_number - lag(sequence_number)
+            OVER (PARTITION BY sequence_id ORDER BY sequence_number) AS gap
+        FROM raw_calls WHERE {_IN_WINDOW})
+    SELECT sequence_id, avg(gap) AS calls_per_seen, 1 / calls_per_seen < {_MAX_SAMPLE_SHARE}
+        AND avg((gap = 1)::INT) < 1 / calls_per_seen + {_CHANCE_ERRORS} / sqrt(sum(gap)) AS is_sample
+    FROM gaps WHERE gap > 0 GROUP BY sequence_id"""
+
+# In a sample, a listing may have passed the sampler where the call's own span did not.
+_DROP_SAMPLED_RUNNING = f"""
+    DELETE FROM raw_calls USING sequences
+    WHERE raw_calls.sequence_id = sequences.sequence_id AND is_sample AND outcome = '{names.RUNNING}';
+    DROP TABLE sequences"""
+
 _DROP_UNSELECTED = f"""
     DELETE FROM raw_calls
     WHERE (start_us < $since - $margin AND start_us + ({_DURATION}) * 1e6 < $since)
@@ -29,7 +65,7 @@ _DROP_UNSELECTED = f"""
 # Of the copies of a call, the one that ended is kept, or else the latest news of it.
 _DROP_COPIES = f"""
     DELETE FROM raw_calls WHERE rowid NOT IN (
-        SELECT arg_max(rowid, if(outcome = '{names.RUNNING}', {_DURATION}, 'inf'::DOUBLE))
+        SELECT arg_max(rowid, if(outcome = '{names.RUNNING}', {_DURATION} + decode, 'inf'::DOUBLE))
         FROM raw_calls GROUP BY trace_id, span_id, start_us)"""
 
 # `localhost` is a different server on each machine. A pipeline may have dropped the attribute that marks
@@ -66,22 +102,18 @@ _CALLS = f"""
     CREATE TABLE calls AS
     WITH last_retries AS (
         SELECT retry_of AS first_attempt, max(retry_elapsed) AS last_elapsed
-        FROM named WHERE retry_of IS NOT NULL GROUP BY retry_of),
-    sequences AS (  -- each process numbers its calls, sampled or not, so the gaps show how many are missing
-        SELECT sequence_id, (max(sequence_number) - min(sequence_number))
-            / nullif(count(DISTINCT sequence_number) - 1, 0) AS calls_per_seen
-        FROM named WHERE {_IN_WINDOW} GROUP BY sequence_id)
+        FROM named WHERE retry_of IS NOT NULL GROUP BY retry_of)
     SELECT trace_id, span_id, response_id, start_us, tenant_id, server_id,
         service, host, model, replica, operation, outcome, error_type, source, sequence_id, sequence_number,
         {_IN_WINDOW} AS in_window,
         in_window AND ($tenant IS NULL OR named.tenant IS NOT DISTINCT FROM $tenant) AS counted,
-        calls_per_seen, coalesce(calls_per_seen, 1) AS represents,  -- how many calls this one stands for
+        calls_per_seen, if(is_sample, calls_per_seen, 1) AS represents,  -- how many calls this one stands for
         -1 AS group_id,  -- set by `statistics.describe`, for the rows that are counted
 
         pool_wait, network, queue, prefill, unsplit, named.decode - app_seconds AS decode,
         app_seconds AS unread, client_lag, lag_before_send, lag_before_first_token, total,
         reported_queue, reported_prefill, least(model_load, queue) AS model_load,
-        stall_count, stall_seconds, longest_gap, streamed, buffered, slow_reader,
+        stall_count, stall_seconds, longest_gap, streamed, buffered, slow_reader, deferred,
 
         outcome = '{names.RUNNING}' AS running,
         outcome NOT IN ('{names.OK}', '{names.CANCELLED}', '{names.RUNNING}') AS failed,
@@ -127,6 +159,7 @@ class Store(Database):
         }
         self.load(records)
         self.found = self.value("SELECT count(*) FROM raw_calls")
+        self.db.execute(_UPDATE_RUNNING)
         self.db.execute(
             _DROP_UNSELECTED, window | {"margin": MARGIN_SECONDS * 10**6, "service": options.service}
         )
@@ -135,16 +168,24 @@ class Store(Database):
         self.db.execute(_DROP_COPIES)
         self.duplicates = ended - self.value(count_ended)
 
+        self.db.execute(_SEQUENCES, window).execute(_DROP_SAMPLED_RUNNING).execute(_SEQUENCES, window)
+
         addresses = self.rows("SELECT DISTINCT address FROM raw_calls WHERE address IS NOT NULL")
         self.db.execute(_NAMED)
         self.db.execute(_TENANTS)
         self.db.execute(
-            _SERVERS, {"hosted": [row["address"] for row in addresses if hosted_provider(row["address"])]}
+            _SERVERS, {"hosted": [row["address"] for row in addresses if _is_hosted(row["address"], options)]}
         )
         self.db.execute(_CALLS, window | {"tenant": options.tenant})
         self.db.execute("CREATE TABLE stalls AS SELECT DISTINCT * FROM raw_stalls")
         self.db.execute("DROP VIEW named; DROP TABLE raw_calls; DROP TABLE raw_stalls")
         self.distinct, self.counted = self.value("SELECT [count(*), count(*) FILTER (counted)] FROM calls")
+
+
+def _is_hosted(address: str, options: Options) -> bool:
+    """The option may be a host, or be copied from a URL."""
+    marked = (urlsplit(each if "//" in each else f"//{each}").hostname for each in options.hosted)
+    return bool(hosted_provider(address)) or address.lower() in marked
 
 
 @contextmanager

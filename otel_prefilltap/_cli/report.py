@@ -112,8 +112,8 @@ def command(
         if follow:
             _follow(options, given)
             return
-        source, service, since, until = select_source(**given)
-        options = replace(options, service=service, since=since, until=until)
+        selection = select_source(**given)
+        source, options = selection.source, replace(options, **selection.options)
         with ExitStack() as stack:
             with progress("Reading traces") as bar:
                 baseline = load_baseline(compare, options, bar.read) if compare else None

@@ -33,6 +33,7 @@ def source_options(command: _Command) -> _Command:
             "--since", type=Moment(), help="An age (15m) or a UTC time (14:05). A backend's default: 1h."
         ),
         click.option("--until", type=Moment(), help="An age or a UTC time."),
+        click.option("--hosted", multiple=True, metavar="HOST", help="A gateway to a hosted API."),
         click.option(
             "--header",
             "-H",
@@ -67,6 +68,7 @@ def select_source(
     service: str | None,
     since: datetime | None,
     until: datetime | None,
+    hosted: tuple[str, ...],
     header_lines: tuple[str, ...],
     token: str | None,
     org_id: str | None,
@@ -86,7 +88,7 @@ def select_source(
     if since and until and since >= until:
         raise click.UsageError("--since must be earlier than --until.")
     if not (url and since and until):
-        return Selection(Files(files), service, since, until)
+        return Selection(Files(files), service, since, until, hosted)
 
     from .._traces.backends import Jaeger, Tempo
 
@@ -101,7 +103,7 @@ def select_source(
         headers=_headers(header_lines),
         traces_per_query=traces_per_query,
     )
-    return Selection(backend, service, since, until)
+    return Selection(backend, service, since, until, hosted)
 
 
 def _headers(lines: tuple[str, ...]) -> dict[str, str]:

@@ -86,11 +86,9 @@ def command(
     question = WhatIf(change=change, known=dict(current), model=model, server=server)
     slos = slo_settings(given)
     try:
-        source, service, since, until = select_source(**given)
+        selection = select_source(**given)
         with progress("Reading traces") as bar:
-            answer = ask(
-                source, question, Options(service=service, since=since, until=until, **slos), bar.read
-            )
+            answer = ask(selection.source, question, Options(**selection.options, **slos), bar.read)
     except (SourceError, BadQuestion) as error:
         raise BadSource(escape_controls(str(error))) from error
     except CannotPredict as error:

@@ -13,12 +13,12 @@ from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision
 
-from .._guard import log
+from .._guard import log, warnings_so_far
 from .._instrument import flush, instrument
 from .._tap.clients import hook
-from .._telemetry import Telemetry
 from .._telemetry.exclusions import excluded_urls
 from .._telemetry.export.losses import Loss
+from .._telemetry.export.outbox import Outbox
 from .._telemetry.export.senders import NO_ANSWER
 from .._telemetry.tenants import tenant
 from .libraries import Library, find_libraries, installed_versions
@@ -58,6 +58,7 @@ def run_checks(endpoint: str | None, file: str | None, timeout: float) -> Checku
 
 
 def _send_test_trace(endpoint: str | None, file: str | None, timeout: float) -> Checkup:
+    log.disabled = True  # it would repeat the problems
     result = _read_variables(has_destination=endpoint is not None or file is not None)
     # opentelemetry-instrument sets a global provider, which would not tell us whether it delivered. Our own
     # exporter reads the same variables, with the defaults that it has put there.
@@ -80,20 +81,21 @@ def _send_test_trace(endpoint: str | None, file: str | None, timeout: float) -> 
         result.problems.append(f"instrument() would raise: {error}")
         return result
     if hook.tap is None:
-        result.problems.append("OTEL_SDK_DISABLED turns tracing off.")
+        result.problems += warnings_so_far() or ["OTEL_SDK_DISABLED turns tracing off."]
         return result
 
-    result.destination = hook.tap.telemetry.describe()
-    if result.destination.startswith("nowhere"):
-        result.problems.append("OTEL_TRACES_EXPORTER turns exporting off.")
+    outboxes = hook.tap.telemetry.outboxes.get()
+    result.destination = " and ".join(each.destination.name for each in outboxes) or "nowhere"
+    result.problems += [f"{warning}." for warning in warnings_so_far() if warning.startswith("OTEL_")]
+    if not outboxes:
+        result.problems = result.problems or ["OTEL_TRACES_EXPORTER turns exporting off."]
         return result
 
-    log.disabled = True  # it would repeat the problems, at exit
     result.trace_id = _make_call()
     if result.trace_id is None:
         result.problems.append("The test call was not traced.")
         return result
-    losses = _wait_for_export(hook.tap.telemetry, timeout)
+    losses = _wait_for_export(outboxes, timeout)
     result.problems += map(_explain, losses)
     result.delivered = not losses
     return result
@@ -135,13 +137,14 @@ def _make_call() -> str | None:
     return sent["traceparent"].split("-")[1] if "traceparent" in sent else None
 
 
-def _wait_for_export(telemetry: Telemetry, timeout: float) -> list[Loss]:
+def _wait_for_export(outboxes: list[Outbox], timeout: float) -> list[Loss]:
     """An export that fails is retried for as long as we wait, so stop at the first failure."""
     deadline = monotonic() + timeout
-    while not flush(_POLL_SECONDS) and monotonic() < deadline:
-        if any(loss.cause != NO_ANSWER for loss in telemetry.losses()):
-            break
-    return telemetry.losses()
+    while True:
+        flush(_POLL_SECONDS)
+        losses = [loss for outbox in outboxes if (loss := outbox.loss())]
+        if not losses or monotonic() >= deadline or any(loss.cause != NO_ANSWER for loss in losses):
+            return losses
 
 
 def _explain(loss: Loss) -> str:

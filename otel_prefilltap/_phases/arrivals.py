@@ -1,8 +1,8 @@
 """When a reply's first token and its end really arrived, if this process was late to read them.
 
 Each lies in a window: after we last found nothing to read, and before the kernel last received anything.
-Inside it, the pace of the rest of the stream dates the backlog. With no such evidence we take the earliest
-moment, so that none of the client's time is laid on the server, and give no TTFT.
+Inside it, the pace of the rest of the stream dates the backlog. With no such evidence each side gets the
+benefit of the doubt: the server's wait ends at the earliest moment, and the lag begins at the latest.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from .timeline import Timeline
 
 _MIN_DELAY = 0.02  # less is within the precision of the kernel's clock, and of a busy machine's scheduler
 _EXACT = 0.002  # a window this narrow needs no dating
-_MAX_DOUBT_SHARE = 0.25  # of the wait; a wider window must be dated for a TTFT to be given
+_MAX_DOUBT_SHARE = 0.25  # of the wait; a wider window must be dated for the wait to be split
 _MAX_DOUBT_SECONDS = 0.25
 _PACE_ERROR_CHUNKS = 2  # if the pace points further outside the window, the backlog did not come at it
 
@@ -22,7 +22,7 @@ _PACE_ERROR_CHUNKS = 2  # if the pace points further outside the window, the bac
 class FirstToken(msgspec.Struct, gc=False):
     at: float
     is_known: bool  # else it came at or after that time
-    lag: float  # for which it lay unread because of a pause
+    lag: float  # for which it is known to have lain unread because of a pause
     unread: float  # or because the app had not asked for it
 
 
@@ -41,7 +41,7 @@ def date_first_token(timeline: Timeline, cadence: Cadence, min_server_seconds: f
         max_doubt = min(_MAX_DOUBT_SHARE * (earliest - timeline.earliest_at_server), _MAX_DOUBT_SECONDS)
         at, is_known = earliest, latest - earliest <= max(_MIN_DELAY, max_doubt)
     if timeline.first_token_lagged or timeline.first_token_since == seen_at:  # the app was asking for it
-        return FirstToken(at, is_known, lag=seen_at - at, unread=0.0)
+        return FirstToken(at, is_known, lag=seen_at - (at if is_known else latest), unread=0.0)
     return FirstToken(at, is_known, lag=0.0, unread=seen_at - at)
 
 

@@ -40,6 +40,11 @@ class Breakdown(msgspec.Struct, gc=False):
         return self.timeline.ended_at - self.timeline.started_at
 
     @property
+    def app_ttft(self) -> float | None:
+        """The time to first token with the client's lag in it."""
+        return self.ttft and self.ttft + (self.lag_before_first_token or 0.0)
+
+    @property
     def durations(self) -> dict[str, float]:
         """Seconds by phase. The client's lag is in none."""
         result, at = {}, self.timeline.started_at
@@ -59,7 +64,7 @@ class Breakdown(msgspec.Struct, gc=False):
         }
 
     def share(self) -> dict[str, float]:
-        """Each phase's part of the total, from 0 to 1. With `source` unknown, prefill includes any queue."""
-        total = self.total or 1.0
+        """Each phase's part of their sum. With `source` unknown, prefill includes any queue."""
+        total = sum(self.durations.values()) or 1.0
         shares = {phase: seconds / total for phase, seconds in self.durations.items()}
         return dict.fromkeys((NETWORK, QUEUE, PREFILL, DECODE), 0.0) | shares

@@ -53,7 +53,6 @@ class LateReads:
 
     def __init__(self, previous: float) -> None:
         self.since: float | None = None  # when the backlog began, until a read has to wait again
-        self.seconds = 0.0  # by which reads were delayed
         self.waited = 0.0  # by the reads that were marked
         self.previous = previous
 
@@ -76,5 +75,4 @@ class LateReads:
             self.since = None  # for a while there was nothing to read
         if self.since is None:
             self.since = since
-        self.seconds += delay
         return self.since is not None

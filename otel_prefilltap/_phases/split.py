@@ -1,11 +1,13 @@
 """Decide where each phase ends, from the best evidence that there is.
 
 The phases lie where they happened, so the client's lag is in none of them. Lag before the request was sent
-comes first, and lag after the reply had arrived comes last. Lag in between overlaps `decode`, as the server
-worked on meanwhile.
+comes first, and lag after the reply had arrived comes last. A pause in between that the stream made up
+cost the app nothing, and is not lag.
 """
 
 from __future__ import annotations
+
+from msgspec.structs import replace
 
 from .. import _names as names
 from .._names import DECODE, LAG, NETWORK, POOL_WAIT, PREFILL, QUEUE, SERVER
@@ -42,7 +44,7 @@ def break_down(
     """`hosted`: a provider's API, behind front ends. `followed`: we could read the body."""
     result = Breakdown(request, reply, timeline, *judge(request, reply, timeline, followed))
     result.reported = figures = believe(reply.timings, timeline)
-    lag_before_send = lag = timeline.lag_before_send
+    lag_before_send, first_token_lag = timeline.lag_before_send, 0.0
     end_at = date_end(timeline, cadence, is_whole=result.outcome == names.OK)
     if cadence is None:
         cuts = _without_first_token(result, end_at)
@@ -52,12 +54,32 @@ def break_down(
         if followed:
             add_rates(result, cadence, first)
         cuts = _around_first_token(result, first, end_at, cadence, watch, hosted)
+        first_token_lag = first.lag
         result.lag_before_first_token = lag_before_send + first.lag or None
-        lag += first.lag + timeline.lag_in_stream
     result.cuts = _tile(timeline, lag_before_send, cuts, end_at)
     result.lag_before_send = lag_before_send or None
-    result.client_lag = min(max(lag, lag_before_send + timeline.ended_at - end_at), result.total) or None
+    result.client_lag = lag_before_send + max(first_token_lag, timeline.ended_at - end_at) or None
     return result
+
+
+def break_down_so_far(
+    request: Request, reply: Reply, timeline: Timeline, now: float, waiting_for: float
+) -> Breakdown:
+    """Of a call under way. `waiting_for` is how long it has waited for a connection, if it still does."""
+    timeline = replace(timeline, ended_at=now)
+    result = Breakdown(request, reply, timeline, names.RUNNING, None)
+    if waiting_for:
+        result.cuts = [(POOL_WAIT, now)]
+    elif first_at := timeline.first_token_at:
+        result.ttft = first_at - timeline.started_at
+        result.cuts = _tile(timeline, 0.0, [(PREFILL, first_at), (DECODE, now)], now)
+    else:
+        result.cuts = _tile(timeline, 0.0, [(SERVER, now)] if _reached_server(timeline) else [], now)
+    return result
+
+
+def _reached_server(timeline: Timeline) -> bool:
+    return not timeline.network_seen or bool(timeline.sent_at or timeline.headers_at)
 
 
 def _around_first_token(
@@ -120,8 +142,8 @@ def _headers_that_end_the_queue(result: Breakdown, first_token_at: float, small:
 
 def _without_first_token(result: Breakdown, end_at: float) -> Cuts:
     timeline = result.timeline
-    if timeline.network_seen and timeline.sent_at is None and timeline.headers_at is None:
-        return []  # it never reached the server
+    if not _reached_server(timeline):
+        return []
     generated_at = min(timeline.body_at or end_at, end_at)
     if result.outcome == names.OK and (cuts := _from_figures(result, generated_at, end_at)):
         return cuts

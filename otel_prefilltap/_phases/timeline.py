@@ -51,7 +51,6 @@ class Timeline(msgspec.Struct, gc=False):
     end_since: float | None = None  # only if lag made us see the end late
     end_by: float | None = None
     pauses: Sequence[Pause] = ()  # until the first token
-    lag_in_stream: float = 0.0  # after it
 
     @property
     def lag_before_send(self) -> float:

@@ -1,6 +1,6 @@
-"""What forks, exits, signals and green threads mean for our state and our exporters."""
+"""What forks, exits, signals, green threads and others' patches mean for our state and our exporters."""
 
-from .forks import PerProcess, after_fork
-from .shutdown import flush
+from .forks import PerProcess
+from .unpatched import clock
 
-__all__ = ["PerProcess", "after_fork", "flush"]
+__all__ = ["PerProcess", "clock"]

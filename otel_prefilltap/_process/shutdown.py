@@ -1,126 +1,75 @@
-"""Export what is left, on request and however the process ends."""
+"""Export what is left: on request, and within one deadline when the process ends."""
 
 from __future__ import annotations
 
-import atexit
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from time import monotonic
+from math import inf
 from typing import Protocol
 from weakref import ref
 
-from .._guard import log_internal_error
-from . import abrupt_exits
 from .forks import PerProcess
-from .threads import Background
+from .threads import Background, wait_until
+from .unpatched import clock
 
-# How long an exit waits for a destination that takes nothing. With the interpreter's own shutdown, under 2 s.
-GIVE_UP_SECONDS = 1.25
-MAX_WAIT_SECONDS = 1e6  # locks refuse to wait much longer
+EXIT_SECONDS = 1.5  # the most by which we delay an exit; with the interpreter's own shutdown, under 2 s
+EXPORT_SECONDS = 1.25  # of those; the rest is for saying what was lost
 
 
 class Exporter(Protocol):
-    def wake(self) -> None:
-        """Begin to export what is waiting, and return."""
+    has_exit_handler: bool  # of its own, which runs after ours in a normal exit
 
-    def flush(self, deadline: float) -> bool:
-        """Whether nothing is left waiting by the deadline."""
+    def start_flush(self, deadline: float) -> Callable[[], object]:
+        """Begin to export what is waiting. Return a function that tells whether that is over."""
 
-    def shut_down(self, deadline: float, *, abrupt: bool) -> None:
-        """The process is ending. If it is `abrupt`, no exit handler of the app's will run."""
+    def give_up(self) -> None:
+        """Wait no more for what is still not exported, and log all that was lost."""
 
 
-@dataclass
 class _State:
-    end_open_calls: Callable[[], object] | None = None  # set by the process's first call
-    finish_dropped_calls: Callable[[], object] | None = None  # likewise
-    lost_calls: bool = False  # since the last flush
-    exited: bool = False
+    # Set by the process's first call. It finishes the calls that the garbage collector ended and, if told
+    # that the process is ending, those that are still open.
+    finish_calls: Callable[[bool], object] | None = None
+    has_failed = False  # to export something, since the last flush
+    has_exited = False  # if so, nothing will export later what is queued now
+    seconds_left = EXPORT_SECONDS  # the app's own exit handlers may make calls after ours has run
+    deadline = inf  # for exporting, while an exit waits for us
 
 
-_state = PerProcess(_State)
-_exporters: set[ref[Exporter]] = set()  # unlike a WeakSet, it can be copied without a lock
+state = PerProcess(_State)
+_exporters = PerProcess[set["ref[Exporter]"]](set)  # unlike a WeakSet, it can be copied without a lock
 
 
 def register(exporter: Exporter) -> None:
-    _exporters.add(ref(exporter, _exporters.discard))
-    abrupt_exits.intercept(_exit_abruptly)
+    exporters = _exporters.get()
+    exporters.add(ref(exporter, exporters.discard))
 
 
 def all_exporters() -> list[Exporter]:
-    return [exporter for reference in _exporters.copy() if (exporter := reference())]
+    return [exporter for reference in _exporters.get().copy() if (exporter := reference())]
 
 
-def flush(exporters: Iterable[Exporter], timeout: float) -> bool:
-    """Whether all was exported in time, and no call was lost since the last flush."""
-    deadline = monotonic() + min(timeout, MAX_WAIT_SECONDS)
-    flushed = [exporter.flush(deadline) for exporter in _wake(exporters)]
-    return not take_loss() and all(flushed)
+def flush(exporters: Iterable[Exporter], deadline: float) -> bool:
+    """All begin before any is waited for, so that the waits overlap."""
+    are_over = [exporter.start_flush(deadline) for exporter in exporters]
+    return wait_until(lambda: all(is_over() for is_over in are_over), deadline)
 
 
-def note_loss() -> None:
-    _state.get().lost_calls = True
-
-
-def take_loss() -> bool:
-    """Whether a call was lost since this was last asked."""
-    state = _state.get()
-    lost, state.lost_calls = state.lost_calls, False
-    return lost
-
-
-def has_exited() -> bool:
-    """If so, nothing will export later what is queued now."""
-    return _state.get().exited
-
-
-def finish_dropped_calls() -> None:
-    """Those that the garbage collector ended. Call where no lock is held."""
-    if finish := _state.get().finish_dropped_calls:
-        finish()
-
-
-def before_call(end_open_calls: Callable[[], object], finish_dropped: Callable[[], object]) -> None:
-    state = _state.get()
-    abrupt_exits.before_call()
-    if state.end_open_calls is None:
-        state.end_open_calls, state.finish_dropped_calls = end_open_calls, finish_dropped
-        atexit.register(_exit)  # this late, so that it runs before the app's provider shuts down
-
-
-def _wake(exporters: Iterable[Exporter]) -> list[Exporter]:
-    """Wake all before waiting for any, so that the waits overlap."""
-    exporters = list(exporters)
+def drain(exporters: list[Exporter], deadline: float) -> None:
+    flush(exporters, deadline)
     for exporter in exporters:
-        exporter.wake()
-    return exporters
+        exporter.give_up()
 
 
-def _exit() -> None:
-    abrupt_exits.wait_if_dying()
-    if not has_exited():
-        _export_the_rest(abrupt=False)
+def export_the_rest(*, abrupt: bool = False, end_open_calls: bool = True) -> None:
+    """The work is done on another thread, which is left behind if a lock, a pipe or a socket holds it up."""
+    now, began_at = state.get(), clock()
+    deadline = now.deadline = min(now.deadline, began_at + now.seconds_left)
+    if finish_calls := now.finish_calls:
 
+        def export() -> None:
+            finish_calls(end_open_calls)
+            drain([each for each in all_exporters() if abrupt or not each.has_exit_handler], deadline)
 
-def _exit_abruptly() -> None:
-    if _state.get().end_open_calls:
-        _export_the_rest(abrupt=True)
-
-
-def _export_the_rest(*, abrupt: bool) -> None:
-    state = _state.get()
-    try:
-        if state.end_open_calls and abrupt:
-            # On another thread, since this one may be in a signal handler, with a lock of the SDK's held.
-            Background(state.end_open_calls).wait(monotonic() + GIVE_UP_SECONDS)
-        elif state.end_open_calls:
-            state.end_open_calls()
-        state.exited = True
-        deadline = monotonic() + GIVE_UP_SECONDS
-        for exporter in _wake(all_exporters()):
-            exporter.shut_down(deadline, abrupt=abrupt)
-    except Exception:
-        log_internal_error("exiting")
-
-
-atexit.register(_exit)  # for a first call that is made by one of the app's own exit handlers
+        Background(export, may_block=not abrupt).wait(deadline + EXIT_SECONDS - EXPORT_SECONDS)
+    now.seconds_left -= clock() - began_at
+    now.has_exited, now.deadline = not abrupt, inf

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
-from time import perf_counter as clock
-
-from msgspec.structs import replace
 
 from .._guard import log_internal_error
-from .._names import RUNNING
 from .._phases.breakdown import Breakdown
 from .._phases.estimator.estimator import Watch
-from .._phases.lag import Pause
-from .._phases.split import break_down
-from .._phases.stream.cadence import Cadence
+from .._phases.split import break_down, break_down_so_far
 from .._phases.stream.follower import Follower
 from .._phases.timeline import Ending, Timeline
+from .._process import clock
 from .._wire import Reply, Request, replica_name
 from . import lifetime
 from .heartbeat import Heartbeat
@@ -64,7 +58,7 @@ class Call(ReadLog):
         timeline.network_seen = timeline.sending_at is not None
         self.followed = status < 300
         self.compressed = follower.reader.read_headers(headers)
-        follower.take_headers(self._active_at, self._pauses_since(timeline.started_at))
+        follower.take_headers(self._active_at, self._heartbeat.pauses_since(timeline.started_at))
         self._peer_replica = network.route.replica_at(network.socket, headers)
         if self._replica_header:
             for name, value in headers:
@@ -84,17 +78,22 @@ class Call(ReadLog):
         # Time that the app let pass without reading is not the call's.
         active_at = self._last_active_at()
         timeline.ended_at = clock() if self.asked_at >= active_at else active_at
-        if self._pauses_since(timeline.started_at):
-            timeline.end_by = self.network.last_received_at(self._heartbeat.pauses_since(timeline.started_at))
+        if self._heartbeat.pauses_since(timeline.started_at) and not self.network.is_shared:
+            timeline.end_by = self.network.received_by()
         self._release()
         lifetime.finish_when_safe(self)
+
+    def end_unread(self) -> None:
+        """End a call whose body we cannot follow. It is judged by its status."""
+        self.followed = False
+        self.end(Ending.EOF)
 
     def drop(self) -> None:
         """End a call that nobody can read any more. Safe in a finalizer: it takes no lock."""
         if lifetime.closing(self):
             self.timeline.ended_at = self._last_active_at()
             self._release()
-            lifetime.finish_later(self)
+            lifetime.finish_when_safe(self, in_finalizer=True)
 
     def finish(self) -> None:
         """Break the call down and hand it on. `lifetime` calls this when it is safe."""
@@ -103,7 +102,12 @@ class Call(ReadLog):
             self._read_batch(is_last=True)
             if self.compressed and timeline.body_at is None:  # the app read the raw bytes
                 self.followed = False
-            self._on_end(self._break_down(timeline, follower.reader.reply, follower.cadence, self._watch))
+            reply, cadence = follower.reader.reply, follower.cadence
+            reply.replica = reply.replica or self._peer_replica
+            if cadence is None:
+                timeline.pauses = self._heartbeat.pauses_since(timeline.started_at)
+            facts = self._request, reply, timeline, cadence, self._watch
+            self._on_end(break_down(*facts, hosted=self._hosted, followed=self.followed))
         except Exception:
             log_internal_error("finishing a trace")
         self.followed, self._tick = False, ignore_tick
@@ -113,42 +117,22 @@ class Call(ReadLog):
 
         It changes nothing and takes no lock, so the log stays unread, and each read there counts as a chunk.
         """
-        if not lifetime.is_open(self):
+        if self.timeline.ended_at:
             return None
-        waiting_for, timeline = self.network.waiting_for(), self.timeline
-        timeline = replace(timeline, ended_at=clock(), client_wait=timeline.client_wait + waiting_for)
-        result = self._break_down(
-            timeline, deepcopy(self._follower.reader.reply), deepcopy(self._follower.cadence)
-        )
-        result.outcome, result.error_type, result.tpot = RUNNING, None, None
-        if result.chunks:
-            result.chunks += len(self._reads)
-        if waiting_for and len(result.cuts) > 1:
-            result.cuts[-2:] = [(result.cuts[-2][0], timeline.ended_at)]
+        cadence = self._follower.cadence
+        reply = Reply(replica=self._follower.reader.reply.replica or self._peer_replica)
+        result = break_down_so_far(self._request, reply, self.timeline, clock(), self.network.waiting_for())
+        result.chunks = cadence.chunks + len(self._reads) if cadence else None
         return result
-
-    def _break_down(
-        self, timeline: Timeline, reply: Reply, cadence: Cadence | None, watch: Watch | None = None
-    ) -> Breakdown:
-        reply.replica = reply.replica or self._peer_replica
-        if cadence is None:
-            timeline.pauses = self._pauses_since(timeline.started_at)
-        return break_down(
-            self._request, reply, timeline, cadence, watch, hosted=self._hosted, followed=self.followed
-        )
 
     def _release(self) -> None:
         self._start_watch = self.network.socket = None  # the first holds the prompt
         self._heartbeat.leave(self)
 
-    def _pauses_since(self, at: float) -> Sequence[Pause]:
-        pauses, waits = self._heartbeat.pauses_since(at), self.network.waits_behind_others
-        return sorted([*pauses, *(wait for wait in waits if wait[1] > at)]) if waits else pauses
-
     def _read_batch(self, *, is_last: bool = False) -> None:
         follower = self._follower
         reads, waits, arrivals = self._take_log()
-        pauses = self._pauses_since(follower.read_until)
+        pauses = self._heartbeat.pauses_since(follower.read_until)
         # A transport of the app's own may yield a buffer, which it will overwrite after this read.
         yields_buffers = bool(reads) and type(reads[-1]) is not bytes
         try:
@@ -170,7 +154,7 @@ class Call(ReadLog):
     def _note_first_token(self) -> None:
         timeline, start_watch = self.timeline, self._start_watch
         timeline.first_token_by = self.network.received_by()
-        timeline.pauses = self._pauses_since(timeline.started_at)
+        timeline.pauses = self._heartbeat.pauses_since(timeline.started_at)
         if start_watch is not None:
             self._start_watch = None
             self._watch = watch = start_watch(self._follower.reader.reply.replica or self._peer_replica)

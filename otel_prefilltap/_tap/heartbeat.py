@@ -7,9 +7,7 @@ runs only while calls are under way, and costs the same however many they are.
 
 from __future__ import annotations
 
-import _thread
 import sys
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
@@ -18,6 +16,8 @@ from weakref import WeakKeyDictionary
 
 from .. import _process as process
 from .._phases.lag import MIN_PAUSE, Pause
+from .._process import clock
+from .._process.threads import pause, start_thread
 
 BEAT_SECONDS = 0.03  # well under MIN_PAUSE, so that a timer's usual lateness is no pause
 MAX_PAUSES = 512  # remembered; on a saturated loop that is at least 25 s
@@ -35,7 +35,7 @@ class Heartbeat:
         self._calls.add(call)
         self._was_joined = True
         if self._beat_at is None:
-            self._beat_at = time.perf_counter()
+            self._beat_at = clock()
             try:
                 self._start(self)
             except RuntimeError:  # no thread can be started, or the loop is closing
@@ -46,7 +46,7 @@ class Heartbeat:
 
     def beat(self) -> bool:
         """Return whether to beat again."""
-        previous, now = self._beat_at, time.perf_counter()
+        previous, now = self._beat_at, clock()
         if previous is not None and now - previous > MIN_PAUSE:
             self._pauses = (*self._pauses[1 - MAX_PAUSES :], (previous, now))
         is_needed, self._was_joined = bool(self._calls) or self._was_joined, False
@@ -55,10 +55,10 @@ class Heartbeat:
 
     def pauses_since(self, at: float) -> Sequence[Pause]:
         """They include one that has only just ended, if the reader got to run before the heartbeat."""
-        beat_at, pauses, now = self._beat_at, self._pauses, time.perf_counter()
+        beat_at, pauses, now = self._beat_at, self._pauses, clock()
         if beat_at is not None and now - beat_at > MIN_PAUSE and not (pauses and pauses[-1][0] == beat_at):
             pauses = (*pauses, (beat_at, now))
-        return [pause for pause in pauses if pause[1] > at] if pauses and pauses[-1][1] > at else ()
+        return [each for each in pauses if each[1] > at] if pauses and pauses[-1][1] > at else ()
 
 
 _of_threads = process.PerProcess(lambda: Heartbeat(_start_thread))
@@ -81,13 +81,12 @@ def _of_loop(loop: object, start: Callable[[Heartbeat], object]) -> Heartbeat:
 
 
 def _set_asyncio_timer(heartbeat: Heartbeat) -> None:
+    def on_timer() -> None:
+        if heartbeat.beat():
+            _set_asyncio_timer(heartbeat)
+
     loop = sys.modules["asyncio"].get_running_loop()
-    loop.call_later(BEAT_SECONDS, _on_asyncio_timer, heartbeat, context=Context())  # not the caller's
-
-
-def _on_asyncio_timer(heartbeat: Heartbeat) -> None:
-    if heartbeat.beat():
-        _set_asyncio_timer(heartbeat)
+    loop.call_later(BEAT_SECONDS, on_timer, context=Context())  # not the caller's
 
 
 def _start_trio_task(heartbeat: Heartbeat) -> None:
@@ -102,15 +101,10 @@ def _start_trio_task(heartbeat: Heartbeat) -> None:
 
 
 def _start_thread(heartbeat: Heartbeat) -> None:
-    """`threading.Thread.start` would make the app's call wait until the thread runs.
-
-    It sleeps on a lock because gevent patches locks whenever it patches threads, but not always `sleep`.
-    """
-
     def run() -> None:
-        never_released = _thread.allocate_lock()
-        never_released.acquire()
-        while not never_released.acquire(True, BEAT_SECONDS) and heartbeat.beat():
-            pass
+        pause(BEAT_SECONDS)
+        while heartbeat.beat():
+            pause(BEAT_SECONDS)
 
-    _thread.start_new_thread(run, ())
+    if not start_thread(run):
+        raise RuntimeError

@@ -5,8 +5,9 @@ from __future__ import annotations
 import socket
 import struct
 import sys
-from time import perf_counter as clock
 from typing import Any, NamedTuple
+
+from .._process import clock
 
 # Of tcp_info: tcpi_last_data_sent and tcpi_last_data_recv in milliseconds ago, tcpi_min_rtt in microseconds.
 _TCP_INFO = struct.Struct("=44xI4xI92xI")

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from time import perf_counter as clock
 from time import thread_time
 from typing import Any
 
-from .._phases.lag import MIN_PAUSE, Pause, late_since
+from .._phases.lag import MIN_PAUSE
 from .._phases.timeline import Timeline
-from .heartbeat import MAX_PAUSES
+from .._process import clock
 from .kernel import tcp_info
 from .route import Route
-
-_MIN_FRAME_WAIT = 0.005  # too short to be lag, but right after a pause it shows that the backlog goes on
 
 
 class Network:
@@ -23,12 +19,11 @@ class Network:
         self._timeline = timeline
         self.route = route
         self.socket: Any = None
-        self.waits_behind_others: Sequence[Pause] = ()  # other streams of an HTTP/2 connection
+        self.is_shared = False  # as on HTTP/2, where what the socket last received may be another call's
         self._cpu_at_start = self._cpu_at_sent = thread_time()
         self._waiting_since: float | None = timeline.started_at
         self._connecting_at = 0.0
         self._handshake_seconds: float | None = None
-        self._frame_at: float | None = None
 
     def waiting(self) -> None:
         """It waits for a connection, or for a stream on one, until the next step."""
@@ -75,24 +70,12 @@ class Network:
         if timeline.sent_at and timeline.sent_at - info.sent_by > MIN_PAUSE:  # we noted it after a pause
             timeline.sent_at = max(info.sent_by, timeline.earliest_at_server)
 
-    def took_frame(self, queued_at: float) -> None:
-        """On HTTP/2, with the time at which whichever stream was reading took that frame off the socket."""
-        self._frame_at, now, waits = queued_at, clock(), self.waits_behind_others
-        if now - queued_at > _MIN_FRAME_WAIT and not (waits and queued_at < waits[-1][1]):
-            self.waits_behind_others = [*waits[1 - MAX_PAUSES :], (queued_at, now)]
-
     def received_by(self) -> float | None:
         """A time by which all that has been read had arrived."""
         info = tcp_info(self.socket)
-        return min(filter(None, (info and info.received_by, self._frame_at)), default=None)
-
-    def last_received_at(self, pauses: Sequence[Pause]) -> float | None:
-        """When the last that was read arrived. On HTTP/2 the kernel's time may be another stream's."""
-        if self._frame_at is None:
-            return self.received_by()
-        return None if late_since(pauses, self._timeline.started_at, self._frame_at) else self._frame_at
+        return info and info.received_by
 
     def waiting_for(self) -> float:
         """For how long it has been waiting for a connection, if it still is."""
-        since, timeline = self._waiting_since, self._timeline
-        return clock() - since if since and timeline.network_seen and not timeline.sending_at else 0.0
+        since = self._waiting_since
+        return clock() - since if since and self._timeline.network_seen else 0.0

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
-from time import perf_counter as clock
 
 from .._phases.timeline import Ending
+from .._process import clock
 
 _OVERHEAD_BYTES = 110  # of a logged read: a bytes object's header, two floats and three list slots
+# What the loops keep in local variables: waits, arrivals, reads, the tick, and the bytes that are free.
+_Batch = tuple[list[float], list[float], list[bytes], Callable[[float], object], int]
 
 
 class ReadLog(ABC):
@@ -98,14 +100,12 @@ class ReadLog(ABC):
         else:  # a cancelled task, or Ctrl-C
             self.end(Ending.STOPPED)
 
-    def _open_batch(self) -> tuple[list[float], list[float], list[bytes], Callable[[float], object], int]:
+    def _open_batch(self) -> _Batch:
         if self.compressed:  # these reads go to no log
             return [], [], [], ignore_tick, 0
         return self._waits, self._arrivals, self._reads, self._tick, self._free_bytes
 
-    def _next_batch(
-        self, now: float
-    ) -> tuple[list[float], list[float], list[bytes], Callable[[float], object], int]:
+    def _next_batch(self, now: float) -> _Batch:
         self._active_at = now
         if not self.compressed:
             self._read_batch()

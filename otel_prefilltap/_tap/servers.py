@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from time import perf_counter as clock
 
 from .._phases.breakdown import Breakdown
 from .._phases.estimator.estimator import Estimator, Watch
 from .._phases.timeline import Timeline
+from .._process import clock
 from .._providers import hosted_provider
 from .._wire import Request
 from .call import Call

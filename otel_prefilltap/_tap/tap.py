@@ -85,7 +85,7 @@ class Tap:
             is_async=outgoing.is_async,
             replica_header=self._replica_header,
         )
-        trace.snapshot = call.snapshot
+        trace.call = call
         attempt = Attempt(call, trace, outgoing)
         # Replacing a header that AWS's signature covers would fail the call.
         if self._propagate and b"traceparent" not in headers.get(b"authorization", b""):

@@ -8,6 +8,7 @@ import re
 from opentelemetry import context
 
 from .._guard import warn_once
+from .variables import read_variable
 
 
 def _context_key(name: str) -> str:
@@ -31,8 +32,6 @@ def suppressed(*, obey_http_switch: bool = True) -> bool:
     So callers below them do not obey it.
     """
     current = context.get_current()
-    if not current:
-        return False
     by_http_switch = obey_http_switch and current.get(_SUPPRESS_HTTP)
     return bool(by_http_switch or current.get(_SUPPRESS_ALL) or current.get("suppress_instrumentation"))
 
@@ -44,8 +43,9 @@ def suppress_instrumentation() -> None:
 
 def excluded_urls() -> re.Pattern[str] | None:
     variable = next((name for name in _EXCLUDED_URL_VARIABLES if name in os.environ), "")
-    patterns = filter(None, map(str.strip, os.environ.get(variable, "").split(",")))
-    try:
-        return re.compile(joined) if (joined := "|".join(patterns)) else None
-    except re.error as error:
-        raise ValueError(f"{variable} must be regular expressions between commas: {error}") from None
+    return read_variable(variable, _compile_any, "regular expressions between commas")
+
+
+def _compile_any(patterns: str) -> re.Pattern[str] | None:
+    joined = "|".join(filter(None, map(str.strip, patterns.split(","))))
+    return re.compile(joined) if joined else None

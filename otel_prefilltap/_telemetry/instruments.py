@@ -74,6 +74,5 @@ class Instruments:
 
 def _current_phase(call: Breakdown) -> str:
     """Until its first token has come, a call's queue cannot be told from its prefill."""
-    phase = next(phase for phase, _ in reversed(call.cuts) if phase != names.LAG)
-    is_waiting = phase in (names.QUEUE, names.PREFILL) or (phase == names.SERVER and call.request.stream)
-    return names.UNSPLIT if is_waiting else phase
+    phase = call.cuts[-1][0]
+    return names.UNSPLIT if phase == names.SERVER and call.request.stream else phase

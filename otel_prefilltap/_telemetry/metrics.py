@@ -27,32 +27,23 @@ class Metrics:
     ) -> None:
         self._provider = provider
         self._own: PerProcess[OwnMeters] | None = None
-        self._retired = False
         if provider is None and _global_provider() is None and _is_otlp_asked_for():
             from .export.meters import plan_meters
 
-            self._own = PerProcess(plan_meters(service_name, endpoint))
+            self._own = plan_meters(service_name, endpoint)
 
     def instruments(self) -> Instruments | None:
         provider = self._provider = self._provider or _global_provider()
-        if provider is None and self._own and not self._retired:
+        if provider is None and self._own:
             provider = self._own.get().provider
         if provider is None:
             return None
         return _instruments.get(provider) or _instruments.setdefault(provider, Instruments(provider))
 
-    def flush(self, deadline: float) -> bool:
-        own = self._own and self._own.peek()
-        return own.flush(deadline) if own else True
-
-    def retire(self) -> None:
-        self._retired = True
-        if own := self._own and self._own.peek():
-            own.retire()
-
-    def shut_down(self, deadline: float) -> None:
-        if own := self._own and self._own.peek():
-            own.shut_down(deadline)
+    def take_own(self) -> list[OwnMeters]:
+        """Record no more to our own provider, and return it if this process has one."""
+        own, self._own = self._own and self._own.peek(), None
+        return [own] if own else []
 
 
 def _global_provider() -> metrics.MeterProvider | None:

@@ -4,29 +4,21 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 
-import msgspec
+from .. import _names as names
+from .tree import Attributes
 
-from .tree import Opening, Retry
-
-
-class _Attempts(msgspec.Struct, gc=False):
-    first_span_id: int
-    first_started_at: float
-    request: tuple[str, tuple[str, int]]  # the span's name, and the server
-    resends: int
+# The attempt that would follow the latest one, as its request and its number; the first's span id and start.
+_expected: ContextVar[tuple[object, int, float]] = ContextVar("prefilltap.attempts", default=(None, 0, 0.0))
 
 
-_latest: ContextVar[_Attempts | None] = ContextVar("prefilltap.attempts", default=None)
-
-
-def link_attempt(opening: Opening, server: tuple[str, int], span_id: int, started_at: float) -> Retry | None:
-    """None for a first attempt, and for a retry whose earlier attempts we did not see."""
-    request = opening.name, server
-    if not opening.resends:
-        _latest.set(_Attempts(span_id, started_at, request, 0))
-        return None
-    latest = _latest.get()
-    if latest is None or (latest.request, latest.resends) != (request, opening.resends - 1):
-        return None
-    _latest.set(msgspec.structs.replace(latest, resends=opening.resends))
-    return Retry(f"{latest.first_span_id:016x}", started_at - latest.first_started_at)
+def link_attempt(request: object, resends: int, span_id: int, started_at: float) -> Attributes:
+    """A retry's attributes. It has no link if we did not see all its earlier attempts."""
+    if not resends:
+        _expected.set(((request, 1), span_id, started_at))
+        return {}
+    attributes: Attributes = {names.RESEND_COUNT: resends}
+    attempt, first_id, first_at = _expected.get()
+    if attempt == (request, resends):
+        _expected.set(((request, resends + 1), first_id, first_at))
+        attributes |= {names.RETRY_OF: f"{first_id:016x}", names.RETRY_ELAPSED: started_at - first_at}
+    return attributes

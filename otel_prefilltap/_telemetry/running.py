@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import ref
 
 from opentelemetry import context, trace
@@ -12,7 +11,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from .._phases.breakdown import Breakdown
-from .._process import after_fork
+from .._phases.timeline import Timeline
+from .._process import PerProcess, shutdown
 from .tree import CallRecord, Opening
 
 if TYPE_CHECKING:
@@ -20,16 +20,21 @@ if TYPE_CHECKING:
     from .export.outbox import Outbox
     from .instruments import Instruments
 
-_running: set[ref[Trace]] = set()  # unlike a WeakSet, it can be copied without a lock
-after_fork(_running.clear)
+_running = PerProcess[set["ref[Trace]"]](set)  # unlike a WeakSet, it can be copied without a lock
 
 
 def running_traces() -> list[Trace]:
-    return [each for reference in _running.copy() if (each := reference())]
+    return [each for reference in _running.get().copy() if (each := reference())]
+
+
+class Followed(Protocol):
+    timeline: Timeline
+
+    def snapshot(self) -> Breakdown | None: ...
 
 
 class Trace:
-    """One call's telemetry. Whoever follows the call sets `snapshot`, and calls `finish` once."""
+    """One call's telemetry. Whoever follows the call sets `call`, and calls `finish` once."""
 
     def __init__(
         self,
@@ -41,7 +46,7 @@ class Trace:
         instruments: Instruments | None,
     ) -> None:
         self.started_at = started_at
-        self.snapshot: Callable[[], Breakdown | None] | None = None
+        self.call: Followed | None = None
         self.outboxes = outboxes
         self.instruments = instruments
         self.labels = instruments.labels.for_call(opening.attributes) if instruments else {}
@@ -49,8 +54,11 @@ class Trace:
         self._span = span
         self._app_span = app_span
         self._attached: tuple[Context, Any] | None = None
-        self._reference = ref(self, _running.discard)
-        _running.add(self._reference)
+        self._running = _running.get()
+        self._reference = ref(self, self._running.discard)
+        self._running.add(self._reference)
+        for outbox in outboxes:
+            outbox.start()
 
     def enter(self) -> None:
         """While the request is sent, let an HTTP instrumentor join our trace and not start another."""
@@ -70,22 +78,26 @@ class Trace:
         TraceContextTextMapPropagator().inject(carrier, inside)
         return carrier
 
+    def has_first_token(self) -> bool:
+        call = self.call
+        return bool(call and call.timeline.first_token_at)
+
     def record_so_far(self) -> CallRecord | None:
-        """For another thread. None if the call has ended, or changed while we looked."""
-        with suppress(Exception):
-            if call := self.snapshot and self.snapshot():
-                return CallRecord(self._opening, self._span, call)
-        return None
+        """For another thread. None if the call has ended."""
+        so_far = call.snapshot() if (call := self.call) else None
+        return CallRecord(self._opening, self._span, so_far) if so_far else None
 
     def finish(self, call: Breakdown) -> None:
-        _running.discard(self._reference)
-        self.snapshot = None
+        self._running.discard(self._reference)
+        self.call = None
         record = CallRecord(self._opening, self._span, call)
         try:
             if self._app_span:
-                record.child_ids = self._app_span.finish(call)
+                record.span_ids = self._app_span.finish(call)
         finally:  # a span processor of the app's may raise
             for outbox in self.outboxes:
                 outbox.put(record)
         if self.instruments:
             self.instruments.record(self.labels, self._span, call)
+        if shutdown.state.get().has_exited:  # an exit handler of the app's made this call, after ours had run
+            shutdown.export_the_rest(end_open_calls=False)

@@ -72,6 +72,7 @@ class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
     max_tokens: Count | None = None
     request_bytes: Count | None = None
     streamed: bool = False
+    deferred: bool = False
     buffered: bool = False
     slow_reader: bool = False
     sequence_id: str | None = None
@@ -129,6 +130,7 @@ FIELD_OF_ATTRIBUTE = {
     names.REQUEST_MAX_TOKENS: "max_tokens",
     names.REQUEST_BYTES: "request_bytes",
     names.REQUEST_STREAM: "streamed",
+    names.DEFERRED: "deferred",
     names.BUFFERED: "buffered",
     names.SLOW_READER: "slow_reader",
     names.SEQUENCE_ID: "sequence_id",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .calls import ReadSummary, TracedCall
 from .documents import Record
@@ -32,3 +32,9 @@ class Selection(NamedTuple):
     service: str | None
     since: datetime | None
     until: datetime | None
+    hosted: tuple[str, ...] = ()  # hosts that lead to a hosted API, such as a company's gateway
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """All but the source, as keywords of a report's `Options`."""
+        return dict(zip(self._fields[1:], self[1:], strict=True))

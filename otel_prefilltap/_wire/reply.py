@@ -28,6 +28,7 @@ class Reply(msgspec.Struct, gc=False):
     replica: str | None = None
     finish_reasons: dict[int, str] = {}
     done: bool = False  # the terminal event came, or a whole document
+    deferred: bool = False  # it only acknowledges a job, whose result is fetched later
     error: str | None = None
     sequences: int = 1  # how many it has shown; a batch of prompts has more than the request's `n`
     answered: bool = False  # some output was not reasoning

@@ -33,6 +33,7 @@ _PROMPT = (
     "documents",
     "texts",
     "content",
+    "singleEmbeddingParams",
 )
 _NESTED_SETTINGS = (
     "generationConfig",
@@ -55,7 +56,7 @@ _MAX_TOKENS = (
     "maxTokenCount",
     "max_gen_len",
 )
-_SETTINGS = ("model", "stream", "n", "temperature", "top_p", "seed", *_MAX_TOKENS)
+_SETTINGS = ("model", "input_type", "stream", "n", "temperature", "top_p", "seed", *_MAX_TOKENS)
 
 # The prompt is skipped over, never decoded or copied.
 _Body = TypedDict(  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """The reference lists exactly what we emit."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -51,9 +52,9 @@ def emitted():
         call = Breakdown(request, reply, timeline, "error", None, source, reported={"load": 1.0})
         with_every_figure(call)
         call.cuts = [(phase, trace.started_at + i) for i, phase in enumerate(names.PHASES)]
-        call.buffered = call.slow_reader = True
+        call.buffered = call.slow_reader = reply.deferred = True
         call.stall_count, call.stall_seconds, call.stalls = 1, 1.0, [(1.0, trace.started_at)]
-        trace.snapshot = lambda call=call: call
+        trace.call = SimpleNamespace(snapshot=lambda call=call: call)
         if resends:  # the gauge has a value only once a call has been seen in flight
             reader.get_metrics_data()
         trace.finish(call)

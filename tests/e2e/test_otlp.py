@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from otel_prefilltap._telemetry.export import outbox
 from tests.e2e.backends import otel_tui
 from tests.e2e.traffic import chat, instrumented, sdk_client
 
@@ -12,7 +11,6 @@ from tests.e2e.traffic import chat, instrumented, sdk_client
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 def test_a_collector_receiver_shows_the_tree(protocol, llamacpp_url, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
-    monkeypatch.setattr(outbox, "LISTING_SECONDS", 3600)  # so that a slow call is still the only trace
     with otel_tui() as tui:
         with (
             instrumented(endpoint=tui.endpoints[protocol], service_name="otlp-app"),

@@ -52,7 +52,7 @@ def read_trees(jaeger, service, count):
 
     def arrived():
         traces = jaeger.traces(service)
-        trees = [_tree(trace) for trace in traces if trace["spans"][0]["operationName"] != "calls in flight"]
+        trees = [_tree(trace) for trace in traces]
         return len(trees) >= count and all(trees) and trees
 
     return sorted(wait_for(arrived, f"{count} whole traces of {service}"), key=lambda tree: tree.start_us)

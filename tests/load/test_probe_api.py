@@ -11,7 +11,8 @@ from otel_prefilltap import Breakdown, LoadError, Probe, decompose
 from otel_prefilltap._demo.simulator import MODEL, simulated_server
 from otel_prefilltap._load.client.address import Address
 from tests.load.servers import chat_server, prefilltap, refusal, reply
-from tests.support.server import refusing_url
+from tests.support.apps import run_app
+from tests.support.server import refusing_url, serve
 
 PHASES = ["network", "queue", "prefill", "decode"]
 WITHOUT_THE_EXTRA = """
@@ -166,3 +167,19 @@ def test_it_needs_nothing_of_the_cli_extra():
         )
 
     assert run.stdout.split()[:4] == PHASES, run.stderr
+
+
+def test_a_processs_first_call_holds_no_start_up_and_its_shares_add_up(tmp_path):
+    code = """
+        import asyncio, os, sys, time
+        from otel_prefilltap import Probe
+        imported_at = []
+        sys.addaudithook(lambda event, _: event == "import" and imported_at.append(time.perf_counter()))
+        call = asyncio.run(Probe(os.environ["URL"]).run("m", "Hi"))
+        assert not [at for at in imported_at if call.timeline.started_at < at < call.timeline.ended_at]
+        call.cuts.append(("client_lag", call.timeline.ended_at + 1))
+        call.timeline.ended_at += 1
+        assert abs(sum(call.share().values()) - 1) < 1e-9
+        """
+    with serve() as server:
+        run_app(tmp_path, code, prelude="", URL=server.url)

@@ -15,7 +15,7 @@ from packaging.version import Version
 
 from tests.support.server import Script, serve
 
-BY_CHANCE = ("pool_wait", "client_lag", "calls in flight")  # on a busy machine
+BY_CHANCE = ("pool_wait", "client_lag")  # on a busy machine
 APP = Path(__file__).with_name("app.py")
 ACCEPT = Script([], headers={"content-type": "application/x-protobuf"})
 

@@ -47,10 +47,11 @@ def test_headers_that_a_block_made_late_mark_no_queue():
     assert Play(stream(), blocked=[(0.0105, 0.3)]).tree()["prefilltap.source"] == "unknown"
 
 
-def test_a_whole_reply_inside_a_block_has_no_ttft_and_no_rates():
+def test_a_whole_reply_inside_a_block_has_the_ttft_that_the_app_saw_and_no_rates():
     tree = Play(stream(), blocked=[(0.4, 1.4)]).tree()
 
-    assert not any(name in tree for name in ("prefilltap.ttft", *RATES, *FLAGS))
+    assert not any(name in tree for name in (*RATES, *FLAGS))
+    assert (tree["prefilltap.ttft"], tree["gen_ai.response.time_to_first_chunk"]) == near((1.4, 1.4))
     assert (tree[LAG], at_server(tree), tree.seconds()) == near((1.015, 0.375, 1.4))
 
 
@@ -59,6 +60,19 @@ def test_a_block_over_the_last_tokens_is_no_stall_and_no_decode():
 
     assert (tree.seconds("decode"), tree.seconds(), tree["prefilltap.longest_gap"]) == near((2, 3.3, 0.02))
     assert not any(name in tree for name in FLAGS)
+
+
+def test_pauses_that_the_stream_makes_up_are_not_lost():
+    stopped = [(start / 10 + 0.01, start / 10 + 0.07) for start in range(6, 23)]  # 60 ms in every 100
+    tree = Play(stream(gaps=TWO_SECONDS), blocked=stopped).tree()
+
+    assert (tree.get(LAG), tree.seconds()) == (None, near(2.5))
+
+
+def test_lag_is_the_later_of_the_first_token_and_the_end_and_not_their_sum():
+    tree = Play(stream(gaps=TWO_SECONDS), blocked=[(0.4, 0.8), (1.2, 1.9), (2.4, 2.7)]).tree()
+
+    assert (tree[BEFORE_FIRST_TOKEN], tree[LAG]) == near((0.3, 0.3))
 
 
 def test_a_stall_of_the_servers_is_still_one_beside_a_block():
@@ -102,7 +116,9 @@ def test_no_block_is_ever_laid_on_the_server(first_at, gap, gaps, spells):
     assert 0.01 + at_server(tree) <= ended_at + precision
     assert tree.seconds() - ended_at <= (tree.get(LAG) or 0) + precision
     assert not any(name in tree for name in FLAGS)
-    if "prefilltap.ttft" in tree:
+    seen_at = next((end for start, end in blocked if start <= first_at < end), first_at)
+    assert tree["prefilltap.ttft"] + (tree.get(BEFORE_FIRST_TOKEN) or 0) == pytest.approx(seen_at, abs=1e-3)
+    if tree.get(BEFORE_FIRST_TOKEN):
         assert tree["prefilltap.ttft"] == pytest.approx(first_at, rel=0.25, abs=precision)
     if "prefilltap.tpot" in tree:
         assert tree["prefilltap.tpot"] == pytest.approx(gap, abs=0.25 / gaps)

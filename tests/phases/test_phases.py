@@ -212,16 +212,16 @@ def test_a_busy_app_does_not_hide_a_proxy_that_held_the_start_back():
     assert not any(name in tree for name in RATES)
 
 
-def test_a_ttft_of_which_over_a_quarter_is_in_doubt_is_not_given():
+def test_a_ttft_of_which_over_a_quarter_is_in_doubt_is_what_the_app_saw():
     reads = [(0.3, ROLE), *stream(first_at=0.45, gaps=[0.02] * 2)]
     tree = Play(reads, pause=lambda index: 0.2 * (index == 1)).tree()
 
     assert tree["prefilltap.slow_reader"] is True
-    assert "prefilltap.ttft" not in tree
+    assert tree["prefilltap.ttft"] == near(0.5)
 
 
-@pytest.mark.parametrize(("gaps", "ttft"), [([0.02] * 9, near(0.045)), ([0.0] * 9, None)])
-def test_a_first_token_that_was_read_late_has_its_true_time_or_none(gaps, ttft):
+@pytest.mark.parametrize(("gaps", "ttft"), [([0.02] * 9, near(0.045)), ([0.0] * 9, near(0.053))])
+def test_a_first_token_that_was_read_late_has_its_true_time_or_the_one_seen(gaps, ttft):
     play = Play(
         stream(0.045, gaps), sent_at=0.004, headers_at=0.005, pause=lambda index: 0.048 * (index == 0)
     )
@@ -229,11 +229,11 @@ def test_a_first_token_that_was_read_late_has_its_true_time_or_none(gaps, ttft):
     assert play.tree().get("prefilltap.ttft") == ttft
 
 
-def test_an_app_that_looks_late_does_not_get_its_delay_as_ttft():
+def test_an_app_that_looks_late_does_not_get_its_delay_as_the_servers_wait():
     tree = Play(stream(), pause=lambda index: 3.0 * (index == 0)).tree()
 
     assert tree["prefilltap.slow_reader"] is True
-    assert "prefilltap.ttft" not in tree
+    assert tree["prefilltap.ttft"] == near(3.011)
     assert tree.seconds("queue") + tree.seconds("prefill") <= 0.5
 
 
@@ -292,7 +292,9 @@ def test_any_timeline_is_tiled_and_every_figure_lies_inside_it(steps, reads, fig
     if tree["prefilltap.source"] == "unknown" and "queue" in tree.children:
         assert tree.seconds("queue") <= 1e-9
     if "prefilltap.ttft" in tree and "prefilltap.buffered" not in tree:
-        assert tree["prefilltap.ttft"] == near(sum(seconds(tree).values()) - tree.seconds("decode"))
+        wait = sum(seconds(tree).values()) - tree.seconds("decode")
+        was_seen_late = blocks or "prefilltap.slow_reader" in tree  # then it may be what the app saw
+        assert tree["prefilltap.ttft"] == near(wait) or (was_seen_late and tree["prefilltap.ttft"] > wait)
 
 
 @settings(max_examples=100)

@@ -25,7 +25,9 @@ def call(name="acme", stream=False):
 
 
 # For tests that are not about the time limit, so that a busy machine is not taken for a silent collector.
-PATIENT_PRELUDE = PRELUDE + "from otel_prefilltap._process import shutdown; shutdown.GIVE_UP_SECONDS = 30\n"
+PATIENT_PRELUDE = (
+    PRELUDE + "from otel_prefilltap._process import shutdown; shutdown._State.seconds_left = 30\n"
+)
 SET_UPS = {
     "our export": "instrument()\n",
     "the app's provider": """

@@ -71,6 +71,8 @@ def values(message):
 
 def _value(any_value):
     value = getattr(any_value, any_value.WhichOneof("value"))
+    if any_value.HasField("kvlist_value"):
+        return {pair.key: _value(pair.value) for pair in value.values}
     return tuple(map(_value, value.values)) if any_value.HasField("array_value") else value
 
 
@@ -127,7 +129,7 @@ class Collector(_OverHttp):
 
 
 @contextmanager
-def grpc_receiver(silent=False, refuse=lambda request, context: None):
+def grpc_receiver(silent=False, refuse=lambda request, context: None, socket=None):
     class Service:
         def __init__(self, reply):
             self.reply = reply
@@ -148,6 +150,8 @@ def grpc_receiver(silent=False, refuse=lambda request, context: None):
         Service(metrics.ExportMetricsServiceResponse()), server
     )
     port = server.add_insecure_port("127.0.0.1:0")
+    if socket:
+        server.add_insecure_port(f"unix://{socket}")
     server.start()
     try:
         yield Received(f"http://127.0.0.1:{port}", requests)

@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from otel_prefilltap import instrument
+from otel_prefilltap._process import clock
 from otel_prefilltap._tap.heartbeat import Heartbeat
 from tests.support.clients import MOCK_URL
 from tests.support.server import CHAT
@@ -45,7 +46,7 @@ class Play:
                 each for name, each in list(sys.modules.items()) if name.startswith("otel_prefilltap")
             ]:
                 for name, value in list(vars(module).items()):
-                    if value is time.perf_counter:
+                    if value is clock:
                         patch.setattr(module, name, lambda: _ORIGIN + self._now)
                     elif value is time.thread_time:
                         patch.setattr(module, name, lambda: self.busy_for * (self._now >= self.headers_at))

@@ -296,4 +296,4 @@ def test_threads_that_race_to_end_a_call_leave_one_tree(spans):
             list(pool.map(close, [response] * 4))
 
     assert len(spans.trees()) == 50
-    assert not lifetime._open
+    assert not lifetime._calls.get().open

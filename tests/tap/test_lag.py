@@ -1,11 +1,14 @@
 """Real loops and threads, really blocked. Only lower bounds of time are asserted."""
 
+import asyncio
 import ctypes
 import sys
 import threading
 import time
 
 import anyio
+import freezegun
+import httpx
 import pytest
 
 from otel_prefilltap._tap import heartbeat
@@ -89,3 +92,36 @@ def test_the_heartbeat_stops_when_no_call_is_under_way(async_flavour, spans, mon
         async_flavour.run(scenario)
 
     assert goes_on.index(False) == len(goes_on) - 1
+
+
+def test_a_clock_that_a_test_froze_between_calls_changes_no_later_call(spans):
+    with serve(Script([0.2, *REPLY])) as server, PLAIN.make() as client:
+        client.post(server.chat_url, json=CHAT)
+        with freezegun.freeze_time("2030-01-01"):
+            time.sleep(0.1)
+        client.post(server.chat_url, json=CHAT)
+
+    later = spans.trees()[1]
+    assert later.seconds() - (later.get(LAG) or 0) >= 0.19 <= later["prefilltap.ttft"]
+
+
+def test_every_call_on_a_busy_loop_has_the_ttft_that_the_app_saw(spans):
+    async def keep_busy():
+        while True:
+            time.sleep(0.02)
+            await asyncio.sleep(0.005)
+
+    async def main():
+        handlers = [asyncio.create_task(keep_busy()) for _ in range(4)]
+        async with httpx.AsyncClient() as client:
+            await asyncio.gather(*(client.post(server.chat_url, json=CHAT) for _ in range(8)))
+        for handler in handlers:
+            handler.cancel()
+
+    with serve(Script([0.1, *REPLY])) as server:
+        asyncio.run(main())
+
+    for tree in spans.trees():
+        seen = tree["prefilltap.ttft"] + (tree.get("prefilltap.client_lag.before_first_token") or 0)
+        assert 0.1 <= seen == pytest.approx(tree["gen_ai.response.time_to_first_chunk"])
+    assert len(spans.trees()) == 8

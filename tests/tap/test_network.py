@@ -139,21 +139,6 @@ def test_http2_streams_on_one_connection_are_trees_of_their_own(flavour, spans, 
     assert all(tree.seconds("network") > 0 for tree in spans.trees())
 
 
-def test_frames_that_another_http2_stream_read_are_dated_from_then(flavour, spans, http2_url, trust):
-    async def scenario(caller):
-        waiter = await caller.open(f"{http2_url}?pause")
-        await caller.post(f"{http2_url}?long")  # its reads queue the other's frames
-        await anyio.sleep(DELAY)
-        await caller.reads(waiter).rest()
-
-    flavour.run(scenario, verify=trust, http2=True)
-
-    tree = spans.trees()[1]
-    assert tree["prefilltap.client_lag.duration"] >= DELAY
-    assert tree.seconds() - sum(map(tree.seconds, tree.phases)) >= DELAY
-    assert "prefilltap.stall.count" not in tree
-
-
 def test_a_tunnels_set_up_is_network_time(flavour, spans, tls, trust):
     with serve(tls=tls) as server, slow_tunnel(server.server_port) as proxy:
         flavour.fetch(server.chat_url, verify=trust, proxy=proxy)

@@ -8,7 +8,7 @@ from tests.support.server import CHAT, DONE, FINISH, ROLE, serve, token
 
 
 def snapshot():
-    return list(lifetime._open)[-1].snapshot()
+    return list(lifetime._calls.get().open)[-1].snapshot()
 
 
 def test_a_snapshot_has_the_phase_and_the_chunks_so_far_and_changes_nothing(spans):
@@ -39,7 +39,7 @@ def test_a_call_that_waits_for_a_connection_says_so(async_flavour, spans):
 
 def test_a_call_that_the_app_dropped_is_not_running(spans):
     with mock_client([ROLE, token(), FINISH, DONE]).stream("POST", MOCK_URL, json=CHAT):
-        call = list(lifetime._open)[-1]
+        call = list(lifetime._calls.get().open)[-1]
         call.drop()
 
         assert call.snapshot() is None

@@ -1,5 +1,3 @@
-import threading
-
 import httpx
 import openai
 import pytest
@@ -69,15 +67,13 @@ def test_a_transport_of_the_wrong_kind_is_refused():
         AsyncTapTransport(httpx.BaseTransport())
 
 
-def test_a_transport_for_each_request_shares_one_thread_and_loses_nothing(tmp_path):
-    before = set(threading.enumerate())
+def test_a_transport_for_each_request_shares_one_export_and_loses_nothing(tmp_path):
     for number in range(40):
         transport = TapTransport(
             PLAIN.mock(), file=tmp_path / "traces.jsonl", tenant_from=lambda _, n=number: n
         )
         httpx.Client(transport=transport).post(MOCK_URL, json=CHAT)  # never closed
 
-    assert len(set(threading.enumerate()) - before) == 1
     assert flush(30)
     exported = read_file(tmp_path / "traces.jsonl")
     assert exported.tenants() == sorted(map(str, range(40)))

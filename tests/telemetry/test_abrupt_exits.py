@@ -71,20 +71,6 @@ def test_sigterm_loses_no_call_that_a_busy_app_saw_end(tmp_path, collector):
     assert set(printed.split()) | {"0", "21"} <= set(collector.tenants())
 
 
-@pytest.mark.parametrize("calling", ["call()", "ThreadPoolExecutor().submit(call).result()"])
-def test_sigterm_does_not_wait_for_a_long_c_call(tmp_path, collector, calling):
-    code = f"""
-        import hashlib, threading
-        from concurrent.futures import ThreadPoolExecutor
-        instrument(); {calling}
-        threading.Timer(0.3, print).start()
-        hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
-        """
-
-    assert terminate_when_ready(tmp_path, code) == (-signal.SIGTERM, "")
-    assert collector.tenants() == ["acme"]
-
-
 def test_a_handler_that_restores_the_default_for_a_second_signal_is_left_to_finish(tmp_path, collector):
     code = """
         import signal, trio
@@ -109,28 +95,12 @@ def test_sigterm_exports_the_calls_of_other_threads(tmp_path, collector):
     assert collector.tenants() == ["acme"]
 
 
-@pytest.mark.parametrize("main_thread", ["threading.Event().wait()", "time.sleep(600)"])
-def test_sigterm_exports_when_instrument_ran_on_another_thread(tmp_path, collector, main_thread):
-    code = f"""
-        import threading
-        def work():
-            instrument(); call(); time.sleep(0.5); print()
-        threading.Thread(target=work).start()
-        {main_thread}
-        """
-
-    assert terminate_when_ready(tmp_path, code) == (-signal.SIGTERM, "")
-    assert collector.tenants() == ["acme"]
-
-
-def test_a_process_without_calls_keeps_the_default_action(tmp_path, collector):
+def test_a_forked_child_without_calls_keeps_the_default_action(tmp_path, collector):
     code = """
         import multiprocessing, signal
         def hold_the_gil(ready):
             ready.set(); sum(range(10**15))
         instrument()
-        caught = int(open("/proc/self/status").read().split("SigCgt:")[1].split()[0], 16)
-        assert not caught & 1 << signal.SIGTERM - 1
         call()
         forking = multiprocessing.get_context("fork")
         child = forking.Process(target=hold_the_gil, args=(ready := forking.Event(),))

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import threading
 import time
 from email.utils import formatdate
 
@@ -13,11 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from otel_prefilltap import flush, instrument, uninstrument
+from otel_prefilltap import flush, instrument, tenant, uninstrument
 from otel_prefilltap._tap.clients import hook
 from otel_prefilltap._telemetry.export import losses, outbox
-from otel_prefilltap._telemetry.export.senders.protobuf import encode_request
-from otel_prefilltap._telemetry.export.spans import PlainSpan
+from otel_prefilltap._telemetry.export.destinations import find_destinations
+from otel_prefilltap._telemetry.export.senders import ExportError
+from otel_prefilltap._telemetry.export.senders.protobuf import OtlpSender
+from otel_prefilltap._telemetry.tree import PlainSpan
 from tests.support.apps import wait_until
 from tests.support.clients import MOCK_URL, mock_call, mock_client
 from tests.support.receivers import ACCEPT, Collector, Traces, grpc_receiver, http_receiver, values
@@ -31,13 +32,15 @@ def make_calls(count):
         mock_call()
 
 
-def test_an_outage_longer_than_the_export_timeout_loses_nothing(told):
+def test_an_outage_longer_than_the_export_timeout_loses_nothing(told, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "1")
+    monkeypatch.setattr(losses, "_GRACE_SECONDS", 1.5)
     with Collector() as collector:
         instrument(endpoint=collector.url)
         make_calls(5)
         assert flush(PATIENCE)
     make_calls(150)
-    (notice,) = wait_until(told)  # after ten seconds
+    (notice,) = wait_until(told)
     with collector:
         wait_until(lambda: len(collector.calls()) == 155)
         assert flush(PATIENCE)
@@ -119,28 +122,41 @@ def test_a_stream_that_an_idle_app_dropped_is_exported():
     assert values(call)["prefilltap.outcome"] == "cancelled"
 
 
-def test_a_receiver_that_took_one_batch_is_given_longer_for_the_next(monkeypatch):
-    def answer_the_second_slowly(body):
-        time.sleep(next(delays))
+def test_a_backlog_of_large_calls_goes_in_batches_that_a_grpc_receiver_takes():
+    def refuse(body):
+        return (503, {}) if is_down else None
 
-    delays = iter([0.2, 3])
-    monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "5")
-    monkeypatch.setattr(outbox, "SLOW_BATCH_SECONDS", PATIENCE)
-    began = threading.Event()
-    with Collector(refuse=lambda body: began.wait() and answer_the_second_slowly(body)) as collector:
+    is_down = True
+    with Collector(refuse=refuse) as collector, mock_client() as client, tenant("t" * 256):
         instrument(endpoint=collector.url)
-        make_calls(2)
-        began.set()
-        hook.tap.telemetry.shut_down(time.monotonic() + 1.5, abrupt=False)
+        for _ in range(4000):
+            client.post(MOCK_URL, json={**CHAT, "model": "m" * 256})
+        is_down = False
+        assert flush(PATIENCE)
 
-    assert hook.tap.telemetry.losses() == []
+    assert len(collector.calls()) == 4000
+    assert 2**20 < max(message.ByteSize() for message in collector.messages()) < 2.1 * 2**20
+
+
+def test_workers_do_not_retry_at_the_same_moments(monkeypatch):
+    """The clock stands still, so that only the pauses that were chosen tell the workers apart."""
+    monkeypatch.setattr(outbox, "clock", lambda: 0.0)
+    retries = set()
+    with refusing_url() as url:
+        for _ in range(5):
+            worker = outbox.Outbox(find_destinations(url)[0], {})
+            worker._back_off(ExportError("HTTP 503", retry=True, retry_after=2))
+            retries.add(worker._send_at())
+
+    assert len(retries) == 5
+    assert 2 <= min(retries) < max(retries) <= 3
 
 
 def test_a_refusal_before_uninstrument_fails_the_next_flush_alone():
     with http_receiver(Script([], status=401)) as receiver:
         instrument(endpoint=receiver.url)
         mock_call()
-        assert hook.tap.telemetry.flush(time.monotonic() + PATIENCE)
+        wait_until(receiver.requests)
         uninstrument()
 
     assert [flush(), flush()] == [False, True]
@@ -164,14 +180,13 @@ def test_a_loss_is_charged_to_its_own_destination_with_its_cause(tmp_path, caplo
         mock_call()
         assert not flush(PATIENCE)
 
-    (loss,) = hook.tap.telemetry.losses()
-    assert (loss.destination, loss.is_file) == (receiver.url + "/v1/traces", False)
+    (loss,) = filter(None, (each.loss() for each in hook.tap.telemetry.outboxes.get()))
+    assert loss.destination == receiver.url + "/v1/traces"
     assert (loss.calls, loss.cause) == (1, cause)
     assert caplog.record_tuples == [("otel_prefilltap", logging.WARNING, f"otel-prefilltap: {loss}")]
 
 
 def test_a_running_app_hears_of_a_loss_without_a_flush(told, monkeypatch):
-    monkeypatch.setattr(losses, "_GRACE_SECONDS", 0)
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
     with http_receiver(Script([], status=403)) as receiver:
         instrument(endpoint=receiver.url)
@@ -196,8 +211,11 @@ ATTRIBUTES = st.dictionaries(st.text(), SCALARS | st.lists(st.text()).map(tuple)
 
 @given(st.text(), ATTRIBUTES, st.integers(0, 2**64 - 1))
 def test_protobuf_reads_what_we_encode(name, attributes, number):
-    plain = PlainSpan(number, number, number, name, number, number, attributes, [(name, number, attributes)])
-    (part,) = Traces.FromString(encode_request(attributes, [plain])).resource_spans
+    events, ids = [(name, number, attributes)], dict.fromkeys(("trace_id", "span_id", "parent_id"), number)
+    requests = []
+    sender = OtlpSender(lambda: lambda request: requests.append(request) or b"", attributes)
+    sender.send([sender.encode([PlainSpan(name, number, number, attributes, events, **ids)])])
+    (part,) = Traces.FromString(*requests).resource_spans
 
     (span,) = part.scope_spans[0].spans
     (event,) = span.events

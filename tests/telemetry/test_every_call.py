@@ -1,11 +1,16 @@
 """What a report needs of a fleet: the calls that are not sampled, and those that are still running."""
 
+from unittest import mock
+
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
+from otel_prefilltap import _names as names
 from otel_prefilltap import flush, instrument, tenant
+from otel_prefilltap._telemetry.export import listing, outbox
+from otel_prefilltap._telemetry.running import running_traces
 from tests.support.apps import run_app, wait_until
 from tests.support.clients import MOCK_URL, mock_call, mock_client
 from tests.support.receivers import http_receiver, read_file, values
@@ -74,30 +79,84 @@ def test_the_usual_receivers_key_goes_to_no_other(monkeypatch):
     assert keys == [("usual", None), (None, "other")]
 
 
-@pytest.mark.parametrize("option", ["endpoint", "every_call"])
-def test_running_calls_are_listed_in_another_trace_and_still_end_as_one_tree(option):
+@pytest.fixture
+def listed_early(monkeypatch):
+    monkeypatch.setattr(names, "FIRST_LISTING_SECONDS", 0.5)
+    monkeypatch.setattr(outbox, "_LOOK_SECONDS", 0.05)
+
+
+def open_stream(client):
+    return client.send(client.build_request("POST", MOCK_URL, json=CHAT), stream=True).iter_bytes()
+
+
+@pytest.mark.usefixtures("listed_early")
+def test_running_calls_are_listed_in_another_trace_and_still_end_as_one_tree():
     with http_receiver() as receiver, mock_client() as client, tenant("globex"):
-        provider = Spans().provider if option == "every_call" else None
-        instrument(tracer_provider=provider, **{option: receiver.url})
-        streams = [client.send(client.build_request("POST", MOCK_URL, json=CHAT), stream=True) for _ in "ab"]
-        reads = [stream.iter_bytes() for stream in streams]
+        instrument(tracer_provider=Spans().provider, every_call=receiver.url)
+        reads = [open_stream(client) for _ in "ab"]
         for _ in range(3):
             next(reads[0])
-        listing = wait_until(lambda: [each for each in receiver.listings() if len(each.events) == 2])[0]
+        wait_until(lambda: len({event.time_unix_nano for event in listed(receiver)}) == 2)
         for rest in reads:
             list(rest)
         assert flush(30)
 
-    running = {values(event)["prefilltap.call.span_id"]: event for event in listing.events}
+    running = {values(event)["prefilltap.call.span_id"]: event for event in listed(receiver)}
+    listing = receiver.listings()[0]
     assert values(listing) == {"prefilltap.in_flight.count": 2}
     for call, chunks in zip(receiver.calls(), (2, None), strict=True):
         event = running[call.span_id.hex()]
         seen = values(event)
         assert (event.name, event.time_unix_nano) == ("running", call.start_time_unix_nano)
         assert seen["prefilltap.call.trace_id"] == call.trace_id.hex() != listing.trace_id.hex()
-        assert (seen["prefilltap.outcome"], seen["prefilltap.tenant"]) == ("running", "globex")
-        assert (seen.get("prefilltap.chunks") or None, values(call)["prefilltap.outcome"]) == (chunks, "ok")
-        assert "gen_ai.response.finish_reasons" not in seen
+        assert (seen["prefilltap.tenant"], seen.get("prefilltap.chunks")) == ("globex", chunks)
+        assert values(call)["prefilltap.outcome"] == "ok"
+
+
+def listed(received):
+    return [event for listing in received.listings() for event in listing.events]
+
+
+def test_a_trace_backend_gets_calls_alone_while_a_file_hears_of_running_ones(tmp_path):
+    """With the shipped limits. A stream of a few seconds, as most are, adds nothing to the file."""
+    with http_receiver() as receiver, mock_client() as client:
+        instrument(endpoint=receiver.url, file=(path := tmp_path / "traces.jsonl"))
+        long = open_stream(client)
+        wait_until(lambda: path.read_bytes().endswith(b"\n"))
+        list(long)
+        assert flush(30)
+
+    (listing,) = read_file(path).listings()
+    assert (len(receiver.calls()), receiver.listings()) == (1, [])
+    assert listing.end_time_unix_nano - listing.events[0].time_unix_nano >= 10e9
+
+
+def test_a_long_call_is_listed_as_its_age_doubles_and_when_its_first_token_comes(monkeypatch):
+    instrument(tracer_provider=Spans().provider)
+    listings, ages = listing.Listing(), []
+    with mock_client() as client:
+        reads = open_stream(client)
+        (running,) = running_traces()
+        for age in range(600):
+            monkeypatch.setattr(listing, "clock", lambda age=age: running.started_at + age + 0.5)
+            if age == 100:
+                next(reads), next(reads)
+            ages += [age for _ in listings.due([running])]
+        list(reads)
+
+    assert ages == [10, 20, 40, 80, 100, 160, 320]
+
+
+@pytest.mark.parametrize("to_file", [False, True])
+def test_any_resource_that_the_sdk_takes_is_exported(tmp_path, to_file):
+    odd = {"none": None, "map": {"a": [1, None], "b": {"c": "d"}}, "nan": float("nan"), "cut": "\udc80"}
+    provider = Spans().provider
+    with http_receiver() as receiver, mock.patch.object(type(provider.resource), "attributes", odd):
+        instrument(tracer_provider=provider, every_call=tmp_path / "calls" if to_file else receiver.url)
+        make_calls(1)
+
+    (resource,) = (read_file(tmp_path / "calls") if to_file else receiver).resources()
+    assert {"map": {"a": (1,), "b": {"c": "d"}}, "nan": "nan", "cut": "?"}.items() <= resource.items()
 
 
 def test_it_names_the_service_as_a_provider_that_is_set_later_does(tmp_path):

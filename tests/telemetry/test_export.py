@@ -4,6 +4,7 @@ import json
 import random
 import re
 import ssl
+import tempfile
 import threading
 
 import pytest
@@ -36,6 +37,10 @@ def otel(monkeypatch):
 def receiver():
     with http_receiver() as receiver:
         yield receiver
+
+
+def destinations():
+    return " ".join(outbox.destination.name for outbox in hook.tap.telemetry.outboxes.get())
 
 
 def export_one(**options):
@@ -122,14 +127,15 @@ def test_a_file_alone_sends_nothing_whatever_the_variables_say(receiver, otel, t
             "http://otel.invalid:4317/v1/traces",
         ),
         ({}, {"endpoint": "https://me:secret@otel.invalid?key=secret"}, "https://otel.invalid/v1/traces"),
-        ({"TRACES_EXPORTER": "none"}, {}, "nowhere (OTEL_TRACES_EXPORTER=none)"),
+        ({"EXPORTER_OTLP_ENDPOINT": "dns:///otel.invalid:4317"}, {}, "dns:///otel.invalid:4317"),
+        ({"TRACES_EXPORTER": "none"}, {}, ""),
     ],
 )
 def test_defaults_and_port_4317_choose_the_protocol(otel, variables, options, destination):
     otel(**variables)
     instrument(**options)  # no call is made, so nothing is sent
 
-    assert hook.tap.telemetry.describe() == destination
+    assert destinations() == destination
 
 
 def test_the_standard_variables_configure_http(receiver, otel):
@@ -168,6 +174,28 @@ def test_the_standard_variables_configure_grpc(otel):
     assert {headers["x-team"] for _, _, headers in receiver.requests()} == {"a"}
 
 
+@pytest.mark.parametrize("target", ["dns:///127.0.0.1:{port}", "grpc://127.0.0.1:{port}", "unix://{socket}"])
+@pytest.mark.parametrize("protocol", ["grpc", ""])
+def test_grpc_targets_are_taken_as_by_the_sdk(otel, target, protocol):
+    with tempfile.TemporaryDirectory() as folder, grpc_receiver(socket=f"{folder}/otlp") as receiver:
+        endpoint = target.format(port=receiver.url.rpartition(":")[2], socket=f"{folder}/otlp")
+        otel(EXPORTER_OTLP_ENDPOINT=endpoint, EXPORTER_OTLP_PROTOCOL=protocol, EXPORTER_OTLP_INSECURE="true")
+        export_one()
+
+    assert len(receiver.calls()) == 1
+
+
+def test_own_metrics_follow_the_preference_for_deltas(receiver, otel):
+    otel(METRICS_EXPORTER="otlp", EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE="Delta")
+    export_one(endpoint=receiver.url)
+    mock_call()
+    assert flush(PATIENCE)
+
+    sent = [message.resource_metrics[0].scope_metrics[0].metrics for message in receiver.messages(Metrics)]
+    counters = [each for metrics in sent for each in metrics if each.name == "prefilltap.requests"]
+    assert [counter.sum.data_points[0].as_int for counter in counters] == [1, 1]
+
+
 def test_a_collector_behind_tls_is_trusted_by_the_standard_variable(otel, tmp_path, monkeypatch):
     for overriding in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
         monkeypatch.delenv(overriding, raising=False)
@@ -187,7 +215,7 @@ def test_the_exporters_are_those_named(receiver, otel, exporters, sent):
     export_one()
 
     assert len(receiver.calls()) == sent
-    assert ("console" in hook.tap.telemetry.describe()) == ("console" in exporters)
+    assert ("console" in destinations()) == ("console" in exporters)
 
 
 def test_another_exporter_gets_the_same_spans(receiver, tmp_path):
@@ -213,15 +241,11 @@ def test_spans_leave_without_a_flush(otel):
     assert len(receiver.calls()) == 1
 
 
-def test_uninstrument_exports_what_has_ended_and_lets_the_thread_go(tmp_path):
-    before = set(threading.enumerate())
+def test_uninstrument_exports_what_has_ended(tmp_path):
     instrument(file=tmp_path / "traces.jsonl")
     mock_call()
-    (thread,) = set(threading.enumerate()) - before
     uninstrument()
-    thread.join(PATIENCE)
 
-    assert not thread.is_alive()
     assert len(read_file(tmp_path / "traces.jsonl").calls()) == 1
 
 

@@ -41,7 +41,7 @@ async def coroutine_function(request):
         ({"tenant_header": "x-auth-token"}, ValueError, "credential"),
         ({"replica_header": "set-cookie"}, ValueError, "replica_header.*credential"),
         ({"every_call": "localhost:4318"}, ValueError, "every_call must be an http or https URL"),
-        ({"every_call": "grpc://me:secret@otel.invalid"}, ValueError, "every_call must be an http"),
+        ({"every_call": "ftp://me:secret@otel.invalid"}, ValueError, "every_call must be an http"),
         ({"every_call": "no/such/folder.jsonl"}, FileNotFoundError, "cannot append spans"),
         ({"tenant_from": "acme"}, TypeError, "tenant_from must be"),
         ({"tenant_from": coroutine_function}, TypeError, "plain function"),
@@ -66,16 +66,27 @@ def test_a_bad_option_raises_and_changes_nothing(spans, begin, options, error, w
         ("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "nonsense"),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "thrift"),
         ("OTEL_TRACES_EXPORTER", "jeager"),
-        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zip"),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd"),
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "10s"),
         ("OTEL_BSP_MAX_QUEUE_SIZE", "lots"),
         ("OTEL_PYTHON_EXCLUDED_URLS", "(unclosed"),
+        ("OTEL_PYTHON_PREFILLTAP_FILE", "no/such/folder.jsonl"),
+        ("OTEL_PYTHON_PREFILLTAP_TENANT_HEADER", "authorization"),
     ],
 )
-def test_a_bad_variable_is_named(monkeypatch, name, value):
-    monkeypatch.setenv(name, value)
-    with pytest.raises(ValueError, match=name):
-        instrument()
+def test_a_bad_variable_is_named_in_a_warning_and_tracing_goes_on(monkeypatch, tmp_path, told, name, value):
+    with http_receiver() as receiver:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
+        monkeypatch.setenv(name, value)
+        instrument(every_call=tmp_path / "calls.jsonl")
+        mock_call()
+        assert flush(30)
+
+    (warning,) = told()
+    assert name in warning
+    assert len(read_file(tmp_path / "calls.jsonl").calls()) == 1
+    names_no_receiver = name.endswith(("OTLP_ENDPOINT", "TRACES_ENDPOINT", "TRACES_EXPORTER"))
+    assert len(receiver.calls()) == (not names_no_receiver)
 
 
 CREDENTIALS = """cookie ocp-apim-subscription-key x-amz-security-token X-Auth-Token x-access-token apikey

@@ -50,15 +50,12 @@ def test_a_first_call_made_after_the_main_thread_ended_is_exported(tmp_path):
 @pytest.mark.parametrize("patch", ["", "from gevent import monkey; monkey.patch_all()\n"])
 def test_calls_are_exported_where_no_thread_can_be_started(tmp_path, patch):
     code = """
-        import threading
+        import _thread
         from otel_prefilltap._process import threads
         def refuse(*arguments):
             raise RuntimeError("can't create new thread at interpreter shutdown")  # as Python 3.12 does
         instrument(file="traces.jsonl")
-        if threads.native_thread_starter():
-            threads.native_thread_starter = lambda: refuse
-        else:
-            threading.Thread.start = refuse
+        (threads.native_threads() or _thread).start_new_thread = refuse
         call()
         """
     result = run_app(tmp_path, code, prelude=patch + PATIENT_PRELUDE)

@@ -125,6 +125,21 @@ FAMILIES = {
         {"outputs": [{"text": "", "stop_reason": "stop"}]},
         "stop",
     ),
+    "mistral chat": _invoke(
+        {"messages": MESSAGES},
+        lambda text: {
+            "object": "chat.completion.chunk",
+            "choices": [{"index": 0, "message": {"content": text}}],
+        },
+        {"object": "chat.completion.chunk", "choices": [{"message": {"content": ""}, "stop_reason": "stop"}]},
+        "stop",
+    ),
+    "jamba": _invoke(
+        {"messages": MESSAGES},
+        lambda text: {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": None}]},
+        {"choices": [{"index": 0, "delta": {"content": ""}, "finish_reason": "stop"}]},
+        "stop",
+    ),
     "cohere": _invoke(
         {"message": "Hi"},
         lambda text: {"event_type": "text-generation", "text": text, "is_finished": False},

@@ -1,5 +1,7 @@
 """Bedrock's formats, whatever the client. tests/tap/libraries/test_bedrock.py has the real SDKs."""
 
+from urllib.parse import quote
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,3 +57,21 @@ def test_exception_frame_is_an_error_without_its_message(tracer):
 def test_frame_with_an_impossible_length_ends_our_reading(tracer):
     span = tracer.call([b"\0" * 40, *CONVERSE.reads()], CONVERSE.path, CONVERSE.request)
     assert facts(span) == {"outcome": "ok"}
+
+
+PROFILE = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/a1b2c3"
+
+
+@pytest.mark.parametrize(
+    ("request_body", "operation"),
+    [
+        ({"inputText": "Hi"}, "embeddings"),
+        ({"texts": ["Hi"], "input_type": "search_query"}, "embeddings"),
+        ({"taskType": "SINGLE_EMBEDDING", "singleEmbeddingParams": {}}, "embeddings"),
+        ({"query": "Hi", "documents": ["Hi"]}, "rerank"),
+        ({"inputText": "Hi", "textGenerationConfig": {}}, "text_completion"),
+    ],
+)
+def test_behind_an_inference_profile_the_body_tells_the_operation(tracer, request_body, operation):
+    span = tracer.call([document({"embedding": [0.5]})], f"/model/{quote(PROFILE, '')}/invoke", request_body)
+    assert (span["gen_ai.operation.name"], span["gen_ai.request.model"]) == (operation, PROFILE)

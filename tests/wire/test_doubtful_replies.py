@@ -118,3 +118,23 @@ def test_pause_for_a_tool_that_the_server_ran_is_not_decoding(tracer, name, even
 
     assert span["prefilltap.outcome"] == "ok"
     assert not {"prefilltap.tpot", "prefilltap.longest_gap", "prefilltap.stall.count"} & span.keys()
+
+
+@pytest.mark.parametrize(
+    ("path", "reply", "status", "is_deferred"),
+    [
+        ("/v1/responses", {"id": "r", "status": "queued"}, 200, True),
+        ("/v1/responses", {"id": "r", "status": "completed"}, 200, False),
+        ("/v1/chat/completions", {"id": "job"}, 202, True),
+    ],
+)
+def test_a_reply_that_only_acknowledges_a_job_says_so(tracer, path, reply, status, is_deferred):
+    span = tracer.call([document(reply)], path, {"model": "m"}, status=status)
+    assert span.get("prefilltap.deferred", False) == is_deferred
+
+
+@pytest.mark.parametrize(("extra", "engine"), [({}, None), ({"prompt_logprobs": None}, "vllm")])
+def test_tensorrt_llms_whole_reply_is_not_taken_for_vllms(tracer, extra, engine):
+    reply = {"object": "chat.completion", "choices": [{"finish_reason": "stop"}], "prompt_token_ids": None}
+    span = tracer.call([document(reply | extra)], request={"model": "m"})
+    assert span.get("prefilltap.engine") == engine

@@ -138,7 +138,8 @@ _REMEDIES: dict[Remedy, tuple[str, dict[str, str]]] = {
     "errors": ("Open a failed call's trace, and look up that moment in the server's log", {}),
     "timeouts": ("Stream long replies, ask for fewer tokens, or raise the client's timeout", {}),
     "event_loop": (
-        "Move blocking and CPU-heavy work off the event loop, with asyncio.to_thread or to another process",
+        "Find what pauses the process: blocking work on its event loop, a thread that holds the GIL, garbage "
+        "collection, or a host or container that is short of CPU",
         {},
     ),
     "reader": ("Read streams promptly: move slow work out of the loop that reads them", {}),

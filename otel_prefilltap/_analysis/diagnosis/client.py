@@ -39,12 +39,11 @@ def lag_causes(store: Store, overall: Group, groups: list[Group], options: Optio
             Cause(
                 kind="client_lag",
                 about=[service, *(groups[key].name for key in sorted(slowed))],
-                headline=f"The app delays its own calls: the event loop of {service} is blocked.",
+                headline=f"The app delays its own calls: {service} is late to send and to read them.",
                 evidence=f"{counted(row['lagged_calls'], 'call')} "
                 f"({percent(row['lagged_calls'] / row['calls'])}) "
-                f"typically lost {duration(row['lag'])} because the loop, or a thread that held the GIL, "
-                "kept "
-                "the app from sending or reading. That time is not the server's.",
+                f"typically had their first token or their end {duration(row['lag'])} late, because the "
+                "process could not run. That time is not the server's.",
                 remedies=["event_loop"],
                 engine_id=row["engine_id"],
                 slowed_calls=row["lagged_calls"],

@@ -41,7 +41,7 @@ _HEADLINES = {
     names.DECODE: "most of the time goes to generating the reply (decode-bound)",
     "unknown": "the time goes to the server, but the traces do not show to which phase",
     "failing": "calls fail before they are answered",
-    "client_lag": "the app's event loop delays the calls",
+    "client_lag": "the app's own process delays the calls",
     "within_slo": "within the SLO",
     "too_few": "too few calls for a diagnosis",
 }

@@ -21,6 +21,7 @@ _NOTABLE_RATIO = 2.0  # of a noisy tenant's calls to the others', for a differen
 _MIN_CALLS_TO_CLEAR = 2 * MIN_SLOW_CALLS  # with fewer slow calls, a noisy tenant could hide among them
 
 _HOST_COUNT = "SELECT count(DISTINCT host) FROM calls WHERE engine_id = $engine_id"
+_LACKS_CALLS = "SELECT bool_or(calls_per_seen > 1) FROM calls WHERE engine_id = $engine_id"
 _REPORTED = """
     SELECT rowid AS row, reported_queue + reported_prefill AS seconds FROM calls
     WHERE engine_id = $engine_id AND seconds IS NOT NULL ORDER BY rowid"""
@@ -52,6 +53,8 @@ class EngineDiagnosis:
             if explained > _NEARLY_ALL and not suspects:  # scaled up, the calls seen leave nothing to find
                 return [self._full(suspects)]
             return [self._too_small_a_sample()] if waited.count >= MIN_SLOW_CALLS else []
+        if is_unexplained and self._store.value(_LACKS_CALLS, engine_id=self._engine.engine_id):
+            return [self._unfinished()]
         if is_unexplained:
             return [self._unseen_load(waited, unexplained)]
         if is_mixed and suspects and not self._full_without(suspects):
@@ -212,6 +215,15 @@ class EngineDiagnosis:
             f"{counted(self._slow.count, 'slow call')} {self._typical_loss(self._slow)}. The traces hold "
             "about "
             f"{seen} of the calls, and among those no tenant stands out by more than chance.",
+            ["every_call"],
+        )
+
+    def _unfinished(self) -> Cause:
+        return self._cause(
+            "sampled",
+            self._slow,
+            f"Calls wait on {self._name}, but the traces lack some calls, so no tenant is blamed.",
+            "Gaps in the calls' numbers show that some are unfinished, or were not exported.",
             ["every_call"],
         )
 

@@ -43,11 +43,11 @@ class Answer:
 
 def explain(selection: Selection, question: Question, progress: Progress) -> Answer:
     """Raises SourceError if no call answers the question."""
-    source, service, since, until = selection
+    source = selection.source
     if not isinstance(source, Files):  # Files are read once and whole, since they cannot be searched.
         since, until = _period_to_read(selection, question)
-        source = source.between(since, until)
-    with analysed(source, Options(service=service, since=since, until=until), progress) as analysis:
+        source, selection = source.between(since, until), selection._replace(since=since, until=until)
+    with analysed(source, Options(**selection.options), progress) as analysis:
         rows, notes = (
             _rows_at(analysis.store, question) if question.at else (_rows(analysis.store, question), [])
         )

@@ -37,13 +37,13 @@ _JUDGED = f"""
     SELECT calls.rowid AS row, calls.*,
         coalesce(ttft, if(lag_before_first_token > 0 AND decode > 0, pool_wait + network + unsplit, NULL))
             + if(retried, NULL, retry_elapsed + lag_before_first_token) AS app_ttft,
-        if(retried OR outcome != '{names.OK}', NULL, retry_elapsed + total) AS app_total,
+        if(retried OR deferred OR outcome != '{names.OK}', NULL, retry_elapsed + total) AS app_total,
         CASE WHEN retried OR NOT streamed OR ttft_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
              WHEN no_first_token THEN nullif(retry_elapsed + total <= ttft_slo, true)
              ELSE app_ttft <= ttft_slo END AS ttft_met,
         CASE WHEN retried OR NOT streamed OR tpot_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
              ELSE per_token <= tpot_slo END AS tpot_met,
-        CASE WHEN retried OR total_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
+        CASE WHEN retried OR deferred OR total_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
              ELSE coalesce(app_total <= total_slo, nullif(retry_elapsed + total <= total_slo, true))
              END AS total_met,
         least(ttft_met, tpot_met, total_met) AS all_met
@@ -74,7 +74,8 @@ def _examples(value: str) -> str:
 
 _GROUPS = f"""
     WITH grouped AS NOT MATERIALIZED (
-        SELECT *, if($overall, 0, group_id) AS id, if(outcome = '{names.OK}', total, NULL) AS completed_in
+        SELECT *, if($overall, 0, group_id) AS id,
+            if(outcome = '{names.OK}' AND NOT deferred, total, NULL) AS completed_in
         FROM judged),
     figures AS (
         SELECT id, count(*) AS requests, count(*) FILTER (failed) AS errors,

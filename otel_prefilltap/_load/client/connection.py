@@ -1,11 +1,11 @@
 """One connection, for one call at a time. This kind goes through httpx, and so through any proxy."""
 
 from contextlib import aclosing
-from time import perf_counter as clock
 from typing import Protocol
 
 import anyio
 
+from ..._process import clock
 from ..._tap.call import Call
 from ..._tap.clients.httpcore_steps import StepListener
 from .address import Address

@@ -6,7 +6,6 @@ No task wakes for a chunk, which is what lets one core follow hundreds of stream
 from __future__ import annotations
 
 import asyncio
-from time import perf_counter as clock
 from typing import cast
 
 import anyio
@@ -14,6 +13,7 @@ import httptools
 import httpx
 
 from ..._phases.stream.cadence import REAL_WAIT
+from ..._process import clock
 from ..._tap.call import Call
 from .address import CONNECT_SECONDS, Address
 from .connection import CHAT_HEADERS, LAST_EVENT, LINGER_SECONDS, MAX_ERROR_BODY_BYTES

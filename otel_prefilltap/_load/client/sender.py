@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from string import punctuation
-from time import perf_counter as clock
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
@@ -11,13 +10,14 @@ import anyio
 import msgspec
 
 from ..._phases.breakdown import Breakdown
-from ..._phases.round_trip import with_round_trip
 from ..._phases.timeline import Ending, Timeline
+from ..._process import clock
 from ..._tap.servers import Servers
 from ..._wire import dialects_for, read_request
 from .address import Address
 from .connection import ChatConnection
 from .errors import LoadError, explain
+from .round_trip import with_round_trip
 
 if TYPE_CHECKING:
     from ..._telemetry import Telemetry

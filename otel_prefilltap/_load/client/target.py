@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
-from time import perf_counter as clock
 
 from ..._names import PREFILL, QUEUE, UNKNOWN
 from ..._phases.breakdown import Breakdown
+from ..._process import clock
 from ..._providers import hosted_provider
 from ..._show.status import progress, warn
 from ..._text import listed

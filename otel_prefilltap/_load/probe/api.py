@@ -5,9 +5,9 @@ import math
 import anyio
 
 from ..._phases.breakdown import Breakdown
-from ..._phases.round_trip import with_round_trip
 from ..client.address import Address
 from ..client.connection import HttpxConnection
+from ..client.round_trip import with_round_trip
 from ..client.sender import DEFAULT_TIMEOUT, ChatSender
 
 
@@ -35,6 +35,7 @@ class Probe:
             raise TypeError("model and prompt must be strings")
         if type(max_tokens) is not int or max_tokens < 1:
             raise ValueError("max_tokens must be a whole number above zero")
+        await anyio.sleep(0)  # its first use imports for 60 ms, which must not fall inside the call
         try:
             call, error = await self._sender.send_dropping_rejected_fields(model, prompt, max_tokens)
         finally:

@@ -4,11 +4,11 @@ import asyncio
 from array import array
 from collections.abc import Mapping
 from contextlib import nullcontext
-from time import perf_counter as clock
 from typing import Any
 
 import numpy as np
 
+from ..._process import clock
 from ..._show.status import ProgressBar
 from ..._text import counted, percent
 from ..client.errors import LoadError

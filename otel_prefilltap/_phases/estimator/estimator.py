@@ -21,9 +21,10 @@ holds every number. Times are seconds on one monotonic clock.
 from __future__ import annotations
 
 import sys
-from collections import OrderedDict, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum
+from functools import lru_cache
 from math import inf
 from threading import Lock
 from zlib import crc32
@@ -188,17 +189,10 @@ class Estimator:
     """Follows the most recently used servers and models. Safe across threads."""
 
     def __init__(self) -> None:
-        self._lock = Lock()
-        self._servers: OrderedDict[Hashable, _Learned] = OrderedDict()
+        self._learned_of = lru_cache(MAX_SERVERS)(_Learned)
         self._prefixes = PrefixMemory()
 
     def watch(self, key: Hashable, prompt: Sequence[memoryview], *, media: bool) -> Watch:
-        with self._lock:
-            server = self._servers.get(key)
-            if server is None:
-                server = self._servers[key] = _Learned(key)
-                if len(self._servers) > MAX_SERVERS:
-                    self._servers.popitem(last=False)
-            self._servers.move_to_end(key)
+        server = self._learned_of(key)
         repeated_bytes = 0 if media else self._prefixes.remember(server.seed, prompt)
         return Watch(server, prompt, repeated_bytes, media)

@@ -72,7 +72,7 @@ class Follower:
         if reads:
             self._take_run(reads, waits, arrivals)
         if cadence:
-            cadence.waited_late, self._timeline.lag_in_stream = self._late.waited, self._late.seconds
+            cadence.waited_late = self._late.waited
 
     def end(self, last_read_at: float, pauses: Sequence[Pause], *, followed: bool) -> None:
         """Take the end of the call, and settle when that was."""
@@ -133,7 +133,7 @@ class Follower:
         if chunks:
             timeline.first_token_at, timeline.first_token_since = at, self._caught_up_at
             timeline.first_token_lagged = late.since is not None
-            late.seconds = late.waited = 0.0
+            late.waited = 0.0
             self.cadence = Cadence(at, chunks)
 
 

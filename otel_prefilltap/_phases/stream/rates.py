@@ -20,8 +20,7 @@ def add_rates(result: Breakdown, cadence: Cadence, first: FirstToken) -> None:
     result.slow_reader = cadence.slow_reader or (first.unread > 0 and not first.is_known)
     per_step = max(sequences, _chunks_per_draft(result, cadence.chunks))
     result.buffered = not result.slow_reader and cadence.buffered(per_step, first.at)
-    if first.is_known:
-        result.ttft = first.at - origin
+    result.ttft = (first.at if first.is_known else cadence.first_at - first.lag) - origin
     if result.buffered:
         return
 

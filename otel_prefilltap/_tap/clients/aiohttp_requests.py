@@ -99,8 +99,7 @@ class AiohttpAttempt:
                     response.content = TappedContent(response.content, call)
         except Exception:
             log_internal_error("looking at a response")
-            attempt.call.followed = False
-            attempt.call.end(Ending.EOF)
+            attempt.call.end_unread()
         return result
 
     async def _run(self, step: Awaitable[Any]) -> Any:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable
-from time import perf_counter as clock
 from typing import Any
 
 import wrapt
 
 from ..._phases.timeline import Ending
+from ..._process import clock
 from ..call import Call
 
 _BLANK_LINES = (b"\n", b"\r\n")

@@ -14,6 +14,7 @@ from typing import Any
 import wrapt
 
 from ..._guard import log_internal_error, warn_once
+from ..._process import patches
 from ..tap import Tap
 from . import aiohttp_requests, httpcore_steps, httpx_requests, urllib3_requests
 
@@ -30,7 +31,6 @@ PACKAGES = tuple(_SHELLS)  # those that apps call
 _SHELLS |= dict.fromkeys(("httpcore", "httpcore2"), httpcore_steps.patches)
 
 tap: Tap | None = None
-_wrappers: dict[tuple[type, str], Any] = {}
 _hooked: set[Any] = set()
 _watching_imports = False
 
@@ -47,12 +47,10 @@ def install(new: Tap) -> None:
 
 
 def remove() -> None:
+    """The wrappers then only forward, until `patches.undo_all` takes them off."""
     global tap
     tap = None
     _hooked.clear()
-    for (owner, method), wrapper in list(_wrappers.items()):
-        if vars(owner).get(method) is wrapper:  # under another library's patch, ours stays and forwards
-            setattr(owner, method, _wrappers.pop((owner, method)).__wrapped__)
 
 
 def is_hooked(package: Any) -> bool:
@@ -63,14 +61,11 @@ def _patch(name: str, package: Any) -> None:
     if tap is None:
         return
     try:
-        patches = _SHELLS[name](package, lambda: tap)
-        originals = [getattr(owner, method) for owner, method, _ in patches]
-        for (owner, method, wrap), original in zip(patches, originals, strict=True):
-            # httpx2 can stand in for httpx. Another library's patch may hide ours, or have undone it as it
-            # went: a second one is harmless, as it only joins the attempt that the first began.
-            if original is not _wrappers.get((owner, method)):
-                _wrappers[owner, method] = wrap(original)
-                setattr(owner, method, _wrappers[owner, method])
+        wanted = _SHELLS[name](package, lambda: tap)
+        for owner, method, _ in wanted:  # all must be there before any is patched
+            getattr(owner, method)
+        for patch in wanted:  # a second wrapper only joins the attempt that the first began
+            patches.apply(*patch)
         _hooked.add(package)
     except AttributeError:
         version = getattr(package, "__version__", "")

@@ -12,7 +12,6 @@ from ..._guard import log_internal_error
 from ..._wire import dialects_for
 from ..network import Network
 from ..tap import network_being_timed
-from .httpcore_http2 import time_frames
 
 if TYPE_CHECKING:
     from .hook import Patch
@@ -92,15 +91,14 @@ class StepListener(dict[str, Any]):
         if step is Network.sending:
             self._in_tunnel_setup = getattr(info.get("request"), "method", None) == b"CONNECT"
         if step and self._network and not self._in_tunnel_setup:
+            self._network.is_shared = name.startswith("http2.")
             step(self._network)
 
     def _trace(self, name: str, info: Any) -> Any:
         """Async httpcore wants a coroutine back, and sync httpcore refuses one. Either can sit below a sync
-        or an async client, so we look at the calling frame.
+        or an async client, and the wrong answer would fail the app's call. So we ask what kind our caller is.
         """
         self.note(name, info)
-        if name == "http2.send_request_headers.started" and self._network:
-            time_frames(sys._getframe(1), info.get("stream_id"), self._network)
         if theirs := super().get("trace"):
             return theirs(name, info)
         return _do_nothing() if sys._getframe(1).f_code.co_flags & CO_COROUTINE else None

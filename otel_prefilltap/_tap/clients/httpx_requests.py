@@ -6,14 +6,14 @@ whatever its transport or proxy. openai reads bodies differently if the public `
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import wraps
 from operator import attrgetter
-from time import perf_counter as clock
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ..._guard import log_internal_error
 from ..._phases.timeline import Ending
+from ..._process import clock
 from ..._wire import dialects_for
 from ..tap import Attempt, Outgoing, Tap
 from .httpcore_steps import StepListener
@@ -21,8 +21,6 @@ from .httpx_streams import package_of, watch_body
 
 if TYPE_CHECKING:
     from .hook import Patch
-
-Response = TypeVar("Response")
 
 _find_private_parts = attrgetter(
     "Client._transport_for_url", "AsyncClient._transport_for_url", "Response._get_content_decoder"
@@ -102,26 +100,22 @@ class HttpxAttempt:
             request.headers = request.headers.copy()
             request.headers.update(attempt.headers_to_add)
 
-    def send(self, send: Callable[..., Response], /, *args: Any, **kwargs: Any) -> Response:
-        try:
-            with self._attempt:
-                response = send(*args, **kwargs)
-        finally:
-            self._restore_request()
-        self._receive(response)
-        return response
+    def send(self, send: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with self:
+            response = send(*args, **kwargs)
+        return self._receive(response)
 
-    async def asend(self, send: Callable[..., Awaitable[Response]], /, *args: Any, **kwargs: Any) -> Response:
-        try:
-            with self._attempt:
-                response = await send(*args, **kwargs)
-        finally:
-            self._restore_request()
-        self._receive(response)
-        return response
+    async def asend(self, send: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with self:
+            response = await send(*args, **kwargs)
+        return self._receive(response)
 
-    def _restore_request(self) -> None:
+    def __enter__(self) -> None:
+        self._attempt.__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
         request = self._request
+        self._attempt.__exit__(*exception)
         self._listener.stop()
         try:
             self._own_extensions.update(request.extensions)  # what transports below us added
@@ -129,7 +123,7 @@ class HttpxAttempt:
             log_internal_error("restoring a request")
         request.extensions, request.headers = self._own_extensions, self._own_headers
 
-    def _receive(self, response: Any) -> None:
+    def _receive(self, response: Any) -> Any:
         attempt = self._attempt
         try:
             if stream := response.extensions.get("network_stream"):
@@ -143,5 +137,5 @@ class HttpxAttempt:
                 watch_body(response, call, is_async=self._is_async)
         except Exception:
             log_internal_error("looking at a response")
-            attempt.call.followed = False
-            attempt.call.end(Ending.EOF)
+            attempt.call.end_unread()
+        return response

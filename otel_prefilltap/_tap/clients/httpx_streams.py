@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import cache
-from time import perf_counter as clock
 from typing import Any
 
 from ..._phases.timeline import Ending
+from ..._process import clock
 from ..call import Call
 
 

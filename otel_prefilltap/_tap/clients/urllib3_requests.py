@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ..._guard import log_internal_error
-from ..._phases.timeline import Ending
 from ..._wire import dialects_for
 from ..tap import Attempt, Tap
 from .outgoing import describe, encode_headers
@@ -116,8 +115,7 @@ class Urllib3Attempt:
         if self.pool is not None:  # a test double answered, with a response of its own kind
             self.leave(None)
             if call := self._attempt.receive(getattr(response, "status", 0), ()):
-                call.followed = False
-                call.end(Ending.EOF)
+                call.end_unread()
         return response
 
     def leave(self, exception: BaseException | None) -> None:
@@ -156,6 +154,5 @@ class Urllib3Attempt:
                 watch_body(response, kwargs.get("body"), call)
         except Exception:
             log_internal_error("looking at a response")
-            attempt.call.followed = False
-            attempt.call.end(Ending.EOF)
+            attempt.call.end_unread()
         return method(response, *args, **kwargs)

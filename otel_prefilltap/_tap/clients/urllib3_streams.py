@@ -7,14 +7,13 @@ cycle, and a stream that the app dropped would stay open, and generating, until 
 from __future__ import annotations
 
 import http.client
-import sys
 from collections.abc import Callable, Iterator
 from functools import cache
 from math import inf
-from time import perf_counter as clock
 from typing import Any
 
 from ..._phases.timeline import Ending
+from ..._process import clock
 from ..call import Call
 
 _MAX_PIECE_BYTES = 64 * 1024  # `read1` allocates as much as it is asked for
@@ -59,6 +58,8 @@ class _TappedSource(http.client.HTTPResponse):
 @cache
 def _tapped_class(base: Any) -> type:
     class HTTPResponse(base):  # type: ignore[misc]
+        _prefilltap_is_parsing = False
+
         def read(self, amt: int | None = None, *args: Any, **kwargs: Any) -> Any:
             feed = not self._prefilltap_source_feeds
             data = _follow(self, super().read, feed, amt, *args, **kwargs)
@@ -79,9 +80,16 @@ def _tapped_class(base: Any) -> type:
             super().drain_conn()
             self._prefilltap_call.end(Ending.STOPPED)
 
+        def _update_chunk_length(self) -> None:
+            """At a broken chunk urllib3 closes the response itself, and then raises. The app did not stop."""
+            self._prefilltap_is_parsing = True
+            try:
+                super()._update_chunk_length()
+            finally:
+                self._prefilltap_is_parsing = False
+
         def close(self) -> None:
-            # urllib3 closes a response with a broken chunk itself, just before it raises.
-            if sys._getframe(1).f_code.co_name != "_update_chunk_length":
+            if not self._prefilltap_is_parsing:
                 self._prefilltap_call.end(Ending.STOPPED)
             super().close()
 

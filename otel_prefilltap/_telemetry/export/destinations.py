@@ -10,59 +10,65 @@ from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
 
-from .senders import Send
+from ..._guard import warn_once
+from .senders import Sender
 from .senders.file import FileSender, check_file
 from .settings import OtlpSettings, read_every_call_settings, read_settings
 
 FilePath = str | os.PathLike[str]
+Connect = Callable[[Mapping[str, Any]], Sender]  # given the resource, on the thread that will send
 
 
 @dataclass(frozen=True)
 class Destination:
     name: str  # holds no secret
-    connect: Callable[[Mapping[str, Any]], Send]  # given the resource, in the process that will send
+    load: Callable[[], Connect]  # imports what it needs
     is_file: bool = False
     takes_unsampled: bool = False
 
 
-def find_destinations(endpoint: str | None, file: FilePath | None) -> list[Destination]:
-    """Those that the options name, or else those of the standard variables."""
-    if endpoint is not None or file is not None:
-        otlp = [] if endpoint is None else [_over_otlp(read_settings("traces", endpoint))]
-        return otlp + ([] if file is None else [_to_file(file)])
+def find_destinations(
+    endpoint: str | None = None, file: FilePath | None = None, every_call: FilePath | None = None
+) -> list[Destination]:
+    """Those that the options name. Raises ValueError or OSError."""
+    found = [] if endpoint is None else _over_otlp(read_settings("traces", endpoint))
+    found += [] if file is None else [_to_file(file)]
+    return found + ([] if every_call is None else [_for_every_call(every_call)])
+
+
+def find_standard_destinations() -> list[Destination]:
+    """Those that OpenTelemetry's variables name."""
     exporters = (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").replace(" ", "").lower().split(",")
-    return [_by_exporter_name(name) for name in dict.fromkeys(exporters) if name not in ("none", "")]
+    return [each for name in exporters if name not in ("none", "") for each in _by_exporter_name(name)]
 
 
-def find_every_call_destination(place: FilePath) -> Destination:
+def _for_every_call(place: FilePath) -> Destination:
     # A host and port with no scheme is refused as a URL, where it would otherwise become a file's name.
     if isinstance(place, str) and re.search(r"://|^[\w.-]+:\d+(/|$)", place):
-        return replace(_over_otlp(read_every_call_settings(place)), takes_unsampled=True)
+        return replace(*_over_otlp(read_every_call_settings(place)), takes_unsampled=True)
     return replace(_to_file(place), takes_unsampled=True)
 
 
 def _to_file(file: FilePath) -> Destination:
     path = check_file(file)
-    return Destination(path, partial(FileSender, path), is_file=True)
+    return Destination(path, lambda: partial(FileSender, path), is_file=True)
 
 
-def _over_otlp(settings: OtlpSettings) -> Destination:
-    """Each sender's library takes a while to import, so only the one in use is."""
-    if settings.is_grpc:
-        from .senders.grpc import GrpcSender
+def _over_otlp(settings: OtlpSettings | None) -> list[Destination]:
+    from .senders.protobuf import OtlpSender
 
-        return Destination(str(settings), partial(GrpcSender, settings))
-    from .senders.http import HttpSender
-
-    return Destination(str(settings), partial(HttpSender, settings))
+    if settings is None:
+        return []
+    return [Destination(str(settings), lambda: partial(OtlpSender, settings.load_client()))]
 
 
-def _by_exporter_name(name: str) -> Destination:
+def _by_exporter_name(name: str) -> list[Destination]:
     if name == "otlp":
         return _over_otlp(read_settings("traces", None))
-    found = entry_points(group="opentelemetry_traces_exporter", name=name)
-    if not found:
-        raise ValueError(f"OTEL_TRACES_EXPORTER names {name!r}, and no such exporter is installed")
     from .senders.plugin import PluginSender
 
-    return Destination(f"the {name} exporter", partial(PluginSender, found[name].load()))
+    found = entry_points(group="opentelemetry_traces_exporter", name=name)
+    if not found:
+        warn_once(f"OTEL_TRACES_EXPORTER names {name!r}, and no such exporter is installed")
+        return []
+    return [Destination(f"the {name} exporter", lambda: partial(PluginSender, found[name].load()))]

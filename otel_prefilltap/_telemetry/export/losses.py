@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass
-from time import monotonic
+from math import inf
 
 from ..._guard import log
-from ..._process import shutdown
-from .destinations import Destination
+from ..._process import clock, shutdown
 from .senders import NO_ANSWER
 
 QUEUE_FULL = "the queue was full"
@@ -30,6 +29,7 @@ _REMEDIES = {
     r"broken": "If the receiver speaks gRPC, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc.",
     NO_ANSWER: "The receiver is overloaded, or cannot be reached. The last batch may still have arrived.",
     r"HTTP (408|429|50[234])": "The receiver is overloaded, or cannot be reached.",
+    r"No space|quota|No such file|denied|Read-only": "Check its folder and the free space.",
     QUEUE_FULL: "OTEL_BSP_MAX_QUEUE_SIZE makes it longer.",
 }
 
@@ -39,7 +39,6 @@ class Loss:
     """The calls that one destination lacks."""
 
     destination: str
-    is_file: bool
     by_cause: Counter[str]
 
     @property
@@ -54,34 +53,35 @@ class Loss:
 
     @property
     def remedy(self) -> str:
-        cause = self.by_cause.most_common(1)[0][0]
-        if self.is_file and cause != QUEUE_FULL:
-            return "Check its folder and the free space."
-        return next((remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, cause)), "")
+        return _remedy(self.by_cause.most_common(1)[0][0])
 
     def __str__(self) -> str:
         return f"{self.calls} call(s) did not reach {self.destination} ({self.cause}). {self.remedy}".strip()
 
 
+def _remedy(cause: str) -> str:
+    return next((remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, cause)), "")
+
+
 class LossLog:
     """Logs a destination's total when it has grown: hourly at most while the app runs, and at the end."""
 
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: str) -> None:
         self._destination = destination
         self._lost: Counter[str] = Counter()
         self._reported = 0
-        self._trouble_began_at: float | None = None
-        self._quiet_until = float("-inf")
+        self._failing_since = inf
+        self._quiet_until = -inf
 
     def add(self, calls: int, cause: str) -> None:
         if calls:
             self._lost[cause] += calls
-            shutdown.note_loss()
+            shutdown.state.get().has_failed = True
 
     def total(self, waiting: int = 0, cause: str = NO_ANSWER) -> Loss | None:
         """With those still `waiting`, as if they were given up now."""
         lost = Counter(dict(self._lost)) + Counter({cause: waiting})
-        return Loss(self._destination.name, self._destination.is_file, lost) if lost else None
+        return Loss(self._destination, lost) if lost else None
 
     def report(self) -> None:
         loss = self.total()
@@ -89,25 +89,16 @@ class LossLog:
             self._reported = loss.calls
             self._warn(str(loss))
 
-    def report_unless_recent(self) -> None:
-        if monotonic() >= self._quiet_until:
-            self.report()
-
-    def report_lasting_trouble(self, waiting: int, cause: str | None) -> None:
+    def report_unless_recent(self, waiting: int, cause: str | None) -> None:
         """Called regularly. `cause` is why the `waiting` calls cannot be sent, if they cannot."""
-        now, loss = monotonic(), self.total()
-        has_new_loss = loss is not None and loss.calls > self._reported
-        if not has_new_loss and not (waiting and cause):
-            self._trouble_began_at = None
-        elif self._trouble_began_at is None:
-            self._trouble_began_at = now
-        elif now >= max(self._trouble_began_at + _GRACE_SECONDS, self._quiet_until):
-            if has_new_loss:
-                self.report()
-            elif cause and (delayed := self.total(waiting, cause)):
-                where = f"{delayed.destination} ({cause})"
-                self._warn(f"cannot export to {where}. Calls are kept, and sent later. {delayed.remedy}")
+        now = clock()
+        if now >= self._quiet_until:
+            self.report()
+        self._failing_since = min(self._failing_since, now) if waiting and cause else inf
+        if cause and now >= max(self._failing_since + _GRACE_SECONDS, self._quiet_until):
+            where, remedy = f"{self._destination} ({cause})", _remedy(cause)
+            self._warn(f"cannot export to {where}. Calls are kept, and sent later. {remedy}")
 
     def _warn(self, message: str) -> None:
-        self._quiet_until = monotonic() + _REPEAT_SECONDS
+        self._quiet_until = clock() + _REPEAT_SECONDS
         log.warning("otel-prefilltap: %s", message)

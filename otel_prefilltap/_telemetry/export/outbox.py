@@ -1,8 +1,9 @@
 """A bounded queue of whole calls, and the thread that sends them to one destination.
 
 A call stays in the queue until the destination has taken it or refused it for good, so an outage loses
-nothing until the queue is full. One batch is under way at a time. Its size doubles while there is a backlog,
-which is how a distant collector is kept up with.
+nothing until the queue is full. One batch is under way at a time. The thread runs only while there are calls.
+
+The app's threads never wait for a lock here, so an exit can export whatever they were doing when it began.
 
 The SDK's BatchSpanProcessor would not do: it drops single spans, which leaves holes in trees; gives a batch
 up after ten seconds; reports a failed flush as done; and can hold up an exit for 30 seconds.
@@ -10,133 +11,97 @@ up after ten seconds; reports a failed flush as done; and can hold up an exit fo
 
 from __future__ import annotations
 
-import os
-from collections import deque
+import _thread
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from itertools import islice
-from math import ceil
-from threading import Condition, Thread
-from time import monotonic
+from itertools import count, islice
+from math import ceil, inf
+from random import SystemRandom
 from typing import Any
 
 from ..._guard import log_internal_error
-from ..._process import shutdown
-from ..._process.threads import start_thread
+from ..._process import clock, shutdown
+from ..._process.threads import pause, start_thread
 from ..exclusions import suppress_instrumentation
+from ..running import Trace, running_traces
 from ..tree import CallRecord
+from ..variables import read_count
+from .bell import Bell
 from .destinations import Destination
+from .listing import Listing
 from .losses import QUEUE_FULL, REJECTED, Loss, LossLog
-from .senders import NO_ANSWER, ExportError, Send
-from .spans import PlainSpan, spans_of_ended_calls, spans_of_running_calls
+from .senders import NO_ANSWER, ExportError, Sender
+from .spans import spans_of_call
 
 SPANS_PER_CALL = 5  # the standard variables count spans
-FIRST_BATCH_CALLS = 100  # about 150 KB, which even a new connection to a distant collector sends quickly
+PROMPT_CALLS = 100  # so many are sent without waiting for the schedule, which leaves less for an exit to save
+# Half of what gRPC receivers take by default, since a Collector on the way may add to each span.
+MAX_BATCH_BYTES = 2 * 2**20
+RETRY_BATCH_BYTES = MAX_BATCH_BYTES // 16  # after a failure, which a slow link may have caused
 MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.25, 4.0
 MAX_RETRY_AFTER_SECONDS = 600.0  # a receiver that asks for longer has more likely a wrong clock
-_MAX_BATCH_SPANS = 12_500  # just under the 4 MiB that gRPC receivers take by default
-SLOW_BATCH_SECONDS = 5.0  # what an exit allows each further batch, once the destination has taken one
-# Calls that have run this long are listed, this often. So each is seen within twice that.
-LISTING_SECONDS = 2.0
-MAX_LISTED_PER_REQUEST = 1000  # about 1 MB
-
-
-class QueueLimits:
-    def __init__(self) -> None:
-        self.queued_calls = _read_number("OTEL_BSP_MAX_QUEUE_SIZE", 50_000, SPANS_PER_CALL)
-        # Under 2 MB, where gRPC receivers take 4.
-        self.batch_calls = _read_number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", _MAX_BATCH_SPANS, SPANS_PER_CALL)
-        self.delay_seconds = _read_number("OTEL_BSP_SCHEDULE_DELAY", 1000, 1) / 1000
-
-
-def _read_number(variable: str, default: int, divisor: int) -> int:
-    value = os.environ.get(variable, "").strip() or str(default)
-    if not value.isdecimal():
-        raise ValueError(f"{variable} must be a whole number, not {value!r}")
-    return max(1, int(value) // divisor)
+_JITTER = (1.0, 1.5)  # of a pause, so that workers do not retry together; never under what was asked for
+_LOOK_SECONDS = 1.0  # between looks at the calls under way
+_YIELD_SECONDS = 0.02  # between two spans of a listing, so that a long one does not take the GIL from the app
 
 
 class Outbox:
-    def __init__(
-        self,
-        destination: Destination,
-        resource: Mapping[str, Any],
-        limits: QueueLimits,
-        running_calls: Callable[[Outbox, float], list[CallRecord]],
-    ) -> None:
-        self.destination = destination
-        self._resource = resource
-        self._limits = limits
-        self._running_calls = running_calls  # those for this outbox that have run so many seconds
-        self._losses = LossLog(destination)
-        self._send: Send | None = None
-        self._thread: Thread | None = None
+    has_exit_handler = False
 
-        self._changed = Condition()
-        self._queue: deque[CallRecord] = deque()
-        self._removed = 0  # calls that have left the queue, ever
-        self._awaited = 0  # somebody waits until that many have
-        self._max_batch = min(limits.batch_calls, limits.queued_calls)
-        self._batch = self._first_batch = min(FIRST_BATCH_CALLS, self._max_batch)
+    def __init__(self, destination: Destination, resource: Mapping[str, Any]) -> None:
+        self.destination = destination
+        self._connect, self._resource = destination.load(), resource
+        self._sender: Sender | None = None
+        self._max_calls = read_count("OTEL_BSP_MAX_QUEUE_SIZE", 50_000) // SPANS_PER_CALL or 1
+        self._batch_calls = read_count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 12_500) // SPANS_PER_CALL or 1
+        self._delay_seconds = max(1, read_count("OTEL_BSP_SCHEDULE_DELAY", 1000)) / 1000
+        # People browse a trace backend, where only calls belong. The others are read by a report.
+        self._listing = Listing() if destination.is_file or destination.takes_unsampled else None
+        self._losses = LossLog(destination.name)
+
+        self._queue: dict[int, CallRecord] = {}  # by ticket, so that a waiter can tell when its calls are out
+        self._tickets = count()
+        self._has_thread, self._bell = _thread.allocate_lock(), Bell()
+        self._awaited = -1  # the last ticket that a flush waits for
+        self._awaited_until = 0.0
+        self._batch_bytes = MAX_BATCH_BYTES
+        self._attempted_at = clock()
         self._failure: ExportError | None = None  # of the last attempt, if it is to be repeated
-        self._retry_seconds = MIN_RETRY_SECONDS
-        self._progress_at = self._hurry_until = float("-inf")
-        self._retired_at: float | None = None
-        self._is_stalled = False  # a wait ran out, and nothing has been taken since
+        self._backoff = self._jitter = 1.0
+        self._give_up_at = inf
+        shutdown.register(self)
 
     def start(self) -> None:
         """Called as a call begins, since Python 3.12 starts no thread once the interpreter is exiting."""
-        if self._thread is None:
-            with self._changed, suppress(RuntimeError):
-                self._thread = self._thread or start_thread(self._work)
+        if self._has_thread.acquire(False) and not start_thread(self._work):
+            self._has_thread.release()
 
     def put(self, record: CallRecord) -> None:
-        with self._changed:
-            if len(self._queue) < self._limits.queued_calls:
-                self._queue.append(record)
-            else:
-                self._losses.add(1, f"{self._cause}, and {QUEUE_FULL}" if self._failure else QUEUE_FULL)
-            if len(self._queue) == self._first_batch or self._retired_at:
-                self._changed.notify_all()
+        if len(self._queue) < self._max_calls:
+            self._queue[next(self._tickets)] = record
+        else:
+            self._losses.add(1, f"{self._cause}, and {QUEUE_FULL}" if self._failure else QUEUE_FULL)
         self.start()
-        if shutdown.has_exited():
-            self.drain(monotonic() + shutdown.GIVE_UP_SECONDS, last_chance=True)
+        if len(self._queue) == PROMPT_CALLS or self._give_up_at < inf:
+            self._bell.ring()
 
-    def wake(self, deadline: float = 0.0) -> int:
-        """Return the number of calls that will have left the queue, once those now in it have."""
-        with self._changed:
-            self._awaited = self._removed + len(self._queue)
-            self._hurry_until = max(deadline, monotonic() + shutdown.GIVE_UP_SECONDS)
-            self._changed.notify_all()
-            return self._awaited
+    def start_flush(self, deadline: float) -> Callable[[], bool]:
+        last = self._awaited = max(self._queue.copy(), default=-1)
+        self._awaited_until = deadline
+        self._bell.ring()
+        while self._queue and not (self._has_thread.locked() or self._failure) and clock() < deadline:
+            self._send_ended_calls()  # no thread could be started
+        return lambda: last not in self._queue
 
-    def flush(self, deadline: float) -> bool:
-        flushed = self._wait(self.wake(deadline), deadline)
-        self._losses.report_unless_recent()
-        return flushed
-
-    def drain(self, deadline: float, *, last_chance: bool) -> None:
-        """Wait for the queued calls, past the deadline for as long as the destination keeps taking them."""
-        self._send_if_no_thread_can()
-        awaited, began_at = self.wake(), monotonic()
-        if len(self._queue) > self._first_batch:  # the sending of this backlog began before the wait
-            began_at -= shutdown.GIVE_UP_SECONDS
-        if self._is_stalled:  # as when an exit follows `uninstrument()`: the waits must not add up
-            deadline = min(deadline, monotonic() + MIN_RETRY_SECONDS)
-        while not self._wait(awaited, deadline):
-            is_working = self._progress_at > began_at and not self._failure
-            deadline = self._progress_at + (SLOW_BATCH_SECONDS if is_working else shutdown.GIVE_UP_SECONDS)
-            if monotonic() >= deadline:
-                self._is_stalled = True
-                if last_chance or self._failure:
-                    self._give_up()
-                break
+    def give_up(self) -> None:
+        self._remove(tickets := list(self._queue.copy()), len(tickets), self._cause)
+        self._failure = None
         self._losses.report()
 
     def retire(self) -> None:
-        """No more calls will begin, so let the thread go when it has nothing to do."""
-        self._retired_at = self._retired_at or monotonic()
-        self.wake()
+        """No more calls will begin, so send at once, and wait for no outage to end."""
+        self._give_up_at = min(self._give_up_at, clock() + shutdown.EXPORT_SECONDS)
+        self._bell.ring()
 
     def loss(self) -> Loss | None:
         return self._losses.total(len(self._queue), self._cause)
@@ -146,119 +111,97 @@ class Outbox:
         failure = self._failure
         return failure.cause if failure else NO_ANSWER
 
-    def _send_if_no_thread_can(self) -> None:
-        with self._changed:
-            if self._queue:
-                self.start()
-            while self._queue and not self._thread and not self._failure:
-                self._send_ended_calls()
+    def _running_calls(self) -> list[Trace]:
+        return [each for each in running_traces() if self in each.outboxes]
 
-    def _wait(self, awaited: int, deadline: float) -> bool:
-        with self._changed:
-            return self._changed.wait_for(lambda: self._removed >= awaited, deadline - monotonic())
+    def _has_work(self) -> bool:
+        return bool(self._queue or self._running_calls())
 
-    def _is_due(self) -> bool:
-        return (
-            len(self._queue) >= self._first_batch or self._awaited > self._removed or bool(self._retired_at)
-        )
+    def _is_urgent(self) -> bool:
+        return self._give_up_at < inf or (self._awaited in self._queue and clock() < self._awaited_until)
 
     def _work(self) -> None:
         suppress_instrumentation()
-        sent_at = listed_at = monotonic()
-        while True:
-            with self._changed:
-                send_at, list_at = sent_at + self._limits.delay_seconds, listed_at + LISTING_SECONDS
-                is_due = self._changed.wait_for(self._is_due, min(send_at, list_at) - monotonic())
-                if self._retired_at and not self._queue:
-                    self._thread = None
-                    break
-            now = monotonic()
+        look_at = clock() + _LOOK_SECONDS
+        self._attempted_at = clock()
+        # It stays for one look at least, so that calls in a row do not start a thread each.
+        while self._has_work() or (clock() < look_at and self._give_up_at == inf):
+            self._bell.wait(min(self._send_at(), look_at) - clock())
             try:
-                shutdown.finish_dropped_calls()
-                if is_due or now >= send_at or self._failure:
-                    sent_at = now
+                if clock() >= self._send_at():
                     self._send_ended_calls()
-                if now >= list_at:
-                    listed_at = now
-                    self._send_running_calls()
-                self._losses.report_lasting_trouble(len(self._queue), self._cause if self._failure else None)
+                if clock() >= look_at and self._has_work():
+                    look_at = clock() + _LOOK_SECONDS
+                    self._look_at_running_calls()
+                if self._failure and max(clock(), self._send_at()) > self._give_up_at:
+                    self.give_up()
+                self._losses.report_unless_recent(len(self._queue), self._cause if self._failure else None)
             except Exception:
                 log_internal_error("exporting")
-            if self._failure:
-                self._wait_to_retry(self._failure)
-        self._losses.report()
+                pause(MIN_RETRY_SECONDS)
+        self._has_thread.release()
+        if self._has_work():  # a call came just then, and found this thread still there
+            self.start()
+
+    def _send_at(self) -> float:
+        """We back off less while a flush or an exit waits. `Retry-After` is obeyed regardless."""
+        is_urgent, failure = self._is_urgent(), self._failure
+        if failure:
+            asked = min(failure.retry_after, MAX_RETRY_AFTER_SECONDS)
+            seconds = max(MIN_RETRY_SECONDS if is_urgent else self._backoff, asked) * self._jitter
+        elif self._queue and (is_urgent or len(self._queue) >= PROMPT_CALLS):
+            seconds = 0.0
+        else:
+            seconds = self._delay_seconds
+        return self._attempted_at + seconds
 
     def _send_ended_calls(self) -> None:
-        with self._changed:
-            batch, first = list(islice(self._queue, self._batch)), self._removed
-        if not batch:
-            self._failure = None
-            return
+        tickets, parts, size = [], list[Any](), 0
+        failure, rejected_spans = None, 0
         try:
-            rejected_spans = self._attempt(spans_of_ended_calls, batch)
-            self._losses.add(min(len(batch), ceil(rejected_spans / SPANS_PER_CALL)), REJECTED)
-            if len(batch) == self._batch:
-                # A receiver that is short of memory also says "too large", so the cap slowly recovers.
-                self._max_batch = min(self._max_batch + 1, self._limits.batch_calls)
-                self._batch = min(2 * self._batch, self._max_batch)
-        except ExportError as error:
-            if error.too_large and len(batch) > 1:
-                self._batch = self._max_batch = len(batch) // 2
-                self._progress_at = monotonic()
-                return
-            if error.retry:
-                self._batch = min(self._batch, self._first_batch)
-                return
-            if self._removed == first:  # or they were given up, and counted, meanwhile
-                self._losses.add(len(batch), error.cause)
-        self._progress_at, self._is_stalled = monotonic(), False
-        self._remove_up_to(first + len(batch))
-
-    def _send_running_calls(self) -> None:
-        """A listing that fails is not kept: the next one replaces it."""
-        records = [] if self._failure else self._running_calls(self, LISTING_SECONDS)
-        with suppress(ExportError):
-            for first in range(0, len(records), MAX_LISTED_PER_REQUEST):
-                self._attempt(spans_of_running_calls, records[first : first + MAX_LISTED_PER_REQUEST])
-
-    def _attempt(
-        self, to_spans: Callable[[list[CallRecord]], list[PlainSpan]], batch: list[CallRecord]
-    ) -> int:
-        try:
-            # Connected on this thread, in this process: connections must not cross a fork.
-            self._send = self._send or self.destination.connect(self._resource)
-            rejected_spans = self._send(to_spans(batch))
-        except ExportError as error:
-            failure = error
-        except OSError as error:  # such as a full disk
-            failure = ExportError(error.strerror or type(error).__name__, retry=True)
+            for ticket, record in islice(self._queue.copy().items(), self._batch_calls):
+                size += len(part := self._connected().encode(spans_of_call(record)))
+                if parts and size > self._batch_bytes:
+                    break
+                tickets.append(ticket)
+                parts.append(part)
+            rejected_spans = self._connected().send(parts) if parts else 0
         except Exception as error:
-            failure = ExportError(type(error).__name__)
-        else:
-            self._failure, self._retry_seconds = None, MIN_RETRY_SECONDS
-            return rejected_spans
-        self._failure = failure if failure.retry else None
-        raise failure
+            failure = ExportError.of(error)
+        self._back_off(failure)
+        if failure and failure.too_large and len(parts) > 1:
+            self._batch_bytes = sum(map(len, parts)) // 2
+        elif not self._failure:
+            self._batch_bytes = min(2 * self._batch_bytes, MAX_BATCH_BYTES)
+            lost = len(tickets) if failure else ceil(rejected_spans / SPANS_PER_CALL)
+            self._remove(tickets, lost, failure.cause if failure else REJECTED)
 
-    def _wait_to_retry(self, failure: ExportError) -> None:
-        """Back off, but less while a flush or an exit waits. `Retry-After` is obeyed regardless."""
-        pause = max(MIN_RETRY_SECONDS, min(failure.retry_after, MAX_RETRY_AFTER_SECONDS))
-        if self._retired_at and monotonic() + pause > self._retired_at + shutdown.GIVE_UP_SECONDS:
-            self._give_up()  # the app has moved on from this destination
-            return
-        with self._changed:
-            self._changed.wait_for(lambda: self._retired_at and not self._queue, pause)
-            self._changed.wait_for(lambda: monotonic() < self._hurry_until, self._retry_seconds - pause)
-        self._retry_seconds = min(2 * self._retry_seconds, MAX_RETRY_SECONDS)
+    def _connected(self) -> Sender:
+        """On this thread, in this process: connections must not cross a fork."""
+        self._sender = self._sender or self._connect(self._resource)
+        return self._sender
 
-    def _give_up(self) -> None:
-        with self._changed:
-            self._losses.add(len(self._queue), self._cause)
-            self._remove_up_to(self._removed + len(self._queue))
+    def _back_off(self, failure: ExportError | None) -> None:
+        self._backoff = min(2 * self._backoff, MAX_RETRY_SECONDS) if self._failure else MIN_RETRY_SECONDS
+        self._attempted_at, self._failure = clock(), failure if failure and failure.retry else None
+        if self._failure:
+            self._batch_bytes = min(self._batch_bytes, RETRY_BATCH_BYTES)
+            self._jitter = SystemRandom().uniform(*_JITTER)
 
-    def _remove_up_to(self, removed: int) -> None:
-        with self._changed:
-            while self._removed < removed:
-                self._queue.popleft()
-                self._removed += 1
-            self._changed.notify_all()
+    def _look_at_running_calls(self) -> None:
+        if finish_calls := shutdown.state.get().finish_calls:
+            finish_calls(False)
+        if self._listing and not self._failure:
+            with suppress(Exception):  # a span that was not sent is due again at the next look
+                for span in self._listing.due(self._running_calls()):
+                    self._connected().send([self._connected().encode([span])])
+                    if self._is_urgent():
+                        break
+                    pause(_YIELD_SECONDS)
+
+    def _remove(self, tickets: list[int], lost: int, cause: str) -> None:
+        """Some may have been given up, and counted, while they were being sent."""
+        self._losses.add(min(lost, sum(ticket in self._queue for ticket in tickets)), cause)
+        self._losses.report_unless_recent(0, None)  # before a flush can return
+        for ticket in tickets:
+            self._queue.pop(ticket, None)

@@ -21,9 +21,10 @@ from .windows import Search, Walk
 
 SECOND_US = 10**6
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
-# A process lists its running calls every 2 s, and a batch can take a few more to arrive. Only the latest
-# listings matter: a call that has ended since is found by its own span.
-_LISTING_SECONDS = 15
+# Where `every_call` leads to a backend, running calls are listed there each time that their age doubles.
+# This finds those that have run for twice the SDKs' usual timeout.
+_LISTING_SECONDS = 600
+_EXPORT_SECONDS = 15  # a batch can take this long to arrive, if it has to be sent again
 
 
 class Stretch(NamedTuple):
@@ -58,7 +59,7 @@ class Backend(ABC):
         )
         since_us, until_us = _microseconds(self.since), _microseconds(self.until)
         last_us = until_us + MARGIN_SECONDS * SECOND_US
-        listed_us = min(last_us, _now_us()) - (_LISTING_SECONDS + self._HIDDEN_SECONDS) * SECOND_US
+        listed_us = min(last_us, _now_us()) - _LISTING_SECONDS * SECOND_US
         with self._connected():
             stretches = self._call_stretches(reading, since_us - MARGIN_SECONDS * SECOND_US, last_us)
             stretches += [Stretch(search, listed_us, last_us) for search in self._listing_searches(reading)]
@@ -87,7 +88,7 @@ class Backend(ABC):
             now, this_time = datetime.now(timezone.utc), ReadSummary()
             yield from self.between(since, now).read(this_time, lambda _: None)
             reading.cut_off += this_time.cut_off
-            since = now - timedelta(seconds=_LISTING_SECONDS + self._HIDDEN_SECONDS)
+            since = now - timedelta(seconds=_EXPORT_SECONDS + self._HIDDEN_SECONDS)
 
         return read_new
 

@@ -41,6 +41,7 @@ DIALECTS = (
     embeddings.VERTEX,
     embeddings.RERANK,
     bedrock.INVOKE_EMBEDDINGS,
+    bedrock.INVOKE_ARN_EMBEDDINGS,
     bedrock.INVOKE_RERANK,
     bedrock.INVOKE_CHAT,
     bedrock.INVOKE_COMPLETION,

@@ -15,6 +15,7 @@ from . import anthropic, embeddings, openai_chat
 # Where Titan, Llama, Cohere, Mistral and Claude's text completions put their text, and why they stopped.
 _TEXT_KEYS = ("outputText", "generation", "text", "completion")
 _REASON_KEYS = ("completionReason", "stop_reason", "finish_reason")
+_EMBEDDED = frozenset({"inputText", "texts", "input_type", "singleEmbeddingParams"})  # Titan, Cohere, Nova
 _CHOICE_LISTS = ("results", "generations", "outputs", "choices")
 
 
@@ -59,8 +60,8 @@ def read_invoke_event(event: Json, reply: Reply) -> Output:
     """A model id can be an opaque ARN, so the family is told from each event's keys."""
     if "type" in event and "completion" not in event:
         output = anthropic.read_event(event, reply)
-    elif "object" in event:
-        output = openai_chat.read_event(event, reply)
+    elif "choices" in event:  # OpenAI's shape, though Mistral streams a `message` and not a `delta`
+        output = openai_chat.read_event(event, reply) or _read_text_event(event, reply)
     else:  # Nova's events are Converse's
         output = read_converse_event(event, reply) or _read_text_event(event, reply)
     if metrics := event.get("amazon-bedrock-invocationMetrics"):  # on a stream's last event
@@ -76,7 +77,7 @@ def _read_text_event(event: Json, reply: Reply) -> Output:
     output = Output.NONE
     choices = [choice for key in _CHOICE_LISTS for choice in objects(event.get(key))]
     for index, choice in enumerate(choices or [event]):
-        reply.finish(next(filter(None, map(choice.get, _REASON_KEYS)), None), index)
+        reply.finish(next(filter(None, map(choice.get, _REASON_KEYS)), None), choice.get("index", index))
         if any(map(choice.get, _TEXT_KEYS)) or dig(choice, "message", "content"):
             output = Output.ANSWER
     return output
@@ -108,6 +109,7 @@ INVOKE_COMPLETION = replace(
     operation="text_completion",
     matches_body=lambda body: "prompt" in body or "inputText" in body,
 )
+# An inference profile's ARN does not name its model, so these go by the body too.
 INVOKE_EMBEDDINGS = replace(
     embeddings.OPENAI,
     path="/model/(?P<model>.*embed.*)/",
@@ -115,4 +117,14 @@ INVOKE_EMBEDDINGS = replace(
     provider="aws.bedrock",
     matches_body=lambda body: True,
 )
-INVOKE_RERANK = replace(INVOKE_EMBEDDINGS, path="/model/(?P<model>.*rerank.*)/", operation="rerank")
+INVOKE_ARN_EMBEDDINGS = replace(
+    INVOKE_EMBEDDINGS,
+    path="/model/(?P<model>arn:(?!.*titan-t).*)/",  # unless it does name one of Titan's text models
+    matches_body=lambda body: not _EMBEDDED.isdisjoint(body) and "textGenerationConfig" not in body,
+)
+INVOKE_RERANK = replace(
+    INVOKE_EMBEDDINGS,
+    path="/model/(?P<model>.+)/",
+    operation="rerank",
+    matches_body=embeddings.RERANK.matches_body,
+)

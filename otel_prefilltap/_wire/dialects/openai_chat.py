@@ -19,6 +19,7 @@ _FAILED = ("error", "abort", "aborted", "server_interrupted", "insufficient_syst
 _EXTENSIONS = frozenset({"system_fingerprint", "prompt_token_ids", "x_groq", "timings", "sglext", "nvext"})
 _TEXT_ONLY = frozenset({"role", "content"})
 _COUNTS_ONLY = frozenset({"prompt_tokens", "completion_tokens", "total_tokens"})
+_WHOLE = ("chat.completion", "text_completion")
 _FINGERPRINTS = {
     "vllm": re.compile(r"vllm\b"),
     "ollama": re.compile(r"fp_ollama$"),
@@ -68,7 +69,8 @@ def _read_extensions(event: Json, reply: Reply) -> None:
 
 
 def _engine(event: Json) -> str | None:
-    if "prompt_token_ids" in event:
+    # TensorRT-LLM has this member too, but only in a reply that is not streamed.
+    if "prompt_token_ids" in event and ("prompt_logprobs" in event or event.get("object") not in _WHOLE):
         return "vllm"
     fingerprint = text(event.get("system_fingerprint")) or ""
     return next((engine for engine, pattern in _FINGERPRINTS.items() if pattern.match(fingerprint)), None)

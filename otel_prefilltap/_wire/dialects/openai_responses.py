@@ -25,6 +25,7 @@ def read_event(event: Json, reply: Reply) -> Output:
     kind = event.get("type")
     if type(kind) is not str:
         _read_response(event, reply)
+        reply.deferred = event.get("status") in ("queued", "in_progress")
     elif kind.endswith(".delta"):
         return _read_delta(kind, reply) if event.get("delta") else Output.NONE
     elif kind in ("error", "response.error"):

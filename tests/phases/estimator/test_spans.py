@@ -2,12 +2,12 @@
 
 import random
 import sys
-import time
 
 import httpx
 import pytest
 
 from otel_prefilltap import instrument
+from otel_prefilltap._process import clock
 from tests.phases.estimator.traffic import cost
 from tests.support.recordings import filler
 from tests.support.server import DONE, FINISH, delta, event, token
@@ -27,9 +27,8 @@ class Worker:
         self.client = httpx.Client(transport=httpx.MockTransport(self._answer))
         instrument(tracer_provider=self.spans.provider)
         for name, module in list(sys.modules.items()):
-            for alias in ("clock", "perf_counter"):
-                if name.startswith("otel_prefilltap") and getattr(module, alias, None) is time.perf_counter:
-                    monkeypatch.setattr(module, alias, lambda: self.now)
+            if name.startswith("otel_prefilltap") and getattr(module, "clock", None) is clock:
+                monkeypatch.setattr(module, "clock", lambda: self.now)
 
     def call(self, tokens, wait, *, url=OWN_SERVER, role=ROLE, at_once=1, step=STEP, text=None):
         self._reads = [(wait, role + token() * at_once), *[(step, token())] * 8, (0.0, FINISH + DONE)]

@@ -18,6 +18,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 
 from otel_prefilltap import TapTransport, _names
+from otel_prefilltap._process import clock as real_clock
 from tests.support.virtual import report_step
 
 from .evidence import without_timings, without_usage
@@ -190,7 +191,7 @@ class _Clock:
     def installed(self):
         """Stand in for the clocks that the library's modules imported."""
         stand_ins = {
-            id(time.perf_counter): lambda: _STARTED_AT + self.now,
+            id(real_clock): lambda: _STARTED_AT + self.now,
             id(time.time_ns): lambda: STARTED_NS + round((self.now + self.offset) * 1e9),
             id(time.thread_time): lambda: 0.0,
         }

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence, Sized
+from typing import Any, Protocol
 
-from ..spans import PlainSpan
-
-# Raises ExportError or OSError. Returns how many of the spans the receiver rejected, though it took the rest.
-Send = Callable[[Sequence[PlainSpan]], int]
+from ...tree import PlainSpan
 
 NO_ANSWER = "no answer"
+
+
+class Sender(Protocol):
+    def encode(self, spans: Sequence[PlainSpan]) -> Sized:
+        """One call's part of a batch."""
+
+    def send(self, parts: list[Any]) -> int:
+        """Return how many spans the receiver rejected, though it took the rest."""
 
 
 class ExportError(Exception):
@@ -23,3 +29,10 @@ class ExportError(Exception):
         self.retry = retry
         self.retry_after = retry_after  # seconds, if the receiver asked for a pause
         self.too_large = too_large
+
+    @classmethod
+    def of(cls, error: Exception) -> ExportError:
+        """Only a receiver's answer refuses calls for good. Other trouble, such as a full disk, may pass."""
+        if isinstance(error, ExportError):
+            return error
+        return cls((isinstance(error, OSError) and error.strerror) or type(error).__name__, retry=True)

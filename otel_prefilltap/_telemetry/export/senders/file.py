@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from io import FileIO
 from typing import Any
 
@@ -13,7 +13,7 @@ import msgspec
 
 from .... import _names as names
 from ...._process.threads import without_blocking_greenlets
-from ..spans import PlainSpan
+from ...tree import PlainSpan
 
 if sys.platform != "win32":
     import fcntl
@@ -36,31 +36,31 @@ class FileSender:
         self._path = path
         self._resource = {"attributes": _attributes(resource)}
 
-    def __call__(self, spans: Sequence[PlainSpan]) -> int:
-        scope = {"scope": {"name": names.SCOPE, "version": names.VERSION}, "spans": list(map(_span, spans))}
+    def encode(self, spans: Sequence[PlainSpan]) -> bytes:
+        return msgspec.json.encode(list(map(_span, spans)))[1:-1]
+
+    def send(self, parts: list[bytes]) -> int:
+        spans = msgspec.Raw(b"[%b]" % b",".join(parts))
+        scope = {"scope": {"name": names.SCOPE, "version": names.VERSION}, "spans": spans}
         line = msgspec.json.encode({"resourceSpans": [{"resource": self._resource, "scopeSpans": [scope]}]})
         without_blocking_greenlets(lambda: self._write(line + b"\n"))
         return 0
 
     def _write(self, line: bytes) -> None:
         # Opened for each batch, so that it can be rotated.
-        with open(self._path, "a+b", buffering=0) as file, _locked(file):
-            _append(file, line)
+        with open(self._path, "a+b", buffering=0) as file:
+            _set_lock(file, "LOCK_EX")
+            try:
+                _append(file, line)
+            finally:
+                _set_lock(file, "LOCK_UN")  # closing would not do it, after a fork meanwhile
 
 
-@contextmanager
-def _locked(file: FileIO) -> Iterator[None]:
+def _set_lock(file: FileIO, operation: str) -> None:
     """Keep other writers out. Where nothing can be locked, a line is still appended by a single write."""
-    if sys.platform == "win32":
-        yield
-    else:
+    if sys.platform != "win32":
         with suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_UN)  # closing would not, after a fork meanwhile
+            fcntl.flock(file, getattr(fcntl, operation))
 
 
 def _append(file: FileIO, line: bytes) -> None:
@@ -114,4 +114,6 @@ def _value(value: Any) -> dict[str, Any]:
         return {"boolValue": value}
     if isinstance(value, int):
         return {"intValue": str(value)}
+    if isinstance(value, dict):
+        return {"kvlistValue": {"values": _attributes(value)}}
     return {"arrayValue": {"values": list(map(_value, value))}}

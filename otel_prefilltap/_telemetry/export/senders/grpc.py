@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,38 +13,37 @@ from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
 from ...._process.threads import without_blocking_greenlets
 from ..settings import USER_AGENT, OtlpSettings
-from ..spans import PlainSpan
 from . import NO_ANSWER, ExportError
-from .protobuf import count_rejected_spans, encode_request
 
-_METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+_METHODS = {
+    "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+    "metrics": "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+}
 # By the OTLP specification. RESOURCE_EXHAUSTED is retryable only if the server names a delay.
 _RETRYABLE = {"CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"}
 # With connections of its own, a new channel does not inherit an old one's wait before reconnecting.
 _OPTIONS = (("grpc.primary_user_agent", USER_AGENT), ("grpc.use_local_subchannel_pool", 1))
-COMPRESSIONS = {
+_COMPRESSIONS = {
     None: grpc.Compression.NoCompression,
     "gzip": grpc.Compression.Gzip,
     "deflate": grpc.Compression.Deflate,
 }
 
 
-class GrpcSender:
-    def __init__(self, settings: OtlpSettings, resource: Mapping[str, Any]) -> None:
+class Client:
+    def __init__(self, settings: OtlpSettings) -> None:
         self._settings = settings
-        self._resource = resource
         self._channel: Any = None
 
-    def __call__(self, spans: Sequence[PlainSpan]) -> int:
-        request = encode_request(self._resource, spans)
-        return count_rejected_spans(without_blocking_greenlets(lambda: self._export(request)))
+    def __call__(self, request: bytes) -> bytes:
+        return bytes(without_blocking_greenlets(lambda: self._export(request)))
 
-    def _export(self, request: bytes) -> bytes:
+    def _export(self, request: bytes) -> Any:
         settings = self._settings
         self._channel = self._channel or _open_channel(settings)
         try:
-            export = self._channel.unary_unary(_METHOD)
-            return bytes(export(request, timeout=settings.timeout, metadata=tuple(settings.headers.items())))
+            export = self._channel.unary_unary(_METHODS[settings.signal])
+            return export(request, settings.seconds_allowed(), tuple(settings.headers.items()))
         except grpc.RpcError as error:
             self._channel.close()  # left open, it would wait up to two minutes before it reconnects
             self._channel = None
@@ -58,8 +57,8 @@ class GrpcSender:
 
 
 def _open_channel(settings: OtlpSettings) -> Any:
-    address = urlsplit(settings.url).netloc if "//" in settings.url else settings.url
-    compression = COMPRESSIONS[settings.compression]
+    address = urlsplit(settings.url).netloc or settings.url  # such as `unix:///path`, which gRPC reads itself
+    compression = _COMPRESSIONS[settings.compression]
     if settings.insecure:
         return grpc.insecure_channel(address, _OPTIONS, compression)
     files = (settings.certificate, settings.client_key, settings.client_certificate)

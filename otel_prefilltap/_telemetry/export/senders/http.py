@@ -5,48 +5,48 @@ from __future__ import annotations
 import gzip
 import socket
 import ssl
-import time
+import warnings
 import zlib
-from collections.abc import Mapping, Sequence
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import requests
+import urllib3
 
+from ...._process.unpatched import private_copy
 from ..settings import USER_AGENT, OtlpSettings
-from ..spans import PlainSpan
 from . import NO_ANSWER, ExportError
-from .protobuf import count_rejected_spans, encode_request
 
 _RETRYABLE = {408, 429, 502, 503, 504}  # the OTLP specification's, and a proxy's timeout
 _TOO_LARGE = 413
-_COMPRESSORS = {"gzip": lambda body: gzip.compress(body, 1), "deflate": lambda body: zlib.compress(body, 1)}
+_COMPRESSORS: dict[str, Any] = {"gzip": gzip.compress, "deflate": zlib.compress}
 _CAUSES: dict[type[BaseException], str] = {
     ConnectionRefusedError: "connection refused",
     socket.gaierror: "unknown host",
     ssl.SSLError: "TLS failed",
     TimeoutError: NO_ANSWER,
 }
+# responses, requests-mock and vcrpy each patch one of these modules, and would record our requests and keys.
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # that SOCKS is not installed
+    _sessions, _adapters = private_copy("requests.sessions"), private_copy("requests.adapters")
+_pools = private_copy("urllib3.connectionpool")
 
 
-class HttpSender:
-    def __init__(self, settings: OtlpSettings, resource: Mapping[str, Any]) -> None:
+class Client:
+    def __init__(self, settings: OtlpSettings) -> None:
         self._settings = settings
-        self._resource = resource
-        self._session: requests.Session = settings.load_credentials() or requests.Session()
-        self._session.headers.update({"user-agent": USER_AGENT, **settings.headers})
-        self._session.headers["content-type"] = "application/x-protobuf"
-        if settings.compression:
-            self._session.headers["content-encoding"] = settings.compression
+        self._session = settings.load_credentials() or _private_session()
+        encoding: Any = {"content-type": "application/x-protobuf", "content-encoding": settings.compression}
+        self._session.headers.update({"user-agent": USER_AGENT, **settings.headers, **encoding})
 
-    def __call__(self, spans: Sequence[PlainSpan]) -> int:
-        settings, body = self._settings, encode_request(self._resource, spans)
+    def __call__(self, body: bytes) -> bytes:
+        settings = self._settings
         certificate, key = settings.client_certificate, settings.client_key
         try:
             response = self._session.post(
                 settings.url,
-                _COMPRESSORS[settings.compression](body) if settings.compression else body,
-                timeout=settings.timeout,
+                _COMPRESSORS[settings.compression](body, 1) if settings.compression else body,
+                timeout=settings.seconds_allowed(),
                 verify=settings.certificate or True,
                 cert=(certificate, key) if certificate and key else certificate,
             )
@@ -63,7 +63,15 @@ class HttpSender:
             )
         if "text/html" in response.headers.get("content-type", "") and response.content:
             raise ExportError("a web page answered")  # Jaeger's UI answers 200 to anything
-        return count_rejected_spans(response.content)
+        return bytes(response.content)
+
+
+def _private_session() -> requests.Session:
+    session: requests.Session = _sessions.Session()
+    adapter, pools = _adapters.HTTPAdapter(), (_pools.HTTPConnectionPool, _pools.HTTPSConnectionPool)
+    adapter.poolmanager.pool_classes_by_scheme = {pool.scheme: pool for pool in pools}
+    session.adapters = dict.fromkeys(("http://", "https://"), adapter)
+    return session
 
 
 def _name_cause(error: BaseException | None) -> str:
@@ -78,6 +86,6 @@ def _name_cause(error: BaseException | None) -> str:
 def _parse_retry_after(value: str) -> float:
     """The header holds seconds or a date."""
     try:
-        return float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
-    except ValueError:
+        return urllib3.Retry().parse_retry_after(value)
+    except urllib3.exceptions.InvalidHeader:
         return 0.0

@@ -6,7 +6,7 @@ objects costs several times as much. The field numbers are those of opentelemetr
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from struct import Struct
 from typing import Any
@@ -15,27 +15,32 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from .... import _names as names
-from ..spans import PlainSpan
+from ...tree import PlainSpan
+from ..settings import Post
 
 _CACHED_ATTRIBUTES = 1024  # enough for the tenants, models and small counts of a batch
 _double = Struct("<d").pack
 _fixed64 = Struct("<Q").pack
 _kind_and_times = Struct("<BBBQBQ").pack
 _FAILED_STATUS = b"\x7a\x02\x18\x02"  # Span.status, with the code ERROR
-_SPAN_ATTRIBUTE, _EVENT_ATTRIBUTE, _RESOURCE_ATTRIBUTE = 9, 3, 1
+_SPAN_ATTRIBUTE, _EVENT_ATTRIBUTE = 9, 3
 
 
-def encode_request(resource: Mapping[str, Any], spans: Sequence[PlainSpan]) -> bytes:
-    scope = _field(1, _text(1, names.SCOPE) + _text(2, names.VERSION))
-    scope_spans = scope + b"".join([_field(2, _span(span)) for span in spans])
-    return _field(1, _field(1, _attributes(_RESOURCE_ATTRIBUTE, resource)) + _field(2, scope_spans))
+class OtlpSender:
+    def __init__(self, connect: Callable[[], Post], resource: Mapping[str, Any]) -> None:
+        self._post = connect()
+        self._resource = _field(1, _pairs(resource))
 
+    def encode(self, spans: Sequence[PlainSpan]) -> bytes:
+        return b"".join([_field(2, _span(span)) for span in spans])
 
-def count_rejected_spans(response: bytes) -> int:
-    try:
-        return int(ExportTraceServiceResponse.FromString(response).partial_success.rejected_spans)
-    except DecodeError:
-        return 0
+    def send(self, parts: list[bytes]) -> int:
+        scope = _field(1, _text(1, names.SCOPE) + _text(2, names.VERSION))
+        answer = self._post(_field(1, self._resource + _field(2, b"".join([scope, *parts]))))
+        try:
+            return int(ExportTraceServiceResponse.FromString(answer).partial_success.rejected_spans)
+        except DecodeError:
+            return 0
 
 
 def _span(span: PlainSpan) -> bytes:
@@ -80,6 +85,11 @@ def _up_to_double(number: int, key: str) -> bytes:
     return _attribute(number, key, 0.0)[:-8]
 
 
+def _pairs(values: Mapping[str, Any]) -> bytes:
+    """A resource or a mapping in it, whose values cannot be cached."""
+    return b"".join(_attribute.__wrapped__(1, key, value) for key, value in values.items())
+
+
 def _any_value(value: Any) -> bytes:
     if isinstance(value, str):
         return _field(1, value.encode("utf-8", "replace"))
@@ -89,6 +99,8 @@ def _any_value(value: Any) -> bytes:
         return b"\x18" + _varint(value % 2**64)
     if isinstance(value, float):
         return b"\x21" + _double(value)
+    if isinstance(value, dict):
+        return _field(6, _pairs(value))
     return _field(5, b"".join(_field(1, _any_value(each)) for each in value))
 
 

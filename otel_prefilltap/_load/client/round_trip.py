@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from .._names import DECODE, LAG, NETWORK, POOL_WAIT, QUEUE, UNKNOWN
-from .breakdown import Breakdown
+from ..._names import DECODE, LAG, NETWORK, POOL_WAIT, QUEUE, UNKNOWN
+from ..._phases.breakdown import Breakdown
 
 
 def with_round_trip(call: Breakdown, seconds: float) -> Breakdown:

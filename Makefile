@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e
+.PHONY: demo test lint hosts e2e
 
 demo: .venv/.has-cli
 	$(BIN)/prefilltap demo
@@ -15,6 +15,15 @@ lint: .venv/.has-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Small apps that fork, take signals, exit and mock, each with the library off and on. Needs Linux and Python 3.12.
+hosts: .venv/.has-dev .cache/python3.12/.installed
+	HOSTS_PYTHON_312=$(CURDIR)/.cache/python3.12/bin/python $(BIN)/pytest --numprocesses auto tests/hosts
+
+.cache/python3.12/.installed: pyproject.toml | .venv/.has-dev
+	PYENV_VERSION=3.12 python3.12 -m venv .cache/python3.12
+	.cache/python3.12/bin/pip install --quiet --editable . gevent
+	@touch $@
 
 # Real llama.cpp, Ollama, Jaeger and otel-tui, installed in .cache/. Needs micromamba and Chromium.
 e2e: .venv/.has-dev
@@ -85,10 +94,11 @@ bench-whatif: .venv/.has-dev
 	tests/e2e/install.sh vllm
 	$(BIN)/python -m benchmarks.whatif $(ARGS)
 
-# Calls sent against calls received, through restarts and a collector's outage.
+# Calls sent against calls received, through restarts and a collector's outage; then the time that exits take.
 .PHONY: bench-delivery
 bench-delivery: .venv/.has-dev
 	$(BIN)/python -m benchmarks.delivery
+	$(BIN)/python -m benchmarks.exits
 
 # How much of a blocked event loop, or a held GIL, is recorded as the client's. About 5 minutes.
 .PHONY: bench-lag

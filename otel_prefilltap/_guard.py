@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import logging
+import select
 import sys
+import threading
 import traceback
+from contextlib import suppress
 
 MAX_WARNINGS = 100  # distinct messages, so that one which holds a varying value cannot flood the log
 
@@ -13,10 +16,23 @@ log = logging.getLogger("otel_prefilltap")
 _warned: set[str] = set()
 
 
+def warn(message: str) -> None:
+    """Log, unless stderr is full or broken: a line that is stuck there would hold up the app's exit."""
+    with suppress(AttributeError):  # Windows has no `poll`
+        (stderr := select.poll()).register(2, select.POLLOUT)
+        if dict(stderr.poll(0)).get(2, select.POLLERR) & select.POLLERR:
+            return
+    known, this_thread = vars(threading)["_active"], threading.get_ident()
+    was_known = this_thread in known
+    log.warning("otel-prefilltap: %s", message)
+    if not was_known:  # `logging` has listed our thread among the app's, where joining it would raise
+        known.pop(this_thread, None)
+
+
 def warn_once(message: str) -> None:
     if message not in _warned and len(_warned) < MAX_WARNINGS:
         _warned.add(message)
-        log.warning("otel-prefilltap: %s", message)
+        warn(message)
 
 
 def warnings_so_far() -> list[str]:

@@ -3,8 +3,8 @@
 - Normally, through `atexit`.
 - By `os._exit`, as the workers of Celery and multiprocessing do. `instrument()` wraps it.
 - By SIGTERM's default action. `instrument()` stands in for that with a handler that exports, and then lets
-  the signal kill. It wraps `signal.signal` to stand in again whenever the default is restored, since that is
-  how uvicorn ends: it restores the default, and raises the signal.
+  the signal kill. It wraps `_signal.signal`, which `signal.signal` calls, to stand in again whenever the
+  default is restored. That is how uvicorn ends: it restores the default, and raises the signal.
 """
 
 from __future__ import annotations
@@ -12,24 +12,25 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import atexit
 import os
-import signal
 import sys
 import threading
+from _signal import signal as set_handler
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial, wraps
+from os import getpid, kill
 from pathlib import Path
-from signal import SIGTERM
+from signal import SIG_DFL, SIGTERM
 from typing import Any
 
 from . import patches, shutdown
 from .forks import PerProcess
-from .threads import native_threads, start_thread
+from .threads import Work, native_threads, pause, start_thread
 from .unpatched import time
 
 _is_intercepting = False
 # How the process is about to end. The first counts, since without us it would have ended by then.
-_endings = PerProcess[list[Callable[[], object]]](list)
+_endings = PerProcess[list[Work]](list)
 _forking = threading.local()
 
 
@@ -42,16 +43,18 @@ class _Handler(int):
 
     def __call__(self, signalnum: int, frame: object) -> None:
         _restore_default()  # so a second signal kills at once
-        kill = partial(os.kill, os.getpid(), SIGTERM)
+        die = partial(kill, getpid(), SIGTERM)
         if native := native_threads():
             # This may be the hub's greenlet, which cannot wait. And the app may never let another one run.
-            start_thread(partial(_export_and_end, kill))
-            start_thread(lambda: (time.sleep(shutdown.EXIT_SECONDS), kill()), native)
+            start_thread(partial(_export_and_end, die))
+            start_thread(lambda: (time.sleep(shutdown.EXIT_SECONDS), die()), native)
+            with suppress(Exception):  # any other greenlet must not go on
+                pause(shutdown.EXIT_SECONDS)
         else:
-            _export_and_end(kill)
+            _export_and_end(die)
 
 
-_HANDLER = _Handler(signal.SIG_DFL)
+_HANDLER = _Handler(SIG_DFL)
 
 
 @cache
@@ -74,7 +77,7 @@ def intercept() -> None:
     _is_intercepting = True
     patches.apply(os, "_exit", _wrap_exit)
     if sys.platform != "win32":
-        patches.apply(signal, "signal", _wrap_signal)
+        patches.apply(_signal, "signal", _wrap_signal)
         _watch_forks()
         _stand_in_for_default()
 
@@ -91,7 +94,7 @@ def _exit_normally() -> None:
         shutdown.export_the_rest()
 
 
-def _export_and_end(end: Callable[[], object]) -> None:
+def _export_and_end(end: Work) -> None:
     endings = _endings.get()
     endings.append(end)
     first = endings[0]
@@ -111,7 +114,7 @@ def _join_abrupt_exit() -> None:
 def _wrap_exit(exit_now: Callable[[int], object]) -> Any:
     @wraps(exit_now)
     def export_first(status: int) -> None:
-        if _is_intercepting and isinstance(status, int):  # with any other, `os._exit` only raises
+        if _is_intercepting:
             _export_and_end(partial(exit_now, status))
         else:
             exit_now(status)
@@ -120,11 +123,12 @@ def _wrap_exit(exit_now: Callable[[int], object]) -> Any:
     return export_first
 
 
-def _wrap_signal(set_handler: Callable[..., Any]) -> Any:
-    @wraps(set_handler)
-    def stand_in_again(*args: Any, **kwargs: Any) -> Any:
-        previous = set_handler(*args, **kwargs)
-        _stand_in_for_default()
+def _wrap_signal(inner: Any) -> Any:
+    @wraps(inner)
+    def stand_in_again(*args: Any) -> Any:
+        previous = inner(*args)
+        if shutdown.state.get().finish_calls:  # else there is nothing to save yet
+            _stand_in_for_default()
         return previous
 
     return stand_in_again
@@ -132,9 +136,9 @@ def _wrap_signal(set_handler: Callable[..., Any]) -> Any:
 
 def _stand_in_for_default() -> None:
     # The kernel ignores the default action for process 1, as in a container. On Windows no handler could run.
-    if _is_intercepting and sys.platform != "win32" and os.getpid() != 1 and _has_default_action():
+    if _is_intercepting and sys.platform != "win32" and getpid() != 1 and _has_default_action():
         with suppress(ValueError):  # only the main thread can set a handler
-            _signal.signal(SIGTERM, _HANDLER)
+            set_handler(SIGTERM, _HANDLER)
 
 
 def _has_default_action() -> bool:
@@ -148,7 +152,7 @@ def _has_default_action() -> bool:
 def _restore_default() -> None:
     if _signal.getsignal(SIGTERM) is _HANDLER:
         with suppress(ValueError):
-            _signal.signal(SIGTERM, _signal.SIG_DFL)
+            set_handler(SIGTERM, _signal.SIG_DFL)
 
 
 @cache
@@ -157,12 +161,14 @@ def _watch_forks() -> None:
 
     The signal is blocked meanwhile, because Python forgets one that a child catches just after the fork.
     """
+    from signal import SIG_BLOCK, SIG_UNBLOCK, pthread_sigmask  # Windows has none of these
 
     def block() -> None:
-        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
+        _forking.blocked = {SIGTERM} - pthread_sigmask(SIG_BLOCK, [SIGTERM])
 
     def unblock() -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+        # uWSGI may run only the hooks for the child.
+        pthread_sigmask(SIG_UNBLOCK, getattr(_forking, "blocked", ()))
 
     os.register_at_fork(after_in_child=_restore_default)
     os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=unblock)

@@ -8,7 +8,7 @@ from typing import Protocol
 from weakref import ref
 
 from .forks import PerProcess
-from .threads import Background, wait_until
+from .threads import in_background, wait_until
 from .unpatched import clock
 
 EXIT_SECONDS = 1.5  # the most by which we delay an exit; with the interpreter's own shutdown, under 2 s
@@ -70,6 +70,8 @@ def export_the_rest(*, abrupt: bool = False, end_open_calls: bool = True) -> Non
             finish_calls(end_open_calls)
             drain([each for each in all_exporters() if abrupt or not each.has_exit_handler], deadline)
 
-        Background(export, may_block=not abrupt).wait(deadline + EXIT_SECONDS - EXPORT_SECONDS)
+        wait_until(
+            in_background(export, may_block=not abrupt).__len__, deadline + EXIT_SECONDS - EXPORT_SECONDS
+        )
     now.seconds_left -= clock() - began_at
     now.has_exited, now.deadline = not abrupt, inf

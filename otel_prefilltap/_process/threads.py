@@ -5,38 +5,40 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]  # `signal` takes 0.2 ms to turn a mask's numbers into names
 import _thread
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from math import inf
+from os import getpid
 from typing import Any
 
 from .unpatched import clock, private_copy
 
+Work = Callable[[], object]
+
 _POLL_SECONDS = 0.005  # the GIL changes hands no more often
 _native_threads = private_copy("_thread")
+_set_mask = getattr(_signal, "pthread_sigmask", lambda *_: ())  # Windows has no masks
+_BLOCK, _SETMASK = map(vars(_signal).get, ("SIG_BLOCK", "SIG_SETMASK"))
 
 
-@contextmanager
-def signals_blocked() -> Iterator[None]:
-    """A thread that is started in this block takes no signals, since it inherits the mask."""
-    if sys.platform == "win32":
-        yield
-        return
-    before = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
-    try:
-        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        yield
-    finally:
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, before)
-
-
-def start_thread(work: Callable[[], object], module: Any = _thread) -> bool:
+def start_thread(work: Work, module: Any = _thread) -> bool:
     """False if none can be started, as in Python 3.12 once the main thread has ended.
 
     Unlike `threading.Thread`, this waits for no lock, and an app that joins all its threads does not find it.
     """
-    with suppress(RuntimeError), signals_blocked():
-        return module.start_new_thread(work, ()) is not None
-    return False
+    before = _set_mask(_BLOCK, ())
+    try:
+        _set_mask(_BLOCK, _signal.valid_signals())  # the thread inherits it, so takes no signals
+        return not is_uwsgi_master() and module.start_new_thread(work, ()) is not None
+    except RuntimeError:
+        return False
+    finally:
+        _set_mask(_SETMASK, before)
+
+
+def is_uwsgi_master() -> bool:
+    """It runs no exit handlers. And it forks in C, so a worker would hang if our thread held the GIL then."""
+    uwsgi: Any = sys.modules.get("uwsgi")
+    return hasattr(uwsgi, "masterpid") and not uwsgi.worker_id() and uwsgi.masterpid() in (0, getpid())
 
 
 def pause(seconds: float) -> None:
@@ -53,27 +55,22 @@ def wait_until(is_done: Callable[[], object], deadline: float) -> bool:
     return bool(is_done())
 
 
-class Background:
-    """Runs work that may ignore its timeout, so that the caller can stop waiting for it.
+def in_background(work: Work, module: Any = _thread, *, may_block: bool = True) -> list[Any]:
+    """Run work that may ignore its timeout. The list that is returned gets what it returns or raises.
 
     If no thread can be started, the work is done at once, unless `may_block` forbids that.
     """
+    outcome = []
 
-    def __init__(self, work: Callable[[], object], module: Any = _thread, *, may_block: bool = True) -> None:
-        self._work = work
-        self._outcome: list[Any] = []
-        if not start_thread(self._run, module) and may_block:
-            self._run()
-
-    def wait(self, deadline: float) -> Any:
-        """What the work returned or raised. False if it has not ended by the deadline."""
-        return wait_until(self._outcome.__len__, deadline) and self._outcome[0]
-
-    def _run(self) -> None:
+    def run() -> None:
         try:
-            self._outcome.append(self._work())
+            outcome.append(work())
         except Exception as error:
-            self._outcome.append(error)
+            outcome.append(error)
+
+    if not start_thread(run, module) and may_block:
+        run()
+    return outcome
 
 
 def native_threads() -> Any:
@@ -81,10 +78,12 @@ def native_threads() -> Any:
     return _native_threads if _thread.start_new_thread.__module__.startswith(("gevent", "eventlet")) else None
 
 
-def without_blocking_greenlets(work: Callable[[], Any]) -> Any:
+def without_blocking_greenlets(work: Work) -> Any:
     """Run work that blocks in C, such as a gRPC call. In a greenlet, that would stop the whole app."""
-    native = native_threads()
-    outcome = Background(work, native).wait(float("inf")) if native else work()
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
+    if not (native := native_threads()):
+        return work()
+    outcome = in_background(work, native)
+    wait_until(outcome.__len__, inf)
+    if isinstance(outcome[0], Exception):
+        raise outcome[0]
+    return outcome[0]

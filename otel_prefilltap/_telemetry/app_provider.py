@@ -11,7 +11,7 @@ from .. import _names as names
 from .._guard import warn_once
 from .._phases.breakdown import Breakdown
 from .._process import clock, shutdown
-from .._process.threads import Background
+from .._process.threads import in_background
 from .tree import Opening, build_span_tree
 
 _MAX_FLUSH_MILLISECONDS = 10**9  # locks refuse to wait much longer
@@ -40,7 +40,7 @@ class AppProvider:
                 self._flushed_calls = max(self._flushed_calls, ended_calls)
 
         if self._flushed_calls < ended_calls:
-            Background(flush)
+            in_background(flush)
         return lambda: self._flushed_calls >= ended_calls
 
     def give_up(self) -> None:

@@ -7,19 +7,13 @@ import re
 
 from opentelemetry import context
 
-from .._guard import warn_once
 from .variables import read_variable
 
-
-def _context_key(name: str) -> str:
-    """We read these private keys because the package that exports them pins one SDK release."""
-    if not hasattr(context, name):
-        warn_once(f"this release of OpenTelemetry has no {name}, so that way to suppress tracing is ignored")
-    return str(getattr(context, name, name))
-
-
-_SUPPRESS_ALL = _context_key("_SUPPRESS_INSTRUMENTATION_KEY")
-_SUPPRESS_HTTP = _context_key("_SUPPRESS_HTTP_INSTRUMENTATION_KEY")
+# We read these private keys because the package that exports them pins one SDK release.
+_SUPPRESS_ALL, _SUPPRESS_HTTP = (
+    getattr(context, name, name)
+    for name in ("_SUPPRESS_INSTRUMENTATION_KEY", "_SUPPRESS_HTTP_INSTRUMENTATION_KEY")
+)
 _EXCLUDED_URL_VARIABLES = (
     "OTEL_PYTHON_PREFILLTAP_EXCLUDED_URLS",
     "OTEL_PYTHON_EXCLUDED_URLS",

@@ -13,6 +13,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from .._phases.breakdown import Breakdown
 from .._phases.timeline import Timeline
 from .._process import PerProcess, shutdown
+from .._process.threads import is_uwsgi_master
 from .tree import CallRecord, Opening
 
 if TYPE_CHECKING:
@@ -99,5 +100,6 @@ class Trace:
                 outbox.put(record)
         if self.instruments:
             self.instruments.record(self.labels, self._span, call)
-        if shutdown.state.get().has_exited:  # an exit handler of the app's made this call, after ours had run
+        # Nothing would export it later, if an exit handler of the app's made it after ours had run.
+        if shutdown.state.get().has_exited or is_uwsgi_master():
             shutdown.export_the_rest(end_open_calls=False)

@@ -4,6 +4,7 @@ With the library off, its functions do nothing here and it is never imported. Th
 imported on first use, so that an app decides what comes before them.
 """
 
+import _signal
 import gc
 import os
 import posix
@@ -98,6 +99,11 @@ def in_thread(work, daemon=False):
     return thread
 
 
+def after_the_main_thread():
+    threading.main_thread().join()
+    time.sleep(0.2)  # Python overlooks a signal that comes just as it begins to wait for this thread.
+
+
 def in_child(work):
     """Fork, do the work in the child, and print how the child ended."""
     if (pid := os.fork()) == 0:
@@ -119,7 +125,10 @@ def signals(kind):
 
 def _functions():
     return {
-        (each.__name__, *pair) for each in (os, signal) for pair in vars(each).items() if callable(pair[1])
+        (each.__name__, *pair)
+        for each in (os, signal, _signal)
+        for pair in vars(each).items()
+        if callable(pair[1])
     }
 
 

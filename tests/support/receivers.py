@@ -115,6 +115,8 @@ class Collector(_OverHttp):
                 self.send_response_only(status)
                 for name, value in {"content-length": "0", **headers}.items():
                     self.send_header(name, value)
+                if self.close_connection:
+                    self.send_header("connection", "close")
                 self.end_headers()
 
         self._server = ThreadingHTTPServer(("127.0.0.1", self._port), Handler)

@@ -73,6 +73,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"content-type": "text/event-stream", **script.headers}.items():
             self.send_header(name, value)
         self.send_header("transfer-encoding", "chunked")
+        if self.close_connection:
+            self.send_header("connection", "close")
         self.end_headers()
         self._play(script.body)
         self.wfile.write(b"0\r\n\r\n")

@@ -151,7 +151,7 @@ type(metrics.get_meter_provider()).__name__ = "_Renamed"
 """
 
 
-def test_a_release_that_renames_private_names_still_exports_and_says_so(tmp_path):
+def test_a_release_that_renames_private_names_still_exports(tmp_path):
     code = """
         instrument(file="traces.jsonl")
         call()
@@ -163,8 +163,7 @@ def test_a_release_that_renames_private_names_still_exports_and_says_so(tmp_path
     result = run_app(tmp_path, code, prelude=RENAMING + PATIENT_PRELUDE)
 
     assert read_file(tmp_path / "traces.jsonl").tenants() == ["acme"] * 2
-    (line,) = result.stderr.splitlines()
-    assert "has no _SUPPRESS_INSTRUMENTATION_KEY" in line
+    assert result.stderr == ""
 
 
 def test_every_public_name_exists():

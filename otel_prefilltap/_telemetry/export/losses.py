@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from math import inf
 
-from ..._guard import log
+from ..._guard import warn
 from ..._process import clock, shutdown
 from .senders import NO_ANSWER
 
@@ -101,4 +101,4 @@ class LossLog:
 
     def _warn(self, message: str) -> None:
         self._quiet_until = clock() + _REPEAT_SECONDS
-        log.warning("otel-prefilltap: %s", message)
+        warn(message)

@@ -83,6 +83,8 @@ class OwnMeters:
         began_at = 0.0
         while began_at < inf:
             self._bell.wait(seconds)
+            if self not in shutdown.all_exporters():  # in a forked child, since greenlets survive a fork
+                return
             began_at = inf if self._is_retired else clock()
             try:
                 if data := self._reader.get_metrics_data():

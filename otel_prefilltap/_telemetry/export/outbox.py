@@ -127,6 +127,8 @@ class Outbox:
         # It stays for one look at least, so that calls in a row do not start a thread each.
         while self._has_work() or (clock() < look_at and self._give_up_at == inf):
             self._bell.wait(min(self._send_at(), look_at) - clock())
+            if self not in shutdown.all_exporters():  # in a forked child, since greenlets survive a fork
+                return
             try:
                 if clock() >= self._send_at():
                     self._send_ended_calls()

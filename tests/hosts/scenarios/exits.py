@@ -31,6 +31,7 @@ HELD_LOG_QUEUE = """
     records.mutex.acquire()  # This is how a signal finds an app that logs busily.
     """
 METRICS = {"OTEL_METRICS_EXPORTER": "otlp"}
+USUAL_SCHEDULE = {"OTEL_BSP_SCHEDULE_DELAY": "1000"}  # If no thread can start, only the schedule exports.
 GEVENT = "from gevent import monkey; monkey.patch_all()"
 
 
@@ -53,7 +54,7 @@ SCENARIOS = [
     *with_refused_call(
         "exit", "while stderr's pipe is full, in Python 3.12", FULL_STDERR, needs_python_312=True
     ),
-    *with_refused_call("exit", "while the app's log handler waits for a dead server", STUCK_LOG_HANDLER),
+    *with_refused_call("SIGTERM os._exit", "while a log handler waits for a dead server", STUCK_LOG_HANDLER),
     *with_refused_call("exit", "after stderr's reader has gone", BROKEN_STDERR),
     *with_refused_call("exit", "with stderr closed", "\nsys.stderr.close()"),
     Scenario(
@@ -229,7 +230,8 @@ SCENARIOS = [
                 "",
                 "instrument(); in_thread(lambda: (threading.main_thread().join(), call()))",
             ),
-            ("gevent", GEVENT, "instrument(); call()"),
+            # At the exit gevent can start no thread to look up a name, so it needs an idle one.
+            ("gevent", GEVENT, "import socket; socket.getaddrinfo('localhost', 1); instrument(); call()"),
         ]
         for collector, arrive in [("silent", None), ("http", "acme")]
     ),
@@ -242,7 +244,8 @@ SCENARIOS = [
     ),
     Scenario(
         "Python 3.12, SIGTERM while the exit waits for the app's thread",
-        "instrument(); call(); in_thread(lambda: (threading.main_thread().join(), terminated()))",
+        "instrument(); call(); in_thread(lambda: (after_the_main_thread(), terminated()))",
+        variables=USUAL_SCHEDULE,
         status=-SIGTERM,
         arrive="acme",
         needs_python_312=True,
@@ -250,6 +253,7 @@ SCENARIOS = [
     Scenario(
         "Python 3.12, os._exit from an exit handler",
         "import atexit; instrument(); call(); atexit.register(os._exit, 3)",
+        variables=USUAL_SCHEDULE,
         status=3,
         arrive="acme",
         needs_python_312=True,

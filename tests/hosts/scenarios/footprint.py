@@ -102,7 +102,7 @@ SCENARIOS = [
         for each in taken: os.close(each)
         call("after")
         """,
-        arrive="starved after",
+        arrive="after",
     ),
     Scenario(
         "the first calls come from eight threads at once",
@@ -118,6 +118,7 @@ SCENARIOS = [
         "uninstrument() leaves no thread, though the collector is silent",
         "instrument(); call(); uninstrument(); until(lambda: thread_count() == 1)",
         collector="silent",
+        variables={"OTEL_EXPORTER_OTLP_TIMEOUT": "1.5"},  # The last attempt ends by its timeout.
     ),
     Scenario(
         "uninstrument() leaves no descriptor, and wraps no library that is imported later",

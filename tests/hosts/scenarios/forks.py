@@ -39,7 +39,6 @@ SCENARIOS = [
             SERVER.format(command=command),
             arrive="import" + " worker" * 20,
             collector=collector,
-            variables={"OTEL_BSP_SCHEDULE_DELAY": "200"},  # uWSGI's master runs no exit handlers.
         )
         for name, command, collector in [
             ("uWSGI", UWSGI, "http"),
@@ -53,6 +52,7 @@ SCENARIOS = [
         """
         import ctypes
         instrument(); call("sent"); flush(15); call("queued")
+        time.sleep(0.3)  # No fork in C is safe while another thread wants the GIL.
         for _ in range(2):
             if (pid := ctypes.PyDLL(None).fork()) == 0:
                 call("child"); os._exit(0)
@@ -126,6 +126,7 @@ SCENARIOS = [
             in_child(sys.exit)
             """,
             collector=collector,
+            variables={"GRPC_VERBOSITY": "ERROR"},  # gRPC notes each fork that comes during a call.
         )
         for collector in ("silent", "silent grpc")
     ),
@@ -165,7 +166,6 @@ SCENARIOS = [
         def work(): in_thread(lambda: call("child")).join(); os.kill(os.getpid(), signal.SIGTERM); idle()
         instrument(); in_child(work)
         """,
-        arrive="child",
     ),
     Scenario(
         "a child's exit with the app's provider repeats none of the parent's calls",

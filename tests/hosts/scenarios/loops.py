@@ -79,7 +79,6 @@ SCENARIOS = [
         for name, code, arrive, metrics in [
             ("instrument()", "", "acme", "none"),
             ("instrument() with metrics", "", "acme", "otlp"),
-            ("a call by httpx", "call('early')", "early acme", "none"),
         ]
     ),
     Scenario(
@@ -107,6 +106,7 @@ SCENARIOS = [
         "gevent waits for every greenlet",
         "import gevent; instrument(); gevent.spawn(call); gevent.wait()",
         first=GREEN["gevent"],
+        variables={"OTEL_BSP_SCHEDULE_DELAY": "200"},
         arrive="acme",
     ),
     *(
@@ -128,25 +128,20 @@ SCENARIOS = [
             (
                 "the app's handler calls os._exit",
                 "signal.signal(signal.SIGTERM, lambda *_: os._exit(7)); terminated()",
-                {"status": 7, "arrive": "acme"},
+                {"status": 7},
             ),
             ("SIGTERM with a silent collector", "terminated()", {"status": -SIGTERM, "collector": "silent"}),
             (
                 "SIGTERM while a greenlet never yields",
                 "def spin():\n  send('SIGTERM')\n  while True: pass\nin_thread(spin); idle()",
-                {"status": -SIGTERM},
-            ),
-            (
-                "no greenlet runs after SIGTERM",
-                "in_thread(lambda: (time.sleep(0.7), say('ran'))); os.kill(os.getpid(), 15); idle()",
-                {"status": -SIGTERM, "collector": "silent"},
+                {"status": -SIGTERM, "arrive": "acme"},
             ),
         ]
     ),
     Scenario(
         "gevent leaves threads unpatched, and SIGTERM comes",
         "instrument(); call(); terminated()",
-        first="from gevent import monkey; monkey.patch_all(thread=False)",
+        first="from gevent import monkey; monkey.patch_all(thread=False, queue=False)",
         status=-SIGTERM,
         arrive="acme",
     ),

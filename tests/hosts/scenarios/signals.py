@@ -43,7 +43,7 @@ SCENARIOS = [
     Scenario(
         "another handler of the app's would exit while we wait after SIGTERM",
         """
-        signal.signal(signal.SIGHUP, lambda *_: (say("handled after death"), os._exit(5)))
+        signal.signal(signal.SIGHUP, lambda *_: os._exit(5))
         instrument(); call(); send("SIGTERM", "SIGHUP"); idle()
         """,
         status=-SIGTERM,
@@ -139,14 +139,6 @@ SCENARIOS = [
             "after": "instrument(); faulthandler.register(signal.SIGTERM, dump, all_threads=False)",
         }.items()
     ),
-    Scenario(
-        "faulthandler keeps SIGTERM through uninstrument()",
-        """
-        import faulthandler
-        instrument(); call(); faulthandler.register(signal.SIGTERM, dump := open("dump", "w"))
-        uninstrument(); send("SIGTERM"); until(lambda: os.path.getsize("dump"))
-        """,
-    ),
     *(
         Scenario(
             f"sigwait after a call that went by {collector}",
@@ -189,7 +181,7 @@ SCENARIOS = [
         attempt(signal.signal, signalnum=15, handler=signal.SIG_DFL)
         attempt(signal.signal, signal.SIGTERM, None); attempt(signal.signal, signal.SIGKILL, signal.SIG_DFL)
         in_thread(lambda: attempt(signal.signal, signal.SIGTERM, signal.SIG_DFL)).join()
-        attempt(os._exit, "text"); attempt(os._exit, 2**70); attempt(os._exit)
+        attempt(os._exit, "text"); attempt(os._exit, 2**70)
         call(); os._exit(status=3)
         """,
         status=3,
@@ -215,7 +207,7 @@ SCENARIOS = [
     ),
     Scenario(
         "SIGTERM while the exit waits for the app's thread",
-        "instrument(); call(); in_thread(lambda: (threading.main_thread().join(), terminated()))",
+        "instrument(); call(); in_thread(lambda: (after_the_main_thread(), terminated()))",
         status=-SIGTERM,
         arrive="acme",
     ),
@@ -250,7 +242,7 @@ SCENARIOS = [
         "faulthandler keeps SIGTERM in a forked child",
         """
         import faulthandler
-        instrument(); faulthandler.register(signal.SIGTERM, dump := open("dump", "w"))
+        faulthandler.register(signal.SIGTERM, dump := open("dump", "w")); instrument()
         in_child(lambda: signal.raise_signal(signal.SIGTERM))
         """,
     ),

@@ -10,6 +10,7 @@ from otel_prefilltap import instrument
 from otel_prefilltap._process import clock
 from tests.phases.estimator.traffic import cost
 from tests.support.recordings import filler
+from tests.support.recordings.fleet import follows_calls
 from tests.support.server import DONE, FINISH, delta, event, token
 from tests.support.spans import Spans
 
@@ -27,7 +28,7 @@ class Worker:
         self.client = httpx.Client(transport=httpx.MockTransport(self._answer))
         instrument(tracer_provider=self.spans.provider)
         for name, module in list(sys.modules.items()):
-            if name.startswith("otel_prefilltap") and getattr(module, "clock", None) is clock:
+            if follows_calls(name) and getattr(module, "clock", None) is clock:
                 monkeypatch.setattr(module, "clock", lambda: self.now)
 
     def call(self, tokens, wait, *, url=OWN_SERVER, role=ROLE, at_once=1, step=STEP, text=None):

@@ -3,6 +3,7 @@
 import heapq
 import json
 import random
+import re
 import sys
 import time
 from contextlib import ExitStack, contextmanager
@@ -184,6 +185,11 @@ def _play(client, call, truth, clock):
         next(chunks, None)
 
 
+def follows_calls(module_name):
+    """Whether it is one of the library's whose clock stands in for a call's. Its threads keep real time."""
+    return module_name.startswith("otel_prefilltap") and not re.search("heartbeat|_process|export", module_name)
+
+
 class _Clock:
     now = offset = 0.0
 
@@ -197,7 +203,7 @@ class _Clock:
         }
         with ExitStack() as patches:
             for name, module in list(sys.modules.items()):
-                for alias, value in vars(module).items() if name.startswith("otel_prefilltap") else ():
+                for alias, value in vars(module).items() if follows_calls(name) else ():
                     if id(value) in stand_ins:
                         patches.enter_context(patch.object(module, alias, stand_ins[id(value)]))
             yield

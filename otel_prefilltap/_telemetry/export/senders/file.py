@@ -25,7 +25,7 @@ def check_file(path: str | os.PathLike[str]) -> str:
     """Return the absolute path, which stays right when the app changes its folder."""
     path = os.path.abspath(os.path.expanduser(path))
     try:
-        open(path, "a+b", buffering=0).close()
+        FileIO(path, "a+").close()
     except OSError as error:
         raise OSError(error.errno, f"cannot append spans to the file: {error.strerror}", path) from None
     return path
@@ -48,7 +48,7 @@ class FileSender:
 
     def _write(self, line: bytes) -> None:
         # Opened for each batch, so that it can be rotated.
-        with open(self._path, "a+b", buffering=0) as file:
+        with FileIO(self._path, "a+") as file:
             _set_lock(file, "LOCK_EX")
             try:
                 _append(file, line)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gzip
+import logging
 import socket
 import ssl
 import warnings
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import requests
@@ -29,15 +31,29 @@ _CAUSES: dict[type[BaseException], str] = {
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # that SOCKS is not installed
     _sessions, _adapters = private_copy("requests.sessions"), private_copy("requests.adapters")
+_sessions.HTTPAdapter = _adapters.HTTPAdapter
 _pools = private_copy("urllib3.connectionpool")
+_pools.log = logging.Logger("unused", logging.CRITICAL)  # our requests stay out of the app's log too
+_managers = private_copy("urllib3.poolmanager")
+_adapters.PoolManager = _managers.PoolManager
+for _pool in _pools.HTTPConnectionPool, _pools.HTTPSConnectionPool:
+    _managers.pool_classes_by_scheme[_pool.scheme] = _pool
+    # Inside a cassette, even a new copy has vcrpy's class.
+    _pool.ConnectionCls = getattr(_pool.ConnectionCls, "_baseclass", _pool.ConnectionCls)
 
 
 class Client:
     def __init__(self, settings: OtlpSettings) -> None:
         self._settings = settings
-        self._session = settings.load_credentials() or _private_session()
-        encoding: Any = {"content-type": "application/x-protobuf", "content-encoding": settings.compression}
-        self._session.headers.update({"user-agent": USER_AGENT, **settings.headers, **encoding})
+        self._session = settings.load_credentials() or _sessions.Session()
+        headers = self._session.headers
+        headers.update(
+            {"user-agent": USER_AGENT, **settings.headers, "content-type": "application/x-protobuf"}
+        )
+        headers["content-encoding"] = settings.compression
+        # An app that closes all descriptors, as a daemon does, would have the number of ours reused.
+        if settings.insecure:  # only TLS makes a new connection dear
+            headers["connection"] = "close"
 
     def __call__(self, body: bytes) -> bytes:
         settings = self._settings
@@ -66,14 +82,6 @@ class Client:
         return bytes(response.content)
 
 
-def _private_session() -> requests.Session:
-    session: requests.Session = _sessions.Session()
-    adapter, pools = _adapters.HTTPAdapter(), (_pools.HTTPConnectionPool, _pools.HTTPSConnectionPool)
-    adapter.poolmanager.pool_classes_by_scheme = {pool.scheme: pool for pool in pools}
-    session.adapters = dict.fromkeys(("http://", "https://"), adapter)
-    return session
-
-
 def _name_cause(error: BaseException | None) -> str:
     while error is not None:
         for kind, cause in _CAUSES.items():
@@ -85,7 +93,6 @@ def _name_cause(error: BaseException | None) -> str:
 
 def _parse_retry_after(value: str) -> float:
     """The header holds seconds or a date."""
-    try:
+    with suppress(urllib3.exceptions.InvalidHeader):
         return urllib3.Retry().parse_retry_after(value)
-    except urllib3.exceptions.InvalidHeader:
-        return 0.0
+    return 0.0

@@ -11,10 +11,10 @@ from itertools import count
 from msgspec.structs import replace
 
 from otel_prefilltap import _names
-from otel_prefilltap._analysis.fleet import fit_fleet
+from otel_prefilltap._analysis.engines import find_engines
 from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._analysis.store import temporary_store
-from tests.analysis.fleet.traced import traced
+from tests.analysis.engines.traced import traced
 
 ROUND_US = 71_000_000  # a recording, and time for its last calls to end
 DURATIONS = ("queue", "prefill", "unsplit", "decode", "ttft", "longest_gap")
@@ -57,9 +57,9 @@ def main():
     with temporary_store() as store:
         store.fill(records(arguments), Options())
         peak_kb, started, cpu = resource.getrusage(0).ru_maxrss, time.perf_counter(), time.process_time()
-        fleet = fit_fleet(store)
+        fleet = find_engines(store, lambda route: route["call_count"])
         seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
-        split = store.value("SELECT avg((source = $model)::INT) FROM calls", model=_names.FROM_MODEL)
+        split = store.value("SELECT avg((source = $model)::INT) FROM served", model=_names.FROM_MODEL)
         print(
             f"{seconds:.2f} s ({cpu:.2f} s of CPU); "
             f"peak memory {peak_kb // 1024} MB before, {resource.getrusage(0).ru_maxrss // 1024} MB after; "

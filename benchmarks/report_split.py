@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 from otel_prefilltap import _names
 from otel_prefilltap._traces.calls import TracedCall
-from tests.analysis.fleet.traced import Traced, traced
+from tests.analysis.engines.traced import Traced, traced
 from tests.support import recordings
 
 # Recording, workers and target.

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._cli.api import report
     from ._instrument import flush, instrument, uninstrument
     from ._load.client.errors import LoadError
     from ._load.probe.api import Probe, decompose
@@ -21,12 +22,14 @@ __all__ = [
     "decompose",
     "flush",
     "instrument",
+    "report",
     "tenant",
     "uninstrument",
 ]
 
 # Imported on first use: the command line needs none of these, and an app needs no load tool.
 _HOMES = {
+    "._cli.api": ("report",),
     "._instrument": ("flush", "instrument", "uninstrument"),
     "._load.client.errors": ("LoadError",),
     "._load.probe.api": ("Probe", "decompose"),

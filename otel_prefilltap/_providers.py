@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+HOSTED = "hosted"  # in a report, it stands in for the engine of an API that somebody else runs
+
 _BY_SUFFIX = {
     ".openai.com": "openai",
     ".openai.azure.com": "azure.ai.openai",

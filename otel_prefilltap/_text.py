@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timezone
 from typing import TextIO
 
 MISSING = "-"
@@ -67,3 +68,18 @@ def listed(names: Iterable[str], max_names: int = 4) -> str:
     if len(parts) > max_names:
         parts[max_names - 1 :] = [f"{len(parts) - max_names + 1:,} more"]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+_MAX_NAME_CHARS = 256  # as long as the library records, so that no two names are cut to the same
+
+
+def name_of(value: str | None, dimension: str = "tenant") -> str:
+    """A tenant, model or other name as it is written in a sentence or a table."""
+    if not value:
+        return f"(no {dimension.replace('_', ' ')})"
+    return shorten(escape_controls(f'"{value}"' if value.isspace() else value), _MAX_NAME_CHARS)
+
+
+def moment(seconds: float) -> datetime:
+    """In UTC, from seconds since 1970."""
+    return datetime.fromtimestamp(seconds, timezone.utc)

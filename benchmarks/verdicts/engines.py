@@ -21,6 +21,7 @@ class PlantedCall:
     cached: int = 0
     replica: int = 0
     model: str = "chat"
+    server: str | None = None  # where it is not the usual one
     streamed: bool = True
     traced: bool = True
     began: float = math.nan

@@ -1,17 +1,19 @@
 """Plant causes of slowness in simulated traffic, and count how often the report finds them or blames wrongly.
 
-python -m benchmarks.verdicts.planted [--first-seed 50000] [--count 230] [--keep FOLDER]
+python -m benchmarks.verdicts.planted [--first-seed 90000] [--count 300] [--keep FOLDER]
 """
 
 import argparse
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 
-from otel_prefilltap._analysis.analysis import analyse
 from otel_prefilltap._analysis.options import Options
+from otel_prefilltap._analysis.report import analyse
 from otel_prefilltap._traces.files import Files
 from tests.support.recordings.fleet import STARTED_NS
 
@@ -40,48 +42,53 @@ def accused(report):
 
 
 def is_found(situation, report):
-    """The cause must be among the first two findings, since a complication may rightly come before it."""
-    if situation.expected == "noisy_tenant":
-        return bool(accused(report)) and accused(report) <= situation.culprits
-    return not accused(report) and situation.expected in [finding.kind for finding in report.findings[:2]]
+    """The first finding must be the cause, and the culprits, all of them, must be the tenants that are named."""
+    first = [finding.kind for finding in report.findings[: situation.findings]]
+    is_right = len(first) == situation.findings and set(first) <= set(situation.expected)
+    return is_right and accused(report) == situation.culprits
+
+
+def is_wrongly_named(situation, report):
+    """Whether, in a rerun without those that are named, the others still lose over half of what they lost."""
+    return bool(accused(report)) and bool(situation.still_lost_without(accused(report)) > 0.5)
+
+
+def score(seed, folder):
+    situation = Planter(seed).plant()
+    report = report_on(situation, folder)
+    counts = bool(situation.expected) and situation.misses_slo
+    is_right, is_wrong = is_found(situation, report), is_wrongly_named(situation, report)
+    if is_wrong or (counts and not is_right):
+        kinds = [finding.kind for finding in report.findings[:2]]
+        outcome = f"{'WRONGLY ' * is_wrong}named {sorted(accused(report))}" if accused(report) else "missed"
+        print(seed, situation.cause, sorted(situation.complications), outcome, kinds, flush=True)
+    return situation.cause, counts, counts and is_right, is_wrong
 
 
 def main(seeds, folder):
     planted, missing, found, innocent = Counter(), Counter(), Counter(), Counter()
-    offered_every_call = 0
-    for seed in seeds:
-        situation = Planter(seed).plant()
-        report, cause = report_on(situation, folder), situation.cause
-        counts = situation.expected is not None and situation.misses_slo
-        wrongly_named = accused(report) - situation.culprits
-        planted[cause] += 1
-        missing[cause] += counts
-        found[cause] += counts and is_found(situation, report)
-        innocent[cause] += bool(wrongly_named)
-        offered_every_call += (
-            counts and not is_found(situation, report) and report.findings[0].kind == "sampled"
-        )
-        if wrongly_named or (counts and not is_found(situation, report)):
-            outcome = f"NAMED {sorted(wrongly_named)}" if wrongly_named else "missed"
-            kinds = [finding.kind for finding in report.findings[:2]]
-            print(seed, cause, sorted(situation.complications), outcome, kinds, flush=True)
+    with ProcessPoolExecutor() as pool:
+        for cause, counts, is_right, is_wrong in pool.map(partial(score, folder=folder), seeds):
+            planted[cause] += 1
+            missing[cause] += counts
+            found[cause] += is_right
+            innocent[cause] += is_wrong
 
-    print("\n| Cause | Planted | Miss the SLO | Found | Innocent named |\n|---|--:|--:|--:|--:|")
+    print("\n| Cause | Planted | Miss the SLO | Found | Named wrongly |\n|---|--:|--:|--:|--:|")
     for cause in planted:
         print(f"| {cause} | {planted[cause]} | {missing[cause]} | {found[cause]} | {innocent[cause]} |")
     print(f"| All | {planted.total()} | {missing.total()} | {found.total()} | {innocent.total()} |")
     innocent_share, found_share = innocent.total() / planted.total(), found.total() / max(missing.total(), 1)
-    print(f"\nAn innocent tenant is named in {innocent_share:.1%}. The cause is found in {found_share:.1%}.")
-    print(f"Of those not found, {offered_every_call} are samples for which the report offers every_call.")
+    print(f"\nA tenant is named wrongly in {innocent_share:.1%}. The cause is found in {found_share:.1%}.")
     sys.exit(innocent_share > MAX_INNOCENT_SHARE or found_share < MIN_FOUND_SHARE)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--first-seed", type=int, default=50_000, help="seeds below this were used for tuning"
+        "--first-seed", type=int, default=90_000, help="seeds below this were used for tuning"
     )
-    parser.add_argument("--count", type=int, default=230)
+    parser.add_argument("--count", type=int, default=300)
     parser.add_argument(
         "--keep", metavar="FOLDER", help="leave the trace files here, and reuse those it holds"
     )

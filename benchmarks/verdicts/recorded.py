@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from string import digits
 
-from otel_prefilltap._analysis.analysis import analyse
+from otel_prefilltap._analysis.report import analyse
 from otel_prefilltap._traces.files import Files
 from tests.support import recordings
 

@@ -5,7 +5,7 @@ The SLO is set from the same traffic without the cause, so whatever misses it do
 
 import math
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,13 +14,15 @@ from .engines import DESIGNS, PlantedCall, PlantedEngine
 CULPRIT, SECOND_CULPRIT, HEAVY_INNOCENT = "globex", "hooli", "umbrella"
 _CHAT_STEPS = 55  # how long a chat call runs, in decode steps
 _MAX_SLOTS = 256
+_REPLACE_THE_TRAFFIC = ("full", "own_replica", "overloaded_replica", "two_full_servers", "inside_backlog")
 
 
 @dataclass
 class Situation:
     seed: int
     cause: str
-    expected: str | None = None  # the kind of finding
+    expected: tuple = ()  # the kinds of finding that are right; none if nothing is wrong
+    findings: int = 1  # how many of them there must be
     culprits: set = field(default_factory=set)
     calls: list = field(default_factory=list)
     complications: set = field(default_factory=set)
@@ -32,25 +34,48 @@ class Situation:
     ttft_slo: float = math.inf
     tpot_slo: float | None = None
 
+    serve: object = None  # runs calls through the same engines again
+
+    def seen(self, without):
+        return [
+            call
+            for call in self.calls
+            if call.traced and call.tenant not in without and (self.since or 0) <= call.sent < self.until
+        ]
+
+    def misses(self, call):
+        """Whether its first token, and then the rest of it, came too late."""
+        if not call.streamed:
+            return False, call.tokens_at[-1] - call.sent >= call.timeout
+        return call.ttft > self.ttft_slo, call.per_token > (self.tpot_slo or math.inf)
+
     @property
     def misses_slo(self):
         """Whether any tenant but the culprits meets it for under 95% of its calls."""
         met = {}
-        for call in self.calls:
-            if (
-                call.traced
-                and call.tenant not in self.culprits
-                and (self.since or 0) <= call.sent < self.until
-            ):
-                in_time = call.tokens_at[-1] - call.sent < call.timeout
-                if call.streamed:
-                    in_time = call.ttft <= self.ttft_slo and call.per_token <= (self.tpot_slo or math.inf)
-                met.setdefault(call.tenant, []).append(in_time)
+        for call in self.seen(self.culprits):
+            met.setdefault(call.tenant, []).append(not any(self.misses(call)))
         return any(np.mean(each) < 0.95 for each in met.values() if len(each) >= 10)
+
+    def still_lost_without(self, named):
+        """The share of what the others' slow calls lost that they lose in a rerun without those tenants."""
+        others = self.seen(named)
+        slow = [(call, self.misses(call)) for call in others if any(self.misses(call))]
+        slow = slow or [(call, (True, True)) for call in others]
+        rerun = {id(call): replace(call) for call in self.calls if call.tenant not in named}
+        self.serve(list(rerun.values()))
+        lost = still_lost = 0.0
+        for call, missed in slow:
+            self.serve([alone := replace(call, lag=0.0, refused_for=0.0)], as_planted=False)
+            took = [
+                np.dot((it.ttft, it.per_token * it.output), missed) for it in (call, rerun[id(call)], alone)
+            ]
+            lost, still_lost = lost + took[0] - took[2], still_lost + took[1] - took[2]
+        return still_lost / lost if lost > 0 else 1.0
 
 
 class Planter:
-    """Each method in CAUSES plants one cause, and returns the kind of finding that is right for it."""
+    """Each method in CAUSES plants one cause, and returns the kinds of finding that are right for it."""
 
     def __init__(self, seed, cause=None, complications=None):
         self.rng = rng = random.Random(seed)
@@ -83,15 +108,15 @@ class Planter:
     def plant(self):
         it, rng = self.it, self.rng
         it.calls = self._chat(self.rate)
-        if "heavy_innocent" in self.has and it.cause not in ("full", "own_replica", "overloaded_replica"):
+        if "heavy_innocent" in self.has and it.cause not in _REPLACE_THE_TRAFFIC:
             it.calls += self._steady(HEAVY_INNOCENT, self.rate / 10, prompt=(1200, 2400), output=(20, 60))
         self._serve()
         it.ttft_slo = max(0.1, 2.5 * np.quantile([call.ttft for call in it.calls], 0.95))
         if it.cause in ("slow_replica", "lone_stalls") or rng.random() < 0.2:
             it.tpot_slo = 1.4 * np.quantile([call.per_token for call in it.calls], 0.95)
         self.after_serving = lambda: None
-        it.expected = getattr(self, it.cause)()
-        if it.expected == "noisy_tenant":
+        it.expected, it.serve = tuple((getattr(self, it.cause)() or "").split()), self._serve
+        if "noisy_tenant" in it.expected:
             it.culprits.add(CULPRIT)
         self._serve()
         self.after_serving()
@@ -142,17 +167,58 @@ class Planter:
         self.it.since = self.seconds * 0.25
         return "noisy_tenant"
 
+    def flood(self):
+        """Calls like everyone's, more than the engines can take, from the first moment to the last."""
+        rate = max(self._capacity() * self.rng.uniform(1.1, 1.6), 5 * self.rate)
+        self.seconds *= min(1, 8 * self.rate / rate)
+        self.it.calls = self._chat(min(self.rate, self._capacity() / 4)) + self._at_random(CULPRIT, rate)
+        return "noisy_tenant"
+
+    def lasting_surge(self):
+        """One of several like tenants sends far more from some moment on. The traces end while it does."""
+        rate, usual = self._capacity() * self.rng.uniform(1.1, 1.6), min(self.rate, self._capacity() / 3)
+        self.seconds *= min(1, 8 * self.rate / rate)
+        self.it.calls = self._chat(usual) + self._at_random(CULPRIT, usual / 3)
+        self.it.calls += self._at_random(CULPRIT, rate, since=self.seconds * self.rng.uniform(0.5, 0.8))
+        self.it.until = self.seconds
+        return "noisy_tenant"
+
     def full(self):
-        """Everyone sends more, and one of them most of it."""
-        prefill_capacity = self.engine.tokens_per_step / 400 / self.engine.step
-        capacity = 1 / (_CHAT_STEPS * self.engine.step / self.engine.slots)
-        if self.engine.design != "independent":
-            capacity = 1 / (1 / capacity + 1 / prefill_capacity)
-        rate = capacity * self.it.replicas * self.rng.uniform(1.0, 1.25)
+        """Everyone sends more. The largest sends up to two thirds: past three quarters it would be a flood."""
+        rate = self._capacity() * self.rng.uniform(1.0, 1.25)
         self.seconds *= min(1, 1.5 * self.rate / rate)
-        self.weights[0] = sum(self.weights) * self.rng.uniform(0.5, 3)
+        self.weights[0] = sum(self.weights[1:]) * self.rng.uniform(0.5, 2)
         self.it.calls = self._chat(rate)
         return "no_cause"
+
+    def two_full_servers(self):
+        self.has.discard("proxy")
+        self.full()
+        self.tenants = [f"other-{tenant}" for tenant in self.tenants]
+        self.it.calls += self._chat(self._capacity() * self.rng.uniform(1.1, 1.25), server="second.test")
+        self.it.findings = 2
+        return "no_cause"
+
+    def inside_backlog(self):
+        """Tracing was turned on when a queue had already built up."""
+        self.full()
+        self.seconds *= 1.5
+        self.it.calls = self._chat(self._capacity() * self.rng.uniform(1.1, 1.3))
+        for call in self.it.calls:
+            call.traced = call.sent > self.seconds / 3
+        return "no_cause"
+
+    def no_queue(self):
+        """First tokens come late at random, as from a mock, whatever else the server is doing."""
+
+        def delay():
+            for call in self.it.calls:
+                seconds = self.rng.expovariate(1 / max(0.3, self.it.ttft_slo))
+                call.began, call.tokens_at = call.began + seconds, [at + seconds for at in call.tokens_at]
+
+        self.has.discard("timings")
+        self.engine.design, self.engine.slots, self.after_serving = "independent", _MAX_SLOTS, delay
+        return "unexplained"
 
     def own_replica(self):
         """The heavy tenant is alone on its replica, while the others' is full."""
@@ -172,13 +238,18 @@ class Planter:
     def untraced_bursts(self):
         """Such as a job that sends embeddings."""
         self.it.calls += self._bursts("job", traced=False)
-        return "unseen_load"
+        return self._untraced()
 
     def untraced_replies(self):
         self.it.calls += self._holders(
             "job", self.seconds * 0.2, self.seconds * 0.8, (400, 900), traced=False
         )
-        return "unseen_load"
+        return self._untraced()
+
+    def _untraced(self):
+        """Without the engine's own figures there may be no evidence of other clients, and none may be claimed."""
+        has_figures = "timings" in self.has and "no_usage" not in self.has
+        return "unseen_load" if has_figures else "unseen_load unexplained"
 
     def slow_replica(self):
         self.slowness[0] = self.rng.uniform(1.9, 3)
@@ -220,10 +291,23 @@ class Planter:
             )
         return "retries"
 
-    def _serve(self):
-        for replica in {call.replica for call in self.it.calls}:
-            own = [call for call in self.it.calls if call.replica == replica]
-            self.engine.serve(own, self.rng, slowness=self.slowness.get(replica, 1), delay=self.it.delay)
+    def _serve(self, calls=None, *, as_planted=True):
+        calls = calls or self.it.calls
+        for server, replica in sorted({(call.server or "", call.replica) for call in calls}):
+            own = [call for call in calls if (call.server or "", call.replica) == (server, replica)]
+            faults = {"slowness": self.slowness.get(replica, 1), "delay": self.it.delay} if as_planted else {}
+            self.engine.serve(own, self.rng, **faults)
+
+    def _capacity(self):
+        """The chat calls a second that all the replicas can take."""
+        seconds = _CHAT_STEPS * self.engine.step / self.engine.slots
+        if self.engine.design != "independent":
+            seconds += 400 / self.engine.tokens_per_step * self.engine.step
+        return self.it.replicas / seconds
+
+    def _at_random(self, tenant, rate, since=0.0):
+        count = round(rate * (self.seconds - since))
+        return [self._call(tenant, self.rng.uniform(since, self.seconds)) for _ in range(count)]
 
     def _call(self, tenant, at, prompt=(100, 1000), output=(20, 80), **given):
         given.setdefault("replica", self.rng.randrange(self.it.replicas))
@@ -289,6 +373,7 @@ CAUSES = [
     *("began_before", "healthy", "full", "full", "own_replica", "own_replica_healthy", "other_model"),
     *("untraced_bursts", "untraced_replies", "slow_replica", "overloaded_replica", "event_loop"),
     *("lone_stalls", "gateway_delay", "idle_timeouts", "rate_limited"),
+    *("flood", "flood", "lasting_surge", "lasting_surge", "two_full_servers", "inside_backlog", "no_queue"),
 ]
 # With the chance of each.
 COMPLICATIONS = {

@@ -111,6 +111,8 @@ def _edited(span, call, situation):
     # The heavy tenant, where there is one, and one of the others go through the proxy.
     if "proxy" in situation.complications and call.tenant in ("globex", "team-1"):
         span = _with(span, {names.SERVER_ADDRESS: "litellm.test", names.SERVER_PORT: 4000})
+    if call.server:
+        span = _with(span, {names.SERVER_ADDRESS: call.server})
     if call.tokens_at[-1] - call.sent > call.timeout:
         failure = {names.OUTCOME: names.ERROR, names.ERROR_TYPE: "httpx.ReadTimeout"}
         return [_cut_short(span, call.timeout, failure)]

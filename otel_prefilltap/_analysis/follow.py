@@ -6,11 +6,11 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from .. import _names as names
-from .._traces.calls import MARGIN_SECONDS, ReadSummary, SourceError, TracedCall
+from .._traces.calls import MARGIN_SECONDS, MICROSECONDS, ReadSummary, SourceError, TracedCall
 from .._traces.documents import Record
 from .._traces.source import Progress, Selection
-from .analysis import analyse
 from .options import Options
+from .report import analyse
 from .result import Report
 
 WINDOW_SECONDS = 300  # long enough for a verdict, and short enough to show that an incident is over
@@ -37,20 +37,23 @@ def follow(selection: Selection, options: Options) -> Iterator[Report | SourceEr
 
 class _RecentCalls:
     def __init__(self, name: str, window_seconds: float) -> None:
-        self._name, self._window_us = name, round(window_seconds * 1e6)
+        self._name, self._window_us = name, round(window_seconds * MICROSECONDS)
         self._records: dict[tuple[type, str, int], Record] = {}
         self._since_us = 0
         self._reading = ReadSummary()
+        self._cut_off: dict[str, int] = {}  # why the source was not whole, and the latest call by then
 
     def __str__(self) -> str:
         return self._name
 
     @property
     def since(self) -> datetime:
-        return datetime.fromtimestamp(self._since_us / 1e6, timezone.utc)
+        return datetime.fromtimestamp(self._since_us / MICROSECONDS, timezone.utc)
 
     def read(self, reading: ReadSummary, progress: Progress) -> Iterator[Record]:
         reading.add(self._reading)
+        # The calls that are missing stay missing until the window has passed them.
+        reading.cut_off = [why for why, at_us in self._cut_off.items() if at_us >= self._since_us]
         return iter(self._records.values())
 
     def add(self, read_new: Callable[[ReadSummary], Iterable[Record]]) -> None:
@@ -62,6 +65,9 @@ class _RecentCalls:
             if len(self._records) > 2 * _MAX_RECORDS:
                 self._forget_old()
         self._forget_old()
+        self._cut_off |= dict.fromkeys(
+            self._reading.cut_off, max(map(_end_us, self._records.values()), default=0)
+        )
 
     def _forget_old(self) -> None:
         if not self._records:
@@ -69,7 +75,7 @@ class _RecentCalls:
         starts = sorted(record.start_us for record in self._records.values())
         overflow_us = starts[-_MAX_RECORDS] if len(starts) > _MAX_RECORDS else 0
         self._since_us = max(self._since_us, starts[-1] - self._window_us, overflow_us)
-        kept_from_us = self._since_us - MARGIN_SECONDS * 10**6
+        kept_from_us = self._since_us - MARGIN_SECONDS * MICROSECONDS
         kept = [item for item in self._records.items() if _end_us(item[1]) >= kept_from_us]
         kept.sort(key=lambda item: _end_us(item[1]))
         self._records = dict(kept[-_MAX_RECORDS - _MAX_RECORDS // 2 :])  # the extra half is for the margin
@@ -80,4 +86,4 @@ def _is_running(record: Record) -> bool:
 
 
 def _end_us(record: Record) -> int:
-    return record.start_us + round(record.seconds * 1e6)
+    return record.start_us + round(record.seconds * MICROSECONDS)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from .statistics.slo import USUAL_SHARE, Slo
+from .slo import USUAL_SHARE, Slo
 
 DIMENSIONS = ("tenant", "model", "server", "replica", "service", "prompt_length", "hour", "day")
 
@@ -19,6 +19,7 @@ class Options:
     service: str | None = None
     tenant: str | None = None  # count only this tenant's calls; the others' still occupy the servers
     hosted: tuple[str, ...] = ()  # hosts that lead to a hosted API, such as a company's gateway
+    limited: tuple[str, ...] = ()  # tenants that the app holds back on purpose, as `replay --limit` does
     since: datetime | None = None
     until: datetime | None = None
 

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from .._text import listed
+from .groups import Group
 from .options import Options
-from .statistics.groups import Group
 
 
 class Blame(msgspec.Struct):
@@ -30,7 +30,11 @@ class Finding(msgspec.Struct, kw_only=True):
     headline: str
     evidence: str
     changes: list[str] = []
+    predictions: list[dict[str, Any]] = []  # for each of `changes` that was predicted, as `whatif` gives it
     trace_ids: list[str] = []
+    seconds: float = 0.0  # the slow calls' time that it accounts for
+    since: datetime | None = None  # if the trouble began within the traces
+    until: datetime | None = None
 
     def __str__(self) -> str:
         return " ".join([self.headline, self.evidence, *self.changes])

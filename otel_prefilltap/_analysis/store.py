@@ -1,137 +1,125 @@
-"""The calls of a source as DuckDB tables: `calls`, `stalls`, `tenants` and `servers`.
+"""The one table of calls, which is never changed once it is made. It lives in DuckDB.
 
-`calls` has a row for each HTTP attempt, with the fields of `TracedCall` and the columns of `_CALLS`. It also
-holds the calls around the time window and those of other tenants, since they occupy the same servers.
-Statistics cover only the rows that are `counted`.
+`calls` has a row for each HTTP attempt, known by its `rowid`. It also holds the calls around the time window
+and those of other tenants, since they occupy the same servers. A report is about the rows that are `counted`.
+`stalls` has each call's long gaps, and `slo_met` whether it met each target.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from .. import _names as names
-from .._providers import hosted_provider
-from .._traces.calls import DURATION_FIELDS, MARGIN_SECONDS
+import msgspec
+import numpy as np
+
+from .._engine import Array
+from .._names import CANCELLED, OK, RUNNING
+from .._providers import HOSTED, hosted_provider
+from .._traces.calls import MARGIN_SECONDS, MICROSECONDS
 from .._traces.database import Database, temporary_folder
 from .._traces.documents import Record
-from .diagnosis.advice import HOSTED
+from . import missing_calls
+from .missing_calls import DURATION, IN_WINDOW
 from .options import Options
+from .slo import Slo, meets, meets_all
 
-_DURATION = " + ".join(f"raw_calls.{name}" for name in DURATION_FIELDS)
-
-_IN_WINDOW = "coalesce(start_us >= $since, true) AND coalesce(start_us <= $until, true)"
-
-# A running call is listed again by the time that its age has doubled, and when its first token comes. So it
-# has gone on in the same phase until its process's last sign of life, unless that listing is overdue. Then
-# it has ended, and its span was sampled out or lost.
-_LISTING_SLACK_SECONDS = 5
-_UPDATE_RUNNING = f"""
-    CREATE TEMP TABLE unlisted AS
-    SELECT rowid AS row, max(start_us / 1e6 + {_DURATION}) OVER (PARTITION BY sequence_id)
-        - (start_us / 1e6 + {_DURATION}) AS seconds
-    FROM raw_calls WHERE sequence_id IS NOT NULL QUALIFY outcome = '{names.RUNNING}';
-    DELETE FROM raw_calls USING unlisted
-    WHERE raw_calls.rowid = row AND seconds > {_DURATION} + {_LISTING_SLACK_SECONDS};
-    UPDATE raw_calls SET decode = decode + if(decode > 0, seconds, 0),
-        server = server + if(server > 0, seconds, 0)
-    FROM unlisted WHERE raw_calls.rowid = row"""
-
-# Each process numbers its calls, sampled or not, so the gaps show how many are missing. A sample's gaps are
-# spread evenly, and each call seen stands for several. Where most calls are there, or more of them follow
-# one another than chance allows, the gaps are calls that have not ended, and nothing stands for those.
-_MAX_SAMPLE_SHARE, _CHANCE_ERRORS = 0.6, 4
-_SEQUENCES = f"""
-    CREATE TABLE sequences AS
-    WITH gaps AS (
-        SELECT sequence_id, sequence_number - lag(sequence_number)
-            OVER (PARTITION BY sequence_id ORDER BY sequence_number) AS gap
-        FROM raw_calls WHERE {_IN_WINDOW})
-    SELECT sequence_id, avg(gap) AS calls_per_seen, 1 / calls_per_seen < {_MAX_SAMPLE_SHARE}
-        AND avg((gap = 1)::INT) < 1 / calls_per_seen + {_CHANCE_ERRORS} / sqrt(sum(gap)) AS is_sample
-    FROM gaps WHERE gap > 0 GROUP BY sequence_id"""
-
-# In a sample, a listing may have passed the sampler where the call's own span did not.
-_DROP_SAMPLED_RUNNING = f"""
-    DELETE FROM raw_calls USING sequences
-    WHERE raw_calls.sequence_id = sequences.sequence_id AND is_sample AND outcome = '{names.RUNNING}';
-    DROP TABLE sequences"""
+_SAME_SECONDS = 0.002  # times that differ by less were one time before they were rounded
 
 _DROP_UNSELECTED = f"""
     DELETE FROM raw_calls
-    WHERE (start_us < $since - $margin AND start_us + ({_DURATION}) * 1e6 < $since)
-        OR start_us > $until + $margin OR ($service IS NOT NULL AND service IS DISTINCT FROM $service)"""
+    WHERE (start_us < $since - {MARGIN_SECONDS}e6 AND start_us + ({DURATION}) * 1e6 < $since)
+        OR start_us > $until + {MARGIN_SECONDS}e6 OR ($service IS NOT NULL AND service IS DISTINCT FROM $service)"""
 
 # Of the copies of a call, the one that ended is kept, or else the latest news of it.
 _DROP_COPIES = f"""
     DELETE FROM raw_calls WHERE rowid NOT IN (
-        SELECT arg_max(rowid, if(outcome = '{names.RUNNING}', {_DURATION} + decode, 'inf'::DOUBLE))
+        SELECT arg_max(rowid, if(outcome = '{RUNNING}', {DURATION} + decode, 'inf'::DOUBLE))
         FROM raw_calls GROUP BY trace_id, span_id, start_us)"""
 
 # `localhost` is a different server on each machine. A pipeline may have dropped the attribute that marks
-# streamed calls, which shows when no call with a first token has it.
+# streamed calls, which shows when no call with a first token has it. Lag that a stream made up is not in its
+# span's duration.
 _NAMED = f"""
     CREATE VIEW named AS
-    SELECT * EXCLUDE (server, tenant, unsplit, streamed), nullif(tenant, '') AS tenant,
-        server + unsplit AS unsplit, {_DURATION} AS total,
+    SELECT rowid AS raw_row, * EXCLUDE (server, tenant, unsplit, streamed), nullif(tenant, '') AS tenant,
+        server + unsplit AS unsplit, {DURATION} AS parts,
+        least(parts, greatest(parts - client_lag, coalesce(duration, parts))) AS total,
         address || coalesce(':' || port, '')
             || if(several_hosts AND address IN ('localhost', '127.0.0.1', '::1'),
                   coalesce(' of ' || host, ''), '') AS server,
-        streamed OR ttft IS NOT NULL OR (is_unmarked AND outcome != '{names.OK}') AS streamed,
-        input_tokens::DOUBLE - least(coalesce(cached_tokens, 0), input_tokens) AS new_tokens,
+        streamed OR ttft IS NOT NULL OR (is_unmarked AND outcome != '{OK}') AS streamed,
         if(slow_reader, if(unread > 0, least(unread, decode), decode), 0) AS app_seconds
     FROM raw_calls, (
         SELECT min(host) < max(host) AS several_hosts,
             NOT coalesce(bool_or(streamed) FILTER (ttft IS NOT NULL), true) AS is_unmarked
-        FROM raw_calls)"""
-
-_TENANTS = """
+        FROM raw_calls);
     CREATE TABLE tenants AS
     SELECT row_number() OVER (ORDER BY tenant) - 1 AS tenant_id, tenant FROM named GROUP BY tenant"""
 
 _SERVERS = f"""
     CREATE TABLE servers AS
-    SELECT row_number() OVER (ORDER BY server) - 1 AS server_id, server,
-        if(list_contains($hosted::VARCHAR[], any_value(address)), '{HOSTED}', mode(engine)) AS engine,
-        count(cached_tokens) > 0 AS reports_cache,
-        sum(new_tokens * new_tokens) / nullif(sum(new_tokens), 0) AS long_prompt_tokens,
-        quantile_cont(new_tokens / prefill, 0.99) FILTER (prefill > 0) AS prefill_rate
+    SELECT row_number() OVER (ORDER BY server) - 1 AS server_id, server, count(cached_tokens) > 0 AS reports_cache,
+        if(list_contains($hosted::VARCHAR[], any_value(address)), '{HOSTED}', mode(engine)) AS software
     FROM named GROUP BY server"""
 
 _CALLS = f"""
     CREATE TABLE calls AS
     WITH last_retries AS (
         SELECT retry_of AS first_attempt, max(retry_elapsed) AS last_elapsed
-        FROM named WHERE retry_of IS NOT NULL GROUP BY retry_of)
+        FROM named WHERE retry_of IS NOT NULL GROUP BY retry_of),
+    first_attempts AS (
+        SELECT first_attempt, any_value(last_elapsed) AS last_elapsed, any_value(error_type) AS first_error
+        FROM last_retries LEFT JOIN named ON span_id = first_attempt GROUP BY first_attempt)
     SELECT trace_id, span_id, response_id, start_us, tenant_id, server_id,
-        service, host, model, replica, operation, outcome, error_type, source, sequence_id, sequence_number,
-        {_IN_WINDOW} AS in_window,
+        service, host, model, replica, operation, outcome, error_type, source, sequence_id,
+        {IN_WINDOW} AS in_window,
         in_window AND ($tenant IS NULL OR named.tenant IS NOT DISTINCT FROM $tenant) AS counted,
         calls_per_seen, if(is_sample, calls_per_seen, 1) AS represents,  -- how many calls this one stands for
-        -1 AS group_id,  -- set by `statistics.describe`, for the rows that are counted
+        if(is_sample, 0, coalesce(gap - 1, 0)) AS unfinished,  -- calls that began just before it, and are missing
 
         pool_wait, network, queue, prefill, unsplit, named.decode - app_seconds AS decode,
         app_seconds AS unread, client_lag, lag_before_send, lag_before_first_token, total,
-        reported_queue, reported_prefill, least(model_load, queue) AS model_load,
+        -- For how long its first token may have lain unread: in a proxy, or in a process that was not reading.
+        coalesce(if(ttft - pool_wait - network - queue - prefill - unsplit > {_SAME_SECONDS},
+            ttft - pool_wait - network - queue - prefill - unsplit, 0), 0) AS unread_wait,
+        reported_queue + reported_prefill AS reported_wait, least(model_load, queue) AS model_load,
         stall_count, stall_seconds, longest_gap, streamed, buffered, slow_reader, deferred,
 
-        outcome = '{names.RUNNING}' AS running,
-        outcome NOT IN ('{names.OK}', '{names.CANCELLED}', '{names.RUNNING}') AS failed,
-        streamed AND ttft IS NULL AND named.decode = 0 AND outcome != '{names.OK}' AS no_first_token,
-        error_type ILIKE '%timeout%' OR error_type IN ('408', '504') AS timed_out,
-        no_first_token AND coalesce(outcome = '{names.CANCELLED}' OR timed_out, false) AS gave_up,
-        retry_elapsed, coalesce(retry_elapsed < last_elapsed, false) AS retried,  -- a later attempt followed
+        outcome = '{RUNNING}' AS running, outcome NOT IN ('{OK}', '{CANCELLED}', '{RUNNING}') AS failed,
+        streamed AND ttft IS NULL AND named.decode = 0 AND outcome != '{OK}' AS no_first_token,
+        coalesce(error_type ILIKE '%timeout%' OR error_type IN ('408', '504'), false) AS timed_out,
+        no_first_token AND (outcome = '{CANCELLED}' OR timed_out) AS gave_up,
+        retry_of, retry_elapsed, coalesce(retry_elapsed < last_elapsed, false) AS retried,  -- another followed
+        if(failed, coalesce(error_type, outcome), first_error) AS first_error,
 
         ttft, coalesce(ttft, if(gave_up OR (running AND no_first_token), total - client_lag, NULL)) AS wait,
-        coalesce(tpot, chunk_interval) AS per_token,
-        tpot IS NULL AND chunk_interval IS NOT NULL AS from_chunks,
-        input_tokens, output_tokens, max_tokens, chunks, request_bytes,
+        coalesce(tpot, chunk_interval) AS per_token, tpot IS NULL AND chunk_interval IS NOT NULL AS from_chunks,
+        -- As the app saw them. Release 0.2.0 wrote no TTFT for some calls that lagged.
+        coalesce(ttft, if(lag_before_first_token > 0 AND named.decode > 0, pool_wait + network + unsplit, NULL))
+            + if(retried, NULL, retry_elapsed + lag_before_first_token) AS app_ttft,
+        if(retried OR deferred OR outcome != '{OK}', NULL, retry_elapsed + total) AS app_total,
+        input_tokens, output_tokens, reasoning_tokens, max_tokens, chunks, request_bytes,
         if(reports_cache AND input_tokens IS NOT NULL, coalesce(cached_tokens, 0), NULL) AS cached_tokens
     FROM named
     JOIN tenants ON named.tenant IS NOT DISTINCT FROM tenants.tenant
     JOIN servers ON named.server IS NOT DISTINCT FROM servers.server
     LEFT JOIN sequences USING (sequence_id)
-    LEFT JOIN last_retries ON first_attempt = coalesce(retry_of, span_id)"""
+    LEFT JOIN (SELECT raw_row, gap FROM gaps WHERE gap > 1) USING (raw_row)
+    LEFT JOIN first_attempts ON first_attempt = coalesce(retry_of, span_id)"""
+
+_STALLS = """
+    CREATE TABLE stalls AS
+    SELECT DISTINCT calls.rowid AS row, (raw_stalls.start_us - calls.start_us) / 1e6 AS after_start, seconds
+    FROM raw_stalls JOIN calls USING (trace_id, span_id);
+    DROP VIEW named; DROP TABLE raw_calls; DROP TABLE raw_stalls; DROP TABLE gaps"""
+
+# What an SLO judges. A call that is running, or that the app cancelled, has only its time so far.
+_JUDGED_FIGURES = """
+    SELECT tenant_id, counted AND NOT (retried OR deferred) AS is_judged, streamed, failed OR gave_up AS is_lost,
+        coalesce(app_ttft, 'nan') AS ttft, coalesce(per_token, 'nan') AS tpot,
+        coalesce(app_total, 'nan') AS total, retry_elapsed + calls.total AS so_far, no_first_token
+    FROM calls ORDER BY rowid"""
 
 
 class Store(Database):
@@ -139,47 +127,73 @@ class Store(Database):
     duplicates = 0
     distinct = 0  # rows of `calls`
     counted = 0
-
-    def trace_id(self, row: int) -> str:
-        return str(self.value("SELECT trace_id FROM calls WHERE rowid = $row", row=row))
-
-    def update_calls(self, rows: Any, columns: Mapping[str, Any]) -> None:
-        """Set columns of the calls with these `rowid`s. Each is a numpy array of numbers, or one text."""
-        texts = {name: value for name, value in columns.items() if isinstance(value, str)}
-        numbers = {name: value for name, value in columns.items() if name not in texts}
-        values = [f"{name} = ${name}" for name in texts] + [f"{name} = changes.{name}" for name in numbers]
-        self.db.register("changes", {"row": rows, **numbers})
-        self.db.execute(f"UPDATE calls SET {', '.join(values)} FROM changes WHERE calls.rowid = row", texts)
-        self.db.unregister("changes")
+    tenants: list[str | None]  # by `tenant_id`
+    servers: list[dict[str, Any]]  # by `server_id`
+    targets: Array  # a row for each field of `Slo`, and a column for each tenant; NaN is no target
+    met: Array  # the same rows, and a column for each call, as `slo.meets` gives it
 
     def fill(self, records: Iterable[Record], options: Options) -> None:
         window = {
-            "since": options.since and round(options.since.timestamp() * 1e6),
-            "until": options.until and round(options.until.timestamp() * 1e6),
+            name: moment and round(moment.timestamp() * MICROSECONDS)
+            for name, moment in {"since": options.since, "until": options.until}.items()
         }
         self.load(records)
         self.found = self.value("SELECT count(*) FROM raw_calls")
-        self.db.execute(_UPDATE_RUNNING)
-        self.db.execute(
-            _DROP_UNSELECTED, window | {"margin": MARGIN_SECONDS * 10**6, "service": options.service}
-        )
-        count_ended = f"SELECT count(*) FROM raw_calls WHERE outcome != '{names.RUNNING}'"
+        self.db.execute(missing_calls.UPDATE_RUNNING)
+        self.db.execute(_DROP_UNSELECTED, window | {"service": options.service})
+        count_ended = f"SELECT count(*) FROM raw_calls WHERE outcome != '{RUNNING}'"
         ended = self.value(count_ended)
         self.db.execute(_DROP_COPIES)
         self.duplicates = ended - self.value(count_ended)
+        self.db.execute(missing_calls.FIND_GAPS, window).execute(missing_calls.SEQUENCES)
+        if self.value(missing_calls.DROP_SAMPLED_RUNNING):
+            self.db.execute(missing_calls.FIND_GAPS, window)
 
-        self.db.execute(_SEQUENCES, window).execute(_DROP_SAMPLED_RUNNING).execute(_SEQUENCES, window)
-
-        addresses = self.rows("SELECT DISTINCT address FROM raw_calls WHERE address IS NOT NULL")
+        addresses = self.column("SELECT DISTINCT address FROM raw_calls WHERE address IS NOT NULL")
         self.db.execute(_NAMED)
-        self.db.execute(_TENANTS)
-        self.db.execute(
-            _SERVERS, {"hosted": [row["address"] for row in addresses if _is_hosted(row["address"], options)]}
-        )
-        self.db.execute(_CALLS, window | {"tenant": options.tenant})
-        self.db.execute("CREATE TABLE stalls AS SELECT DISTINCT * FROM raw_stalls")
-        self.db.execute("DROP VIEW named; DROP TABLE raw_calls; DROP TABLE raw_stalls")
+        self.db.execute(_SERVERS, {"hosted": [each for each in addresses if _is_hosted(each, options)]})
+        self.db.execute(_CALLS, window | {"tenant": options.tenant}).execute(_STALLS)
         self.distinct, self.counted = self.value("SELECT [count(*), count(*) FILTER (counted)] FROM calls")
+        self.tenants = self.column("SELECT tenant FROM tenants ORDER BY tenant_id")
+        self.servers = self.rows("SELECT * FROM servers ORDER BY server_id")
+        self._judge(options)
+
+    def _judge(self, options: Options) -> None:
+        slos = [msgspec.structs.astuple(options.slo_for(tenant)) for tenant in self.tenants]
+        self.targets = np.array(slos, float).reshape(-1, len(Slo.__struct_fields__)).T
+        calls = self.arrays(_JUDGED_FIGURES)
+        targets = self.targets[:, calls["tenant_id"]]
+        ttft, tpot, total = (
+            np.where(calls["is_lost"], np.inf, calls[name]) for name in Slo.__struct_fields__
+        )
+        # The time so far can show a miss, but not that a target was met.
+        ttft = np.where(calls["no_first_token"] & (calls["so_far"] > targets[0]), np.inf, ttft)
+        total = np.where(calls["so_far"] > targets[-1], np.inf, total)
+        applies = calls["is_judged"] & np.stack([calls["streamed"], calls["streamed"], calls["is_judged"]])
+        self.met = meets(np.where(applies, [ttft, tpot, total], np.nan), targets).astype(np.float32)
+        names = [f"{name}_met" for name in (*Slo.__struct_fields__, "all")]
+        columns = dict(zip(names, [*self.met, meets_all(self.met)], strict=True))
+        self.add_table("slo_met", columns | {"has_target": np.isfinite(targets).any(0)})
+
+    def seen_share(self, server_id: int | None = None) -> float | None:
+        """The share of the calls made that the traces hold, from the gaps in their numbers."""
+        share: float | None = self.value(
+            "SELECT count(calls_per_seen) / sum(calls_per_seen) FROM calls "
+            "WHERE in_window AND server_id = coalesce($server_id, server_id)",
+            server_id=server_id,
+        )
+        return share
+
+    def add_table(self, name: str, columns: dict[str, Any]) -> None:
+        """One with a row for each call, in order. NaN becomes NULL."""
+        self.db.register("new_table", {"row": np.arange(self.distinct), **columns})
+        self.db.execute(f"CREATE TABLE {name} AS FROM new_table")
+        self.db.unregister("new_table")
+
+    def select(self, sql: str, rows: Iterable[int]) -> list[dict[str, Any]]:
+        """Run a query in which `wanted` is a table of those rows."""
+        self.db.register("wanted", {"row": np.fromiter(rows, int)})
+        return self.rows(sql)
 
 
 def _is_hosted(address: str, options: Options) -> bool:

@@ -144,7 +144,7 @@ class _Target(click.ParamType):  # type: ignore[type-arg]
 
 def slo_settings(given: dict[str, Any]) -> dict[str, Any]:
     """Takes the values of `traced_slo_options` out of a command's keywords."""
-    from .._analysis.statistics.slo import Slo
+    from .._analysis.slo import Slo
 
     by_target = {name: dict(given.pop(f"{name}_slo")) for name in Slo.__struct_fields__}
     settings = {f"{name}_slo": by_tenant.pop("", None) for name, by_tenant in by_target.items()}

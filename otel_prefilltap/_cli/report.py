@@ -74,16 +74,7 @@ def _share(context: click.Context, parameter: click.Parameter, text: str | None)
     help="Exit 1 if a group meets the SLO less often, as in 95%.",
 )
 @source_options
-def command(
-    *,
-    tenant: str | None,
-    by: tuple[str, ...],
-    follow: bool,
-    compare: str | None,
-    fail_on_regression: bool,
-    fail_under: float | None,
-    **given: Any,
-) -> None:
+def command(**given: Any) -> None:
     """Say which tenant is slow, in which phase, because of whom, and what to change.
 
     A FILE is OTLP JSON Lines or a download from Jaeger's UI, plain or compressed. It may be a glob, or - for
@@ -91,14 +82,15 @@ def command(
     """
     from .._analysis.analysis import analysed
     from .._analysis.compare.comparison import Comparison, load_baseline
-    from .._analysis.options import Options
+    from .._analysis.report import make_report
     from .._show.outputs import Outputs
     from .._show.status import progress
     from .._text import escape_controls
     from .._traces.calls import SourceError
 
     outputs = Outputs(**{field.name: given.pop(field.name) for field in fields(Outputs)})
-    options = Options(by=by, tenant=tenant, slo_share=fail_under or Options.slo_share, **slo_settings(given))
+    follow, compare, fail_on_regression = map(given.pop, ("follow", "compare", "fail_on_regression"))
+    fail_under, options = given["fail_under"], read_options(given)
     if fail_under and not options.slo_targets:
         raise click.UsageError("--fail-under needs --ttft-slo, --tpot-slo or --total-slo.")
     if fail_on_regression and not compare:
@@ -118,16 +110,27 @@ def command(
             with progress("Reading traces") as bar:
                 baseline = load_baseline(compare, options, bar.read) if compare else None
                 analysis = stack.enter_context(analysed(source, options, bar.read))
-            comparison = Comparison(baseline, analysis.report) if baseline else None
-            replace(outputs, jaeger_ui=outputs.jaeger_ui or given["jaeger"]).write(analysis, comparison)
+                report = make_report(analysis)
+            comparison = Comparison(baseline, report) if baseline else None
+            replace(outputs, jaeger_ui=outputs.jaeger_ui or given["jaeger"]).write(
+                analysis, report, comparison
+            )
     except SourceError as error:
         raise BadSource(escape_controls(str(error))) from error
     failures = [
-        analysis.report.slo_failure() if fail_under else None,
+        report.slo_failure() if fail_under else None,
         comparison.regression() if comparison and fail_on_regression else None,
     ]
     if any(failures):
         raise click.ClickException(" ".join(filter(None, failures)))
+
+
+def read_options(given: dict[str, Any]) -> "Options":
+    """Takes what is asked of the report out of the command's keywords."""
+    from .._analysis.options import Options
+
+    by, tenant, share = map(given.pop, ("by", "tenant", "fail_under"))
+    return Options(by=by, tenant=tenant, slo_share=share or Options.slo_share, **slo_settings(given))
 
 
 def _follow(options: "Options", where: dict[str, Any]) -> None:
@@ -137,4 +140,4 @@ def _follow(options: "Options", where: dict[str, Any]) -> None:
     where["since"] = where["since"] or datetime.now(timezone.utc) - timedelta(seconds=WINDOW_SECONDS)
     selection = select_source(**where)
     with suppress(KeyboardInterrupt):  # the way to stop it
-        print_updates(follow(selection, replace(options, service=selection.service)))
+        print_updates(follow(selection, replace(options, service=selection.service, hosted=selection.hosted)))

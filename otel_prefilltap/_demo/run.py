@@ -10,7 +10,7 @@ import click
 import openai
 from rich.console import Console
 
-from .._analysis.analysis import analyse
+from .._analysis.report import analyse
 from .._instrument import flush, instrument, uninstrument
 from .._load.client.address import Address
 from .._show.screen import Screen

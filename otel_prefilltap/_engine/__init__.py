@@ -3,7 +3,7 @@
 from .arrays import Array
 from .cost import StepCost
 from .fitting.fit import MAX_ERROR, MIN_CALLS, EngineFit, fit_engine, judge
-from .fitting.observed import CARRIED, EngineCalls, joined, sample_stretches, stretch
+from .fitting.observed import CARRIED, EngineCalls, joined, sample_stretches, stretches_from
 from .fitting.search import resized
 from .fitting.split import split_waits
 from .run import Arrivals, RunTimes, run
@@ -29,5 +29,5 @@ __all__ = [
     "run",
     "sample_stretches",
     "split_waits",
-    "stretch",
+    "stretches_from",
 ]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+TINY = 1e-9  # less is rounding, and nothing is divided by less
 
 
 def sum_until(times: Array, values: Array, until: Array) -> Array:
@@ -20,6 +21,14 @@ def weighted_quantile(values: Array, weights: Array, share: float) -> float:
     order = np.argsort(values, kind="stable")
     weight_so_far = np.cumsum(weights[order])
     return float(values[order][np.searchsorted(weight_so_far, share * weight_so_far[-1])])
+
+
+def quantiles_by(group: Array, values: Array, shares: list[float], groups: int) -> Array:
+    """A row for each group and a column for each share, interpolated. NaN for a group with no value."""
+    counts = np.bincount(group, minlength=groups)[:, None]
+    ranks = counts.cumsum(0) - counts + (counts - 1) * np.array(shares)
+    ordered = np.append(values[np.lexsort((values, group))], 0)
+    return np.where(counts > 0, np.interp(ranks, np.arange(len(ordered)), ordered), np.nan)
 
 
 def pairs_in_ranges(starts: Array, stops: Array) -> tuple[Array, Array]:

@@ -41,8 +41,14 @@ class StepCost(NamedTuple):
         return seconds
 
     def prompt_work(self, prompt: Array, cached: Array) -> Array:
-        """What each prompt adds to the steps that compute it. With `floor`, its prefill on an idle engine."""
+        """What each prompt adds to the steps that compute it."""
         return self.work(prompt - cached, attention_pairs(prompt, cached))
+
+    def alone(self, prompt: Array, cached: Array, chunk: float = np.inf) -> Array:
+        """Each prompt's wait for its first token on an idle engine, which computes `chunk` tokens a step."""
+        steps = np.ceil((prompt - cached) / chunk).clip(1)
+        step = self.floor + self.work((prompt - cached) / steps, attention_pairs(prompt, cached) / steps)
+        return np.asarray(self.delay + self.delay_per_token * prompt + steps * step)
 
 
 def attention_pairs(prompt: Array, cached: Array) -> Array:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._analysis.compare.comparison import Comparison
+from .._analysis.groups import SHARES
 from .._analysis.result import Report
-from .._analysis.statistics.groups import SHARES
 from .._text import MISSING, duration, percent, shorten
 from .tables import Table, full_name, name_heading, slo_share
 

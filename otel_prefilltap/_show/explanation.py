@@ -7,8 +7,7 @@ from rich.text import Text
 from .. import _names as names
 from .._analysis.explain.lookup import Answer
 from .._analysis.explain.result import Explanation
-from .._analysis.statistics.groups import name_of
-from .._text import MISSING, counted, duration, escape_controls
+from .._text import MISSING, counted, duration, escape_controls, name_of
 from . import waterfall
 from .screen import Screen
 from .tables import Table
@@ -85,7 +84,7 @@ def remainder(call: Explanation) -> str:
     count, seconds = call.other_calls + len(unlisted), call.other_seconds + sum(it.seconds for it in unlisted)
     sentences = [f"{counted(count, 'more call')} delayed it by {duration(seconds)} in all."] * bool(count)
     if call.unexplained >= _MIN_SECONDS:
-        sentences.append(f"No traced call explains {duration(call.unexplained)} of its delay.")
+        sentences.append(f"{duration(call.unexplained)} of its delay is unexplained.")
     return " ".join(sentences)
 
 

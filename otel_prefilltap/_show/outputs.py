@@ -33,12 +33,11 @@ class Outputs:
         """How many would take standard output in place of the screen."""
         return self.as_json + [self.csv_path, self.calls_path].count(_STANDARD_OUTPUT)
 
-    def write(self, analysis: Analysis, comparison: Comparison | None) -> None:
-        report = analysis.report
+    def write(self, analysis: Analysis, report: Report, comparison: Comparison | None) -> None:
         if self.html_path:
             from .html.report import render_html  # jinja2 is slow to import
 
-            page = render_html(analysis, comparison, self._trace_link(report))
+            page = render_html(analysis, report, comparison, self._trace_link(report))
             with output_file(self.html_path) as file:
                 file.write(page)
         if self.csv_path:

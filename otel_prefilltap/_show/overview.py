@@ -13,9 +13,9 @@ from rich.text import Text
 
 from .._analysis.compare.comparison import Comparison
 from .._analysis.result import Finding, Report
-from .._analysis.statistics.ranking import worst_first
 from .._text import counted, escape_controls, listed
 from .comparison import comparison_tables
+from .ranking import worst_first
 from .screen import Screen, shorten_apart
 from .sentences import HARMLESS_KINDS, counting_notes, group_noun, slo_statement, summary
 from .tables import Table, blame_table, overview_table

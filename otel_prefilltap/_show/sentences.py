@@ -1,9 +1,8 @@
 """What the terminal and the page both say about a report, beside its findings."""
 
 from .._analysis.result import Report
-from .._analysis.statistics.groups import name_of
-from .._analysis.statistics.slo import Slo
-from .._text import counted, duration, listed, percent, shorten
+from .._analysis.slo import Slo
+from .._text import counted, duration, listed, name_of, percent, shorten
 
 HARMLESS_KINDS = ("within_slo", "too_few")  # of findings
 _TARGETS = {"ttft": "first token within {}", "tpot": "{} a token", "total": "whole call within {}"}

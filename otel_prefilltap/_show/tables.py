@@ -7,9 +7,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from .. import _names as names
+from .._analysis.groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread
 from .._analysis.result import Report
-from .._analysis.statistics.groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread, name_of
-from .._text import MISSING, duration, percent
+from .._text import MISSING, duration, name_of, percent
 
 _Columns = Mapping[str, Callable[[Group], str]]  # by heading
 

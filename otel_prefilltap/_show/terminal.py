@@ -9,9 +9,9 @@ from rich.text import Text
 
 from .._analysis.compare.comparison import Comparison
 from .._analysis.result import Report
-from .._analysis.statistics.ranking import worst_first
 from .comparison import comparison_tables
 from .overview import MAX_LINES, headline_style, overview
+from .ranking import worst_first
 from .screen import Screen
 from .sentences import counting_notes, group_noun, slo_statement, summary
 from .tables import blame_table, detail_tables, legend, overview_table

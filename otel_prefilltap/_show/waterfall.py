@@ -10,8 +10,8 @@ from rich.text import Text
 
 from .. import _names as names
 from .._analysis.explain.result import Explanation, TimedCall
-from .._analysis.statistics.groups import UNREAD, WAIT_PHASES, name_of
-from .._text import duration
+from .._analysis.groups import UNREAD, WAIT_PHASES
+from .._text import duration, name_of
 from .screen import shorten_apart
 
 STALL = "stall"

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from .._analysis.statistics.groups import name_of
 from .._analysis.whatif.search import MAX_REPLICAS, MAX_TRAFFIC, MIN_TRAFFIC
-from .._text import counted, duration, listed, percent
+from .._text import counted, duration, listed, name_of, percent
 from .screen import Screen
 from .tables import Table, full_name, slo_share
 
@@ -42,9 +41,6 @@ def print_whatif(answer: _Data) -> None:
         return
     for number, change in enumerate(answer["best_changes"], start=1):
         print_change(screen, change, f"{number}. ")
-    if answer["best_pair"]:
-        screen.say("The best two together:", "dim")
-        print_change(screen, answer["best_pair"], "   ")
     if answer["best_changes"]:
         _print_table(screen, answer["best_changes"][0], "Now → predicted after change 1")
     else:

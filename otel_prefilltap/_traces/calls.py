@@ -14,6 +14,8 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 # Calls this near to a time window are read too: they shape the queue that the calls in it meet.
 MARGIN_SECONDS = 30
+MICROSECONDS = 10**6  # in a second
+BYTES_PER_TOKEN = 4  # of English, for a prompt with no count
 DURATION_FIELDS = (*names.PHASES, names.UNSPLIT, "client_lag")  # these add up to the whole call
 
 
@@ -43,6 +45,7 @@ class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
     response_id: str | None = None
     source: str | None = None
     error_type: str | None = None
+    duration: Seconds | None = None  # of its span
     pool_wait: Seconds = 0.0
     network: Seconds = 0.0
     queue: Seconds = 0.0
@@ -69,6 +72,7 @@ class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
     input_tokens: Count | None = None
     output_tokens: Count | None = None
     cached_tokens: Count | None = None
+    reasoning_tokens: Count | None = None
     max_tokens: Count | None = None
     request_bytes: Count | None = None
     streamed: bool = False
@@ -127,6 +131,7 @@ FIELD_OF_ATTRIBUTE = {
     names.INPUT_TOKENS: "input_tokens",
     names.OUTPUT_TOKENS: "output_tokens",
     names.CACHED_TOKENS: "cached_tokens",
+    names.REASONING_TOKENS: "reasoning_tokens",
     names.REQUEST_MAX_TOKENS: "max_tokens",
     names.REQUEST_BYTES: "request_bytes",
     names.REQUEST_STREAM: "streamed",

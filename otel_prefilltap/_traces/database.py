@@ -43,6 +43,10 @@ class Database:
         """The first column of the first row."""
         return self.db.execute(sql, parameters).fetchall()[0][0]
 
+    def column(self, sql: str, **parameters: Any) -> list[Any]:
+        """The first column of every row."""
+        return [row[0] for row in self.db.execute(sql, parameters).fetchall()]
+
     def arrays(self, sql: str, **parameters: Any) -> dict[str, Any]:
         """A numpy array for each column."""
         return self.db.execute(sql, parameters).fetchnumpy()

@@ -40,6 +40,7 @@ class _Span(_Camel):
     span_id: str = ""
     parent_span_id: str | None = None
     start_time_unix_nano: int = 0
+    end_time_unix_nano: int = 0
     # Parsed only for parent spans, which are one in five.
     attributes: msgspec.Raw = msgspec.Raw()
     events: tuple[_Event, ...] | None = None
@@ -76,6 +77,7 @@ class _JaegerSpan(_Camel):
     trace_id: str = msgspec.field(name="traceID")
     span_id: str = msgspec.field(name="spanID")
     start_time: int
+    duration: int = 0
     process_id: str = msgspec.field(name="processID", default="")
     references: tuple[_Reference, ...] | None = None
     tags: tuple[_Tag, ...] | None = None
@@ -217,6 +219,8 @@ def _from_otlp(span: _Span, shared: dict[str, Any], reading: ReadSummary) -> Ite
     except _MALFORMED:
         reading.skipped_spans += 1
         return
+    if "client_lag" in own:  # any other call is as long as its phases
+        own["duration"] = max(span.end_time_unix_nano - span.start_time_unix_nano, 0) / 1e9
     yield from _call(
         shared | own | ids(span.trace_id, span.span_id), span.start_time_unix_nano // 1000, reading
     )
@@ -231,6 +235,7 @@ def _from_jaeger(span: _JaegerSpan, process: _Process, reading: ReadSummary) -> 
         elif _Tag("event", names.RUNNING_EVENT) in log.fields:
             yield from _running(shared | _tag_fields(log.fields), log.timestamp, reading)
     fields = shared | _tag_fields(span.tags) | ids(span.trace_id, span.span_id)
+    fields["duration"] = max(span.duration, 0) / 1e6
     yield from _call(fields, span.start_time, reading)
 
 

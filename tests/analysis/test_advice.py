@@ -1,8 +1,8 @@
-from typing import get_args
-
 import pytest
 
-from otel_prefilltap._analysis.diagnosis.advice import HOSTED, Remedy, advise
+from otel_prefilltap._analysis.causes import CAUSES
+from otel_prefilltap._analysis.remedies import _REMEDIES, advise
+from otel_prefilltap._providers import HOSTED
 from tests.support.traces import call, spaced
 
 
@@ -11,7 +11,7 @@ from tests.support.traces import call, spaced
     [("ollama", "OLLAMA_MAX_QUEUE"), ("ollama", "OLLAMA_FLASH_ATTENTION"), ("tgi", "--max-waiting-tokens")],
 )
 def test_no_setting_is_advised_that_a_default_server_ignores(engine, useless):
-    assert useless not in " ".join(advise(get_args(Remedy), engine))
+    assert useless not in " ".join(advise(_REMEDIES, engine))
 
 
 @pytest.mark.parametrize(
@@ -19,15 +19,19 @@ def test_no_setting_is_advised_that_a_default_server_ignores(engine, useless):
     [
         ("priority", "vllm", "lower goes first, so send priority 10 with heavy calls"),
         ("priority", "sglang", "higher goes first, so send priority 10 with interactive calls"),
-        ("refuse_early", "vllm", "counts running calls too, so set it to --max-num-seqs plus"),
     ],
 )
 def test_a_setting_that_can_backfire_comes_with_its_direction_and_value(remedy, engine, words):
     assert words in advise([remedy], engine)[0]
 
 
+@pytest.mark.parametrize("name", CAUSES)
+def test_every_cause_has_a_remedy(name):
+    assert advise(CAUSES[name].remedies.split(), "vllm")
+
+
 def test_a_hosted_api_gets_no_engine_setting():
-    assert "--" not in " ".join(advise(get_args(Remedy), HOSTED))
+    assert "--" not in " ".join(advise(_REMEDIES, HOSTED))
 
 
 def test_advice_that_no_model_has_tried_is_marked_as_general(report):
@@ -35,4 +39,4 @@ def test_advice_that_no_model_has_tried_is_marked_as_general(report):
     changes = report([*hogs, *spaced(10, at=1, queue=2)])["findings"][0]["changes"]
 
     assert all(change.startswith("General advice: ") for change in changes)
-    assert "per-tenant limits" in changes[0] and "--scheduling-policy priority" in changes[1]
+    assert "Limit that tenant" in changes[0] and "--scheduling-policy priority" in changes[1]

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from otel_prefilltap import _names as names
-from tests.support.traces import bursts, call, in_flight, numbered, spaced
+from tests.support.traces import bursts, call, in_flight, numbered, served, spaced
 
 STREAMED = {names.REQUEST_STREAM: True}
 
@@ -43,6 +43,21 @@ def test_listings_that_passed_a_collectors_sampler_are_no_calls(report, seed):
     read = report([spans for spans in calls + listings if keep.random() < 0.1])
 
     assert (read["seen_share"], read["overall"]["running"]) == (pytest.approx(0.1, abs=0.025), 0)
+
+
+@pytest.mark.parametrize("holders", [3, 7])
+def test_nobody_is_accused_for_calls_that_a_backend_lacks_because_they_have_not_ended(report, holders):
+    """globex takes all slots but one and keeps them. The others then share that one."""
+    arrivals = [("globex", 30 + n / 10, 0.05, 1000) for n in range(holders)]
+    arrivals += [("acme", n * 0.5, 0.05, 0.2) for n in range(160)]
+    arrivals += [("initech", n * 2 + 0.1, 0.05, 1.2) for n in range(40)]
+    ended = [
+        spans for spans in served(arrivals, holders + 1) if spans[0]["attributes"][names.TENANT] != "globex"
+    ]
+    read = report(ended, "--ttft-slo", "500ms")
+
+    assert not {"noisy_tenant", "unseen_load"} & {finding["kind"] for finding in read["findings"]}
+    assert f"{holders} calls" in read["diagnosis"] and "unfinished" in read["diagnosis"]
 
 
 def test_a_reply_that_only_acknowledges_a_job_is_not_judged(report):

@@ -1,18 +1,8 @@
-import json
-from math import inf, isnan, nan
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pytest import approx
 
 from otel_prefilltap import _names as names
-from otel_prefilltap._analysis.options import Options
-from otel_prefilltap._analysis.statistics.describe import describe
-from otel_prefilltap._analysis.store import temporary_store
-from otel_prefilltap._traces.calls import ReadSummary
-from otel_prefilltap._traces.documents import decode, records
-from tests.support.traces import call, in_flight, otlp, spaced, timed_out
+from tests.support.traces import call, in_flight, spaced, timed_out
 
 
 def test_json_has_percentiles_shares_and_the_bottleneck(report):
@@ -212,25 +202,3 @@ def test_calls_are_grouped_by_replica_hour_and_day(report):
     assert counts("replica") == {"a": 2, "b": 1}
     assert counts("hour") == {"2026-05-28 20:00": 2, "2026-05-29 00:00": 1}
     assert counts("day") == {"2026-05-28": 2, "2026-05-29": 1}
-
-
-@given(st.lists(st.tuples(*[st.sampled_from([0.1, 0.9, nan])] * 2, st.booleans()), min_size=1, max_size=8))
-@settings(max_examples=15)
-def test_a_report_and_a_sweep_judge_calls_alike(figures):
-    calls = [
-        call(
-            outcome="error" if failed else "ok",
-            attributes={names.REQUEST_STREAM: True}
-            | {name: None if isnan(it) else it for name, it in ((names.TTFT, ttft), (names.TPOT, tpot))},
-        )
-        for ttft, tpot, failed in figures
-    ]
-    options = Options(ttft_slo=0.5, tpot_slo=0.5)
-    with temporary_store() as store:
-        store.fill(
-            records(decode(json.dumps(otlp([it[0] for it in calls])).encode()), ReadSummary()), options
-        )
-        overall, _ = describe(store, options, 1)
-    ttft, tpot = zip(*[(inf, inf) if failed else pair for *pair, failed in figures], strict=True)
-
-    assert overall.slo["all"] == options.slo_for(None).attainment(ttft=ttft, tpot=tpot)

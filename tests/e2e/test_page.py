@@ -13,8 +13,8 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from playwright.sync_api import expect
 
-from otel_prefilltap._analysis.statistics import periods
 from otel_prefilltap._cli import explain
+from otel_prefilltap._show.html import periods
 from otel_prefilltap._show.html.plots import Line, LineChart, PhaseBars, render_plots
 from otel_prefilltap._show.tables import Table, slo_share
 from otel_prefilltap._text import duration, escape_controls

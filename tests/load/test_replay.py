@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from otel_prefilltap._analysis.diagnosis.advice import advise, chunk_tokens
+from otel_prefilltap._analysis.remedies import advise, chunk_tokens
 from otel_prefilltap._cli.replay import command
 from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load.client.prompts import Prompts

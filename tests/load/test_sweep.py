@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_prefilltap._analysis.statistics.slo import Slo
+from otel_prefilltap._analysis.slo import Slo
 from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load.figures.row import Row, tightest_slos
 from otel_prefilltap._load.figures.tally import Tally

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from otel_prefilltap._analysis.statistics.slo import Slo
+from otel_prefilltap._analysis.slo import Slo
 from otel_prefilltap._engine import Job, Scheduler, SchedulerSettings, StepCost
 from otel_prefilltap._load.figures.row import Row
 from otel_prefilltap._load.sweep.advice import CallLog

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from pytest import approx
 
-from otel_prefilltap._analysis.statistics import periods
+from otel_prefilltap._show.html import periods
 from otel_prefilltap._show.html import report as html_report
 from tests.show.samples import HOSTILE, crowd
 from tests.support.traces import EPOCH_S, bursts, call, spaced

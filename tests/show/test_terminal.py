@@ -9,7 +9,7 @@ from rich.console import Console
 
 from otel_prefilltap import _names as names
 from otel_prefilltap._analysis import follow
-from otel_prefilltap._analysis.analysis import analyse
+from otel_prefilltap._analysis.report import analyse
 from otel_prefilltap._show.overview import overview
 from otel_prefilltap._show.screen import Screen, shorten_apart
 from otel_prefilltap._traces.files import Files
@@ -42,7 +42,7 @@ def test_details_have_every_table(run, write):
     assert "globex" in output.splitlines()[0] and "As above" not in output
     assert re.search(r"^initech +61 +1 +0 +1 +60ms +2\.76s +2\.76s +60$", output, re.MULTILINE)
     assert re.search(r"^initech +61 .* 59\.0% ✗", output, re.MULTILINE)
-    assert re.search(r"^initech +globex +3\d\.\ds", output, re.MULTILINE)
+    assert re.search(r"^initech +globex +4\d\.\ds", output, re.MULTILINE)
 
 
 def test_a_share_just_under_the_target_does_not_read_as_the_target(run, write):

@@ -32,7 +32,8 @@ def backend(request):
 
 
 def test_a_backend_with_small_replies_gives_the_same_figures_as_the_file(backend, report):
-    (flag, fake), calls = backend, mixed()
+    stalled = [call("hooli", 200, decode=3, stalls=[(201, 2)]), call("globex", 200.99, prefill=2)]
+    (flag, fake), calls = backend, mixed() + stalled
     with serving(fake(calls, max_limit=30)) as url:
         live = report(flag, url, *window(-30 * 86400), "--traces-per-query", 30)
 

@@ -9,14 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_prefilltap import _names as names
-from otel_prefilltap._analysis.fleet import fit_fleet
-from otel_prefilltap._analysis.options import Options
-from otel_prefilltap._analysis.store import temporary_store
 from otel_prefilltap._analysis.whatif import ask
-from otel_prefilltap._analysis.whatif.figures import CallTimes, Figures
-from otel_prefilltap._analysis.whatif.remedies import rank_remedies
-from otel_prefilltap._traces.calls import ReadSummary
-from otel_prefilltap._traces.files import Files
+from otel_prefilltap._analysis.whatif.figures import Figures
 from tests.load.servers import prefilltap
 from tests.support import recordings
 from tests.support.traces import call, lines, numbered, spaced
@@ -269,22 +263,29 @@ def test_a_bad_option_gets_a_clear_error(write, options, words):
     assert result.exit_code == 2 and words in result.stderr
 
 
-def test_the_reports_remedies_limit_no_tenant_unless_it_is_to_blame(bursts):
-    options = Options(ttft_slo=0.5)
-    with temporary_store() as store:
-        store.fill(Files([bursts[0]]).read(ReadSummary(), lambda _: None), options)
-        fleet, globex = fit_fleet(store), store.value("SELECT tenant_id FROM tenants WHERE tenant = 'globex'")
-        blamed, blameless = (rank_remedies(store, fleet, options, cause) for cause in (globex, None))
+def test_tenants_that_are_alike_are_neither_limited_nor_put_last(write):
+    answer = whatif(write(one_at_a_time(arrivals(300, rate=2.8))))
+    changes = [each["change"] for each in answer["best_changes"]]
 
-    assert blamed[0].startswith("Limit globex") and all("Predicted: " in each for each in blamed)
-    assert blameless and not any(each.startswith(("Limit", "Give")) for each in blameless)
+    assert changes and not any({"limits", "low_priority"} & each.keys() for each in changes)
+
+
+def test_the_server_that_is_asked_about_is_fitted_however_many_are_busier(write):
+    busier = [
+        each
+        for port in range(1, 25)
+        for each in one_at_a_time(arrivals(120, rate=2.8, seed=port), **{names.SERVER_PORT: port})
+    ]
+    path = write([spans[:1] for spans in busier + one_at_a_time(arrivals(60, rate=1, seed=0))])
+
+    assert whatif(path, "--server", "gpu-1:8000", "--replicas", "2")["deployment"]["calls"] == 60
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.floats(0.001, 100)), min_size=1, max_size=60))
 def test_percentiles_agree_with_numpys(calls):
     tenant, seconds = map(np.array, zip(*calls, strict=True))
 
-    figures = Figures.of(CallTimes(tenant, seconds, seconds, seconds), np.full((4, 3), np.nan))
+    figures = Figures.of(tenant, np.array([seconds] * 3), np.full((3, 4), np.nan))
 
     for each in set(tenant):
         assert figures.ttft[each] == pytest.approx(np.percentile(seconds[tenant == each], [50, 95]))

@@ -14,10 +14,10 @@ from ..._text import duration, listed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
 from ..._traces.source import Progress
-from ..analysis import analyse
+from ..groups import SHARES, Group
 from ..options import Options
+from ..report import analyse
 from ..result import Report
-from ..statistics.groups import SHARES, Group
 from .moves import Move, find_moves
 
 _MIN_CALLS = 10  # of a group in each run; fewer have no percentiles worth comparing
@@ -158,7 +158,9 @@ class Comparison:
 
 
 def _phase_means(group: Group) -> dict[str, float]:
-    return {phase: seconds / group.requests for phase, seconds in group.seconds.items()}
+    """Of the calls that have each phase. A report of an earlier release does not count those."""
+    calls, answered = group.calls_by_phase, group.requests - group.unanswered
+    return {phase: seconds / (calls.get(phase, answered) or 1) for phase, seconds in group.seconds.items()}
 
 
 def _change(before: Group | None, after: Group | None, moves: list[Move] | None) -> GroupComparison:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 from ..._text import duration, percent
+from ..groups import Group
 from ..statistics.describe import LIKELY_ERRORS
-from ..statistics.groups import Group
 
 _FALSE_DISCOVERY_RATE = 0.1  # for both directions together
 # With enough calls any difference is beyond chance. These are the least that someone would act on.

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from ... import _names as names
+from ..._engine.arrays import TINY
 from ..analysis import Analysis
-from ..statistics.groups import SHARES
+from ..findings.blame import unexplained_seconds
+from ..groups import SHARES
 from ..store import Store
 from .result import CallInTheWay, Explanation, TimedCall, Usual
 from .wording import Obstacle, what_is_usual, why_slow
@@ -22,14 +23,13 @@ SLOWNESS = """greatest(
 _CALLS = f"""
     SELECT row, tenant, trace_id, span_id, start_us / 1e6 AS start, model, server, replica, outcome,
         error_type, source, streamed, gave_up, input_tokens, output_tokens, ttft, per_token AS tpot, total,
-        {", ".join(SHARES)}, {names.LAG}, lag_before_send, lag_before_first_token, retry_elapsed,
+        {", ".join(SHARES)}, total - ({" + ".join(SHARES)}) AS {names.LAG},
+        lag_before_send, lag_before_first_token, retry_elapsed,
         stall_seconds
-    FROM calls JOIN wanted ON calls.rowid = row
+    FROM served JOIN wanted USING (row)
     JOIN tenants USING (tenant_id) JOIN servers USING (server_id)"""
 
-_STALLS = """
-    SELECT row, (stalls.start_us - calls.start_us) / 1e6 AS start, seconds
-    FROM calls JOIN wanted ON calls.rowid = row JOIN stalls USING (trace_id, span_id) ORDER BY start"""
+_STALLS = "FROM stalls JOIN wanted USING (row) ORDER BY after_start"
 
 _KIND = "{'tenant': tenant_id, 'model': model, 'operation': operation, 'streamed': streamed}"
 _USUAL = f"""
@@ -45,26 +45,30 @@ _USUAL = f"""
 
 def explain_rows(analysis: Analysis, rows: Collection[int], max_listed: int) -> list[Explanation]:
     """Each lists at most `max_listed` of the calls in its way. Its sentences take all into account."""
-    store = analysis.store
-    who = store.arrays(
-        "SELECT rowid, tenant_id, coalesce(input_tokens, 0) AS input_tokens FROM calls ORDER BY rowid"
-    )
-    tenants = [row["tenant"] for row in store.rows("SELECT tenant FROM tenants ORDER BY tenant_id")]
-    usuals = {row["row"]: msgspec.convert(row, Usual) for row in _select(store, _USUAL, rows)}
+    store, lost = analysis.store, analysis.lost
+    sizes = store.arrays("SELECT coalesce(input_tokens, 0) AS tokens FROM calls ORDER BY rowid")["tokens"]
+    places = {
+        int(time.rows[at]): (time, at)
+        for time in lost.engines.values()
+        for at in np.flatnonzero(np.isin(time.rows, list(rows))).tolist()
+    }
+    usuals = {row["row"]: msgspec.convert(row, Usual) for row in store.select(_USUAL, rows)}
     calls = timed_calls(store, rows)
 
     explanations, listed = [], []
     for row in rows:
-        delays, usual = analysis.ledger.delayed_by(row), usuals.get(row, Usual())
-        by_call = sorted(delays.by_call, key=lambda delay: -delay.seconds)
-        at = np.searchsorted(who["rowid"], [delay.row for delay in by_call])
-        obstacles = [
-            Obstacle(tenants[tenant_id], tokens, delay.seconds - delay.stalled, delay.stalled)
-            for delay, tenant_id, tokens in zip(
-                by_call, who["tenant_id"][at].tolist(), who["input_tokens"][at].tolist(), strict=True
-            )
-        ]
-        why = why_slow(calls[row], usual, obstacles, delays.withheld)
+        usual, by_call = usuals.get(row, Usual()), []
+        if row in places:
+            time, at = places[row]
+            by_call = [
+                Obstacle(other, store.tenants[lost.tenant[other]], int(sizes[other]), *seconds)
+                for place, seconds in time.contention.in_the_way_of(at).items()
+                for other in [int(time.rows[place])]
+            ]
+        by_call.sort(key=lambda obstacle: -obstacle.seconds)
+        why = why_slow(
+            calls[row], usual, by_call, lost.withheld.get(analysis.troubles.places["engine_id"][row])
+        )
         listed.append(by_call[:max_listed])
         explanations.append(
             Explanation(
@@ -72,7 +76,7 @@ def explain_rows(analysis: Analysis, rows: Collection[int], max_listed: int) -> 
                 delayed_by=[],
                 other_calls=len(by_call[max_listed:]),
                 other_seconds=sum(delay.seconds for delay in by_call[max_listed:]),
-                unexplained=delays.unexplained,
+                unexplained=float(unexplained_seconds(lost, np.array([row])).sum()),
                 usual=usual,
                 sentences=(why, what_is_usual(calls[row], usual)),
             )
@@ -81,8 +85,8 @@ def explain_rows(analysis: Analysis, rows: Collection[int], max_listed: int) -> 
     others = timed_calls(store, {delay.row for own in listed for delay in own})
     for explanation, own in zip(explanations, listed, strict=True):
         explanation.delayed_by = [
-            CallInTheWay(**msgspec.structs.asdict(others[row]), seconds=seconds, stalled=stalled)
-            for row, seconds, stalled in own
+            CallInTheWay(**msgspec.structs.asdict(others[it.row]), seconds=it.seconds, stalled=it.after)
+            for it in own
         ]
     return explanations
 
@@ -90,12 +94,14 @@ def explain_rows(analysis: Analysis, rows: Collection[int], max_listed: int) -> 
 def timed_calls(store: Store, rows: Collection[int]) -> dict[int, TimedCall]:
     """By `rowid`."""
     stalls = defaultdict(list)
-    for stall in _select(store, _STALLS, rows):
-        stalls[stall["row"]].append((stall["start"], stall["seconds"]))
+    for stall in store.select(_STALLS, rows):
+        stalls[stall["row"]].append((stall["after_start"], stall["seconds"]))
     calls = {}
-    for call in _select(store, _CALLS, rows):
+    for call in store.select(_CALLS, rows):
         known = (names.QUEUE, names.PREFILL) if call[names.PREFILL] else ()  # A queue can be exactly zero.
-        phases = {phase: call[phase] for phase in (*SHARES, names.LAG) if call[phase] or phase in known}
+        phases = {
+            phase: call[phase] for phase in (*SHARES, names.LAG) if call[phase] > TINY or phase in known
+        }
         calls[call["row"]] = msgspec.convert(
             call | {"phases": phases, "stalls": stalls[call["row"]]}, TimedCall
         )
@@ -110,9 +116,3 @@ def calls_of_traces(store: Store, trace_ids: list[str]) -> dict[str, int]:
         ids=trace_ids,
     )
     return {row["trace_id"]: row["row"] for row in rows}
-
-
-def _select(store: Store, sql: str, rows: Collection[int]) -> list[dict[str, Any]]:
-    """Run a query in which `wanted` is a table of those rows."""
-    store.db.register("wanted", {"row": np.array(list(rows), np.int64)})
-    return store.rows(sql)

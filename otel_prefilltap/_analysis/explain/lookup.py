@@ -3,22 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 
 from ... import _names as names
-from ..._text import counted, listed
-from ..._traces.calls import SourceError
+from ..._text import counted, listed, moment, name_of
+from ..._traces.calls import MICROSECONDS, SourceError
 from ..._traces.files import Files
 from ..._traces.source import Progress, Selection
 from ..analysis import analysed
 from ..options import Options
-from ..statistics.groups import name_of
 from ..store import Store
 from .calls import SLOWNESS, explain_rows
 from .result import Explanation
 
 # How far from the time given a call may be, and how much earlier traffic shows what is usual.
 _NEARBY = timedelta(minutes=2)
+_MINUTE_SECONDS = 60
 _MAX_LISTED = 50  # calls in the way of each
 _DAY_SECONDS = 86_400
 
@@ -53,9 +53,9 @@ def explain(selection: Selection, question: Question, progress: Progress) -> Ans
         )
         if not rows:
             raise _not_found(selection, question)
-        calls = explain_rows(analysis, rows, _MAX_LISTED)
+        calls, warnings = explain_rows(analysis, rows, _MAX_LISTED), analysis.warnings
     _mark_waited_for(calls)
-    return Answer(calls, notes, analysis.report.warnings)
+    return Answer(calls, notes, warnings)
 
 
 def _period_to_read(selection: Selection, question: Question) -> tuple[datetime, datetime]:
@@ -64,9 +64,9 @@ def _period_to_read(selection: Selection, question: Question) -> tuple[datetime,
     found = selection.source.find(trace_id=question.trace_id, response_id=question.response_id)
     if not found:
         raise _not_found(selection, question)
-    first = min(call.start_us / 1e6 for call in found)
-    last = max(call.start_us / 1e6 + call.seconds for call in found)
-    return _utc(first) - _NEARBY, _utc(last)
+    first = min(call.start_us / MICROSECONDS for call in found)
+    last = max(call.start_us / MICROSECONDS + call.seconds for call in found)
+    return moment(first) - _NEARBY, moment(last)
 
 
 def _not_found(selection: Selection, question: Question) -> SourceError:
@@ -98,13 +98,13 @@ def _rows_at(store: Store, question: Question) -> tuple[list[int], list[str]]:
         f"SELECT [min(start_us) / 1e6, max(start_us / 1e6 + total)] {own}", tenant=question.tenant
     )
     if first is None:
-        others = listed(name_of(row["tenant"]) for row in store.rows("SELECT tenant FROM tenants ORDER BY 1"))
+        others = listed(map(name_of, store.tenants))
         raise SourceError(f"No call{whose} was found. The tenants are {others}.")
 
     at, nearby = question.at.timestamp(), _NEARBY.total_seconds()
     if question.on_any_day:
         at -= math.ceil((at - last - nearby) / _DAY_SECONDS) * _DAY_SECONDS  # the latest that fits
-    unit, length = ("second", 1) if at % 60 else ("minute", 60)
+    unit, length = ("second", 1) if at % _MINUTE_SECONDS else ("minute", _MINUTE_SECONDS)
     [call] = store.rows(
         "SELECT row, away, count(*) FILTER (away = 0) OVER () AS under_way FROM ("
         f"SELECT calls.rowid AS row, {SLOWNESS} AS slowness, "
@@ -114,11 +114,11 @@ def _rows_at(store: Store, question: Question) -> tuple[list[int], list[str]]:
         since=at,
         until=at + length,
     )
-    when = f"{_utc(at):%Y-%m-%d %H:%M:%S} UTC"
+    when = f"{moment(at):%Y-%m-%d %H:%M:%S} UTC"
     if call["away"] > nearby:
         raise SourceError(
-            f"No call{whose} is near {when}. They run from {_utc(first):%Y-%m-%d %H:%M:%S} to "
-            f"{_utc(last):%Y-%m-%d %H:%M:%S} UTC. For a local time, add its offset, as in 14:05+02:00."
+            f"No call{whose} is near {when}. They run from {moment(first):%Y-%m-%d %H:%M:%S} to "
+            f"{moment(last):%Y-%m-%d %H:%M:%S} UTC. For a local time, add its offset, as in 14:05+02:00."
         )
     if call["away"]:
         return [call["row"]], [f"No call{whose} was under way at {when}. This is the nearest."]
@@ -146,7 +146,3 @@ def _mark_waited_for(calls: Sequence[Explanation]) -> None:
         # The next call may begin just before a stream is closed, so mostly earlier is enough.
         candidates = [call for call in candidates if call.start + call.total / 2 < start]
         last = min(candidates, key=lambda call: abs(start - call.end), default=None)
-
-
-def _utc(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, timezone.utc)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ... import _names as names
-from ..._text import counted, duration
-from ..statistics.groups import UNREAD, WAIT_PHASES, name_of
+from ..._text import counted, duration, name_of
+from ..groups import UNREAD, WAIT_PHASES
 from .result import TimedCall, Usual
 
 _UNUSUAL_RATIO = 1.5  # to the median; less is the ordinary scatter of calls
@@ -15,11 +15,12 @@ _MIN_USUAL_CALLS = 5  # the median of fewer is mostly the slow call itself
 _RETRIES = "retries"
 _PLACES = {
     _RETRIES: "on earlier attempts, which the SDK retried",
-    names.LAG: "in the app itself, whose event loop or threads were busy",
+    names.LAG: "in the app itself, whose process could not run",
     names.POOL_WAIT: "in the app, waiting for a free connection",
     names.NETWORK: "on the network",
     names.QUEUE: "in the queue",
     names.PREFILL: "in the prefill of its own prompt",
+    names.DECODE: "in generating the reply",
     names.UNSPLIT: "at the server, which did not show how much was queue and how much was work",
 }
 
@@ -27,18 +28,26 @@ _PLACES = {
 class Obstacle(NamedTuple):
     """A call in the way, and the delay that it caused before and after the first token."""
 
+    row: int
     tenant: str | None
     input_tokens: int
     before: float
     after: float
 
+    @property
+    def seconds(self) -> float:
+        return self.before + self.after
+
 
 def why_slow(call: TimedCall, usual: Usual, obstacles: Sequence[Obstacle], withheld: str | None) -> str:
     """Names the largest part of the wait for a first token, then whatever was notable after it."""
-    parts = {phase: call.phases.get(phase, 0) for phase in WAIT_PHASES}
+    # With no first token, the user waited for all of the call.
+    awaited = WAIT_PHASES if call.ttft is not None else (*WAIT_PHASES, names.DECODE)
+    parts = {phase: call.phases.get(phase, 0) for phase in awaited}
     lag = call.phases.get(names.LAG, 0) if call.ttft is None else call.lag_before_first_token
     parts |= {_RETRIES: call.retry_elapsed, names.LAG: lag}
     wait, main = sum(parts.values()), max(parts, key=parts.__getitem__)
+    wait = max(wait, call.retry_elapsed + lag + (call.ttft or 0))
 
     def behind(seconds: float, delay: Callable[[Obstacle], float]) -> str:
         if withheld:

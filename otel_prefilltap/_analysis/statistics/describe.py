@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 
 from ... import _names as names
+from ..groups import SHARES, WAIT_PHASES, Group
 from ..options import Options
+from ..slo import Attainment
 from ..store import Store
-from .groups import SHARES, WAIT_PHASES, Group
-from .slo import Attainment, Slo
 
 SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED, names.UNKNOWN)
 _EXAMPLE_TRACES = 3
@@ -24,30 +24,11 @@ _PROMPT_LENGTH = """
          WHEN request_bytes < 262144 THEN '64-256 kB' WHEN request_bytes >= 262144 THEN 'over 256 kB' END"""
 
 _KEYS = f"""
-    CREATE OR REPLACE VIEW group_keys AS
-    SELECT calls.rowid AS row, tenant, model, server, replica, service, {_PROMPT_LENGTH} AS prompt_length,
+    CREATE VIEW keyed AS
+    SELECT served.*, tenant, server, software, {_PROMPT_LENGTH} AS prompt_length,
         strftime(make_timestamp(start_us), '%Y-%m-%d %H:00') AS hour,
         strftime(make_timestamp(start_us), '%Y-%m-%d') AS day
-    FROM calls JOIN tenants USING (tenant_id) JOIN servers USING (server_id) WHERE counted"""
-
-# The rules of `slo.py`, on what the app saw. NULL is not judged: the first token of a call that is not
-# streamed, say. A call that is still running, or that the app cancelled, can only be known to have missed.
-_JUDGED = f"""
-    CREATE OR REPLACE VIEW judged AS
-    SELECT calls.rowid AS row, calls.*,
-        coalesce(ttft, if(lag_before_first_token > 0 AND decode > 0, pool_wait + network + unsplit, NULL))
-            + if(retried, NULL, retry_elapsed + lag_before_first_token) AS app_ttft,
-        if(retried OR deferred OR outcome != '{names.OK}', NULL, retry_elapsed + total) AS app_total,
-        CASE WHEN retried OR NOT streamed OR ttft_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
-             WHEN no_first_token THEN nullif(retry_elapsed + total <= ttft_slo, true)
-             ELSE app_ttft <= ttft_slo END AS ttft_met,
-        CASE WHEN retried OR NOT streamed OR tpot_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
-             ELSE per_token <= tpot_slo END AS tpot_met,
-        CASE WHEN retried OR deferred OR total_slo IS NULL THEN NULL WHEN failed OR gave_up THEN false
-             ELSE coalesce(app_total <= total_slo, nullif(retry_elapsed + total <= total_slo, true))
-             END AS total_met,
-        least(ttft_met, tpot_met, total_met) AS all_met
-    FROM calls JOIN slos USING (tenant_id) WHERE counted"""
+    FROM served JOIN tenants USING (tenant_id) JOIN servers USING (server_id) WHERE counted"""
 
 # `likely` gives the values at the ranks between which a percentile of all such calls is likely to lie,
 # whatever their distribution. Two such ranges fail to overlap by chance about one time in twenty.
@@ -61,16 +42,19 @@ _MACROS = f"""
     CREATE OR REPLACE MACRO percentiles(value) AS quantile_cont(value, [0.5, 0.95, 0.99]);
     CREATE OR REPLACE MACRO spread(value) AS {{'p50': percentiles(value)[1], 'p95': percentiles(value)[2],
         'p99': percentiles(value)[3], 'n': count(value)}};
-    CREATE OR REPLACE MACRO attainment(met) AS [count(*) FILTER (met), count(met)]"""
+    CREATE OR REPLACE MACRO attainment(met) AS [count(*) FILTER (met = 1), count(met)]"""
 
 
-def _sums(columns: tuple[str, ...]) -> str:
-    return "{" + ", ".join(f"'{column}': sum({column})" for column in columns) + "}"
+def _each(aggregate: str, columns: tuple[str, ...]) -> str:
+    return "{" + ", ".join(f"'{column}': {aggregate.format(column)}" for column in columns) + "}"
 
 
 def _examples(value: str) -> str:
     return f"max_by(trace_id, {value}, {_EXAMPLE_TRACES})"
 
+
+# A call that has a phase of no length, as when nothing was in its way, is one that was answered.
+_COUNT_WITH_PHASE = "count(*) FILTER ({} > 0 OR NOT (failed OR running OR gave_up))"
 
 _GROUPS = f"""
     WITH grouped AS NOT MATERIALIZED (
@@ -82,7 +66,7 @@ _GROUPS = f"""
             count(*) FILTER (outcome = '{names.CANCELLED}') AS cancelled,
             count(*) FILTER (gave_up) AS gave_up, count(*) FILTER (failed OR gave_up) AS unanswered,
             count(*) FILTER (running) AS running, count(*) FILTER (retried) AS retried,
-            mode(coalesce(error_type, outcome)) FILTER (failed) AS top_error,
+            mode(coalesce(error_type, outcome)) FILTER (failed) AS top_error, mode(software) AS engine,
             spread(ttft) AS ttft, spread(wait) AS wait, spread(per_token) AS tpot,
             spread(completed_in) AS total,
             {{'calls': count(*) FILTER (NOT retried), 'errors': count(*) FILTER (failed AND NOT retried),
@@ -93,76 +77,51 @@ _GROUPS = f"""
               'total_p95': likely(ordered(completed_in), 0.95)}} AS likely,
             count(*) FILTER (from_chunks) AS tpot_from_chunks,
             sum(output_tokens) AS output_tokens, count(output_tokens) AS calls_with_tokens,
-            median(input_tokens) AS input_tokens_p50, median(queue) AS queue_p50,
+            median(input_tokens) AS input_tokens_p50,
             sum(cached_tokens) / nullif(sum(input_tokens) FILTER (cached_tokens IS NOT NULL), 0)
                 AS cache_hit_rate,
             sum(stall_count) AS stalls, sum(stall_seconds) AS stall_seconds,
-            sum(model_load) AS model_load_seconds, sum(if(gave_up, unsplit, 0)) AS gave_up_seconds,
             sum(client_lag) AS client_lag_seconds,
-            count(*) FILTER (buffered) AS buffered, {_sums(SHARES)} AS seconds,
+            count(*) FILTER (buffered) AS buffered, {_each("sum({})", SHARES)} AS seconds,
+            {_each(_COUNT_WITH_PHASE, SHARES)} AS calls_by_phase,
             histogram(if(source = '{names.FROM_MODEL}', '{names.ESTIMATED}', source)) AS split,
             {{'ttft': attainment(ttft_met), 'tpot': attainment(tpot_met), 'total': attainment(total_met),
               'all': attainment(all_met)}} AS slo,
             {{'wait': {_examples("wait")}, 'total': {_examples("total")},
-              'failed': {_examples("if(failed, total, NULL)")}}} AS trace_ids,
-            max_by(server_id, total) AS longest_server_id
+              'failed': {_examples("if(failed, total, NULL)")}}} AS trace_ids
         FROM grouped GROUP BY id),
     tails AS (
-        SELECT id, {_sums(WAIT_PHASES)} AS tail_share, mode(server_id) AS tail_server_id
+        SELECT id, {_each("sum({})", WAIT_PHASES)} AS tail_share
         FROM grouped JOIN (SELECT id, wait.p95 AS p95 FROM figures) USING (id)
         WHERE wait >= p95 - 1e-9 GROUP BY id)
-    SELECT figures.*, tail_share, server AS slowest_server, engine
-    FROM figures LEFT JOIN tails USING (id)
-    JOIN servers ON server_id = coalesce(tail_server_id, longest_server_id) ORDER BY id"""
+    FROM figures LEFT JOIN tails USING (id) ORDER BY id"""
 
 
 def describe(store: Store, options: Options, window_seconds: float) -> tuple[Group, list[Group]]:
-    """All counted calls as one group, and each group in the order of its `group_id`.
-
-    Also sets the calls' `group_id`, and makes the view `judged`, which says of each whether it met the SLO.
-    """
+    """All counted calls as one group, and each group in the order of its `group_id`."""
 
     def groups(keys: list[dict[str, Any]], overall: bool) -> list[Group]:
         rows = store.rows(_GROUPS, overall=overall)
         return [_group(key, row, targets, window_seconds) for key, row in zip(keys, rows, strict=True)]
 
     targets = [*options.slo_targets, "all"] if options.slo_targets else []
-    keys = _assign_groups(store, options.by)
-    _judge_calls(store, options)
+    keys = store.rows("SELECT * EXCLUDE (group_id) FROM groups ORDER BY group_id")
     store.db.execute(_MACROS)
     return groups([{}], overall=True)[0], groups(keys, overall=False)
 
 
-def _assign_groups(store: Store, by: tuple[str, ...]) -> list[dict[str, Any]]:
-    store.db.execute(_KEYS)
-    order = ", ".join(
-        "list_position($lengths, prompt_length)" if key == "prompt_length" else key for key in by
-    )
+def group_calls(store: Store, by: tuple[str, ...]) -> None:
+    """Make the view `judged`: the counted calls, with their group and whether they met the SLO."""
+    lengths = _PROMPT_LENGTH.split("'")[1::2]
+    order = ", ".join(f"list_position({lengths}, {key})" if key == "prompt_length" else key for key in by)
+    same_group = " AND ".join(f"keyed.{key} IS NOT DISTINCT FROM groups.{key}" for key in by)
     store.db.execute(
-        f"CREATE OR REPLACE TABLE groups AS SELECT row_number() OVER (ORDER BY {order}) - 1 AS group_id, "
-        f"{', '.join(by)} FROM group_keys GROUP BY {', '.join(by)}",
-        {"lengths": _PROMPT_LENGTH.split("'")[1::2]} if "prompt_length" in by else {},
+        f"""{_KEYS};
+        CREATE TABLE groups AS
+        SELECT row_number() OVER (ORDER BY {order}) - 1 AS group_id, {", ".join(by)} FROM keyed GROUP BY {", ".join(by)};
+        CREATE VIEW judged AS
+        SELECT keyed.*, group_id, slo_met.* EXCLUDE (row) FROM keyed JOIN groups ON {same_group} JOIN slo_met USING (row)"""
     )
-    same_group = " AND ".join(f"group_keys.{key} IS NOT DISTINCT FROM groups.{key}" for key in by)
-    store.db.execute(
-        f"UPDATE calls SET group_id = groups.group_id FROM group_keys JOIN groups ON {same_group} "
-        "WHERE calls.rowid = row"
-    )
-    return store.rows("SELECT * EXCLUDE (group_id) FROM groups ORDER BY group_id")
-
-
-def _judge_calls(store: Store, options: Options) -> None:
-    columns = ", ".join(f"${name}::DOUBLE AS {name}_slo" for name in Slo.__struct_fields__)
-    store.db.execute(
-        f"CREATE OR REPLACE TABLE slos AS SELECT tenant_id, tenant, {columns} FROM tenants",
-        msgspec.structs.asdict(options.slo_for(None)),
-    )
-    for tenant in options.tenant_slos:
-        store.db.execute(
-            "UPDATE slos SET ttft_slo = $ttft, tpot_slo = $tpot, total_slo = $total WHERE tenant = $tenant",
-            msgspec.structs.asdict(options.slo_for(tenant)) | {"tenant": tenant},
-        )
-    store.db.execute(_JUDGED)
 
 
 def _group(key: dict[str, Any], row: dict[str, Any], targets: list[str], window_seconds: float) -> Group:
@@ -185,12 +144,3 @@ def _group(key: dict[str, Any], row: dict[str, Any], targets: list[str], window_
 def _shares(amounts: dict[str, float]) -> dict[str, float]:
     whole = sum(amounts.values()) or 1
     return {name: amount / whole for name, amount in amounts.items()}
-
-
-def seen_shares(store: Store) -> tuple[float | None, dict[int, float]]:
-    """The share of calls that the traces hold, in all and by server, from gaps in their numbering."""
-    rows = store.rows("""
-        SELECT server_id, count(calls_per_seen) / sum(calls_per_seen) AS share
-        FROM calls WHERE in_window AND calls_per_seen IS NOT NULL GROUP BY ROLLUP (server_id)""")
-    shares = {row["server_id"]: row["share"] for row in rows}
-    return shares.pop(None, None), shares

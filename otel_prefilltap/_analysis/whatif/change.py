@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from ..._text import counted, listed
-from ..statistics.groups import name_of
+from ..._text import counted, listed, name_of
 
 # For each scheduler setting, the flag of each engine that has one. An unknown engine is taken for vLLM.
 FLAGS = {

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -19,21 +18,22 @@ from ..._engine import (
     SchedulerSettings,
     joined,
     run,
-    stretch,
+    stretches_from,
 )
+from ..engines import Engine
 from .change import SETTINGS, Change
-from .figures import CallTimes, Figures
+from .figures import Figures
 
 _STRETCH_CALLS = 1000  # long enough to hold whole bursts, and short enough for a sample to cover the day
 # A queue that takes this share of the traffic's own length to drain, after the last arrival, only grows.
-_BACKLOG_SHARE = 0.2
+BACKLOG_SHARE = 0.2
 _FULL_SHARE = 0.9  # of a KV cache: a long prompt no longer fits
 
 
 class Outcome(NamedTuple):
     figures: Figures
     peak_kv_tokens: float  # of the calls under way on one replica
-    backlog: float  # how long the queue outlasts the arrivals, as a share of their span
+    backlogs: Array  # how long the victims' queue and the culprits' outlast the arrivals, as shares of those
 
 
 @dataclass
@@ -42,12 +42,16 @@ class Deployment:
 
     calls: EngineCalls
     replica: Array  # a position in `fits`
-    outside: Array  # seconds before the call reached the engine: pool wait, network and the client's lag
-    counted: Array  # the rest are only load
+    outside: Array  # seconds before it reached the engine: retries, pool wait, network and the client's lag
+    scored: Array  # the others are only load
     gave_up: Array
+    rest: Array  # by tenant, how many of its calls that are not scored met the SLO, and how many were judged
     fits: Sequence[EngineFit]
+    engines: Sequence[Engine]
     tenants: Sequence[str | None]  # by tenant id
+    culprits: Sequence[int]  # the tenants that the report names; all others are their victims
     targets: Array  # see `Figures.of`
+    slo_share: float
     software: str | None
     max_calls: int  # to simulate in one run
 
@@ -70,7 +74,8 @@ class Deployment:
         return sum(int(np.sum(part.row != CARRIED)) for part in self._stretches)
 
     def keeps_up(self, outcome: Outcome) -> bool:
-        return outcome.backlog <= max(_BACKLOG_SHARE, self.unchanged.backlog)
+        """A culprit that sends more than the engines can take has to wait, or to be refused."""
+        return bool(outcome.backlogs[0] <= max(BACKLOG_SHARE, self.unchanged.backlogs[0]))
 
     @property
     def full_kv_tokens(self) -> int | None:
@@ -80,7 +85,7 @@ class Deployment:
 
     def run(self, change: Change, kv_tokens: int | None = None, cache_hits: float = 1.0) -> Outcome:
         """`kv_tokens` bounds the KV cache further. `cache_hits` is the share of them that remain."""
-        parts, runs, peak, backlog = [], [], 0.0, 0.0
+        parts, runs, peak, backlog = [], [], 0.0, np.zeros(2)
         for part in self._stretches:
             part = part.where(~np.isin(part.arrivals.tenant, self._ids(change.without)))
             arrivals = part.arrivals._replace(
@@ -99,8 +104,11 @@ class Deployment:
                     column[own] = values
                 peak = max(peak, _peak_kv_tokens(arrivals.where(own), times.started[own], times.ended[own]))
             if len(part.row) > 1:
-                last_start = np.max(arrivals.at + np.nan_to_num(times.started))
-                backlog = max(backlog, (last_start - arrivals.at[-1]) / max(np.ptp(arrivals.at), 1.0))
+                is_culprit = np.isin(arrivals.tenant, self.culprits)
+                last_starts = np.max(
+                    arrivals.at + np.nan_to_num(times.started) * [~is_culprit, is_culprit], 1
+                )
+                backlog = np.maximum(backlog, (last_starts - arrivals.at[-1]) / max(np.ptp(arrivals.at), 1.0))
             parts.append(part)
             runs.append(times)
         times = RunTimes(*np.hstack(runs))
@@ -109,30 +117,20 @@ class Deployment:
     def alone(self) -> Figures:
         """As if each call had an engine to itself."""
         sample, cost = joined(self._stretches), self.fits[0].cost
-        prompt, cached, output = sample.arrivals.prompt, sample.arrivals.cached, sample.arrivals.output
-        ttft = cost.delay + cost.delay_per_token * prompt + cost.floor + cost.prompt_work(prompt, cached)
+        prompt, output, ttft = (
+            sample.arrivals.prompt,
+            sample.arrivals.output,
+            self.fits[0].alone(sample.arrivals),
+        )
         step = cost.floor + cost.per_decode + cost.per_context * (prompt + output / 2)
         return self._figures(sample, ttft, ttft + step * (output - 1))
 
     @cached_property
     def _stretches(self) -> list[EngineCalls]:
         """All the calls, or stretches spread evenly over them, each begun when the engines were emptiest."""
-        count, ended_at = len(self.calls.row), self.calls.ended_at
-        if count <= self.max_calls:
-            return [self.calls]
-        under_way = np.arange(count) - np.searchsorted(np.sort(ended_at), self.calls.arrivals.at, "right")
-        length = min(_STRETCH_CALLS, self.max_calls)
-        edges = np.linspace(0, count, self.max_calls // length + 1, dtype=int)
-        parts = []
-        for earliest, end in pairwise(edges):
-            latest = min(earliest + length, end - length)
-            start = earliest + int(np.argmin(under_way[earliest : latest + 1]))
-            if under_way[start] <= length:
-                parts.append(stretch(self.calls, start, start + length, ended_at))
-        # A backlog that only grows can be followed from its start alone.
-        return (
-            parts if 2 * len(parts) > len(edges) - 1 else [stretch(self.calls, 0, self.max_calls, ended_at)]
-        )
+        count, length = len(self.calls.row), min(_STRETCH_CALLS, self.max_calls)
+        starts = np.linspace(0, count, self.max_calls // length, endpoint=False, dtype=int)
+        return [self.calls] if count <= self.max_calls else stretches_from(self.calls, starts, length)
 
     def _ids(self, names: Sequence[str]) -> list[int]:
         return [self.tenants.index(name) for name in names]
@@ -157,11 +155,12 @@ class Deployment:
         ended = np.where(np.isnan(calls.total), np.nan, ended)
         first_token = np.where(np.isnan(calls.ttft) & ~gave_up, np.nan, first_token)
         tpot = (ended - first_token) / np.where(calls.arrivals.output > 1, calls.arrivals.output - 1, np.nan)
-        scored = (calls.row != CARRIED) & self.counted[calls.row]
-        seconds = (
-            np.where(missed, np.inf, each)[scored] for each in (first_token + outside, tpot, ended + outside)
-        )
-        return Figures.of(CallTimes(calls.arrivals.tenant[scored], *seconds), self.targets)
+        scored = (calls.row != CARRIED) & self.scored[calls.row]
+        seconds = np.where(missed, np.inf, [first_token + outside, tpot, ended + outside])
+        figures = Figures.of(calls.arrivals.tenant[scored], seconds[:, scored], self.targets)
+        every_call = np.bincount(self.calls.arrivals.tenant, self.scored, len(self.tenants))
+        met, judged = self.rest * np.where(every_call > 0, figures.calls / every_call.clip(1), 1)
+        return figures._replace(met=figures.met + met, judged=figures.judged + judged)
 
 
 def _peak_kv_tokens(arrivals: Arrivals, started: Array, ended: Array) -> float:

@@ -1,15 +1,15 @@
 """The effect of one change, with a range where the traces leave it open."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ..._engine import Array, StepCost
-from ..._text import duration, percent
-from ..statistics.groups import name_of
+from ..._text import duration, listed, name_of, percent
 from .change import Change
-from .deployment import Deployment, Outcome
-from .figures import Figures
+from .deployment import BACKLOG_SHARE, Deployment, Outcome
+from .figures import PERCENTILES, Figures
 
 _GOOD_MATCH = 0.07  # about the accuracy that a prediction with no range should have
 _FAR_OUTSIDE = 1.5  # times the largest batch that the traces showed
@@ -17,15 +17,8 @@ _NOTABLE_CACHE_SHARE = 0.1  # of the prompt tokens
 _NOTABLE_RATIO = 1.2  # between two percentiles, for a sentence to mention it
 
 
-@dataclass
-class Prediction:
-    change: Change
-    figures: Figures
-    bounds: tuple[Array, Array] | None  # below and above `figures.percentiles`, if those are in doubt
-    doubts: list[str]
-
-
-def predict(deployment: Deployment, change: Change) -> Prediction:
+def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
+    """As `--json` gives it."""
     outcome = deployment.run(change)
     estimates, doubts = [outcome.figures.percentiles], []
     if (kv_tokens := smallest_kv_cache(deployment, outcome)) is not None:
@@ -61,12 +54,39 @@ def predict(deployment: Deployment, change: Change) -> Prediction:
             f"The unchanged replay is up to {percent(error)} off, so the range allows for an engine that "
             "much faster or slower."
         )
-    if not deployment.keeps_up(outcome):
+    if not deployment.keeps_up(outcome) or outcome.backlogs[1] > BACKLOG_SHARE:
         doubts.append("A queue would keep growing, so the waits depend on how long such traffic lasts.")
     if any(calls % (change.replicas or replicas) for calls in change.limits.values()):
         doubts.append("A limit is rounded up to the same number of calls on each replica.")
-    bounds = (np.min(estimates, axis=0), np.max(estimates, axis=0)) if len(estimates) > 1 else None
-    return Prediction(change, outcome.figures, bounds, doubts)
+    bounds = {"low": np.min(estimates, axis=0), "high": np.max(estimates, axis=0)} if estimates[1:] else {}
+    now, then = deployment.observed, outcome.figures
+    percentiles_now = now.percentiles
+
+    def figures(of: Figures, percentiles: Array, tenant: int) -> dict[str, Any] | None:
+        return _nested(percentiles[tenant]) | {"slo_met": of.share_met(tenant)} if of.calls[tenant] else None
+
+    return {
+        "change": change.given,
+        "description": change.describe(deployment.software),
+        "effect": _describe_effect(deployment, then, list(bounds.values())),
+        "slo_met": {"now": now.share_met(), "predicted": then.share_met()},
+        "groups": [
+            {
+                "tenant": deployment.tenants[tenant],
+                "calls": int(now.calls[tenant]),
+                "now": figures(now, percentiles_now, tenant),
+                "predicted": figures(then, estimates[0], tenant),
+                "range": {end: _nested(bound[tenant]) for end, bound in bounds.items()} or None,
+            }
+            for tenant in np.argsort(-now.calls, kind="stable")[: np.count_nonzero(now.calls)].tolist()
+        ],
+        "warnings": doubts,
+    }
+
+
+def _nested(percentiles: Array) -> dict[str, Any]:
+    seconds = (None if np.isnan(each) else each for each in percentiles.tolist())
+    return {name: {percentile: next(seconds) for percentile in PERCENTILES} for name in ("ttft", "tpot")}
 
 
 def _at_speed(deployment: Deployment, speed: float) -> Deployment:
@@ -83,25 +103,29 @@ def smallest_kv_cache(deployment: Deployment, outcome: Outcome) -> int | None:
     return None if is_known or outcome.peak_kv_tokens <= _FAR_OUTSIDE * seen else round(seen)
 
 
-def describe_effect(deployment: Deployment, prediction: Prediction) -> str:
-    """The share that meets the SLO, the largest gain of a tenant, and the largest cost."""
-    now, then = deployment.observed, prediction.figures
-    parts = []
-    if (before := now.attainment().share) is not None:
-        parts.append(
-            f"{percent(then.attainment().share)} of calls meet the SLO, against {percent(before)} now"
-        )
+def _describe_effect(deployment: Deployment, then: Figures, bounds: list[Array]) -> str:
+    """Who comes within the SLO, the share that meets it, the largest gain of a tenant, and the largest cost."""
+    now, parts = deployment.observed, []
+    cured = now.missing(deployment.slo_share) & ~then.missing(deployment.slo_share) & (then.judged > 0)
+    if names := [
+        name_of(deployment.tenants[tenant])
+        for tenant in np.flatnonzero(cured).tolist()
+        if deployment.tenants[1:]
+    ]:
+        parts.append(f"{listed(names)} {'comes' if len(names) == 1 else 'come'} within the SLO")
+    if (before := now.share_met()) is not None:
+        parts.append(f"{percent(then.share_met())} of calls meet the SLO, against {percent(before)} now")
     tails_now, tails = now.percentiles[:, 1::2], then.percentiles[:, 1::2]
     weights = np.nan_to_num(np.log(tails / tails_now))
-    weights = np.where(np.abs(weights) > np.log(_NOTABLE_RATIO), weights * now.calls[:, None], 0)
+    weights = np.where(np.abs(weights) > np.log(_NOTABLE_RATIO), weights * np.sqrt(now.calls[:, None]), 0)
     for sign, verb in ((-1, "falls"), (1, "rises")):
         # A tenant's first token comes before its time per token, if both moved this way.
         column = next((at for at in (0, 1) if (sign * weights[:, at]).max() > 0), None)
         if column is not None:
             tenant = int(np.argmax(sign * weights[:, column]))
             after = duration(tails[tenant, column])
-            if prediction.bounds:
-                low, high = (bound[tenant, 1 + 2 * column] for bound in prediction.bounds)
+            if bounds:
+                low, high = (bound[tenant, 1 + 2 * column] for bound in bounds)
                 if duration(low) != duration(high):
                     after = f"between {duration(low)} and {duration(high)}"
                 verb = "goes" if low < tails_now[tenant, column] < high else verb

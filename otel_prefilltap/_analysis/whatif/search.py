@@ -1,27 +1,30 @@
 """Try changes, more traffic and other numbers of replicas, and keep what is best for the SLO.
 
-A change is better if more calls meet their SLO, and then if the tenants' TTFT p95 is lower. One that lets a
-queue grow without end is no remedy, whoever waits in it, nor is one after which fewer calls meet the SLO.
+A change is for the victims: every tenant but those that the report names. Each counts the same, however many
+calls it sends. A change is better if it brings more of them within their SLO, then if more of their calls
+meet it, and then if their TTFT p95 is lower by enough to notice.
+Of values that do equally well, the mildest is given. One that lets their queue grow without end is no remedy.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import NamedTuple
+from math import log
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..engines.table import NOTICED_SECONDS
+from ..remedies import MIN_CHUNK_TOKENS
 from .change import FLAGS, Change
 from .deployment import Deployment, Outcome
 from .prediction import smallest_kv_cache
 
-MAX_REPLICAS, MIN_TRAFFIC, MAX_TRAFFIC = 64, 1 / 8, 16.0
-_TAIL_WEIGHT = 0.05  # halving every tenant's TTFT p95 is worth 3.5 points of the share that meets the SLO
+MAX_REPLICAS, MAX_TRAFFIC = 64, 16.0  # where a search gives up; nobody plans further from one measurement
+MIN_TRAFFIC = 2 / MAX_TRAFFIC
+_TRAFFIC_STEP = 1.03  # between the multiples that are tried, as the model is no more exact
+_TAIL_WEIGHT = 0.05  # halving every victim's TTFT p95 is worth 3.5 points of the share that meets the SLO
 _MIN_GAIN = 0.01  # in that score: less is within the model's error
-_COSTLY_HANDICAP = 0.02  # a change that takes hardware or a special scheduler must be this much better
-_SUSPECTS = 2  # the tenants that bring the most work, which are tried under a limit and at low priority
-_LIMITS = (1, 2, 4, 8, 16)  # calls at once on each replica
-_CHUNKS = (64, 128, 256, 512, 1024, 2048, 4096)
-_TRAFFIC_STEPS = 7  # of bisection, which ends within 4%
+_DOUBLINGS = 5  # how many values of a setting are tried, each twice the last
 
 
 class Limit(NamedTuple):
@@ -32,126 +35,83 @@ class Limit(NamedTuple):
 
 
 def score(deployment: Deployment, outcome: Outcome) -> float:
-    """Zero for no change."""
     if not deployment.keeps_up(outcome):
         return -np.inf
-    before, after = deployment.unchanged.figures, outcome.figures
-    share, share_before, share_now = (
-        each.attainment().share or 0.0 for each in (after, before, deployment.observed)
+    figures, victims = outcome.figures, deployment.observed.calls > 0
+    victims[list(deployment.culprits)] = False
+    within = ~figures.missing(deployment.slo_share) + figures.met / figures.judged.clip(1)
+    return float(
+        np.mean((within - _TAIL_WEIGHT * np.log(np.fmax(figures.ttft[:, 1], NOTICED_SECONDS)))[victims])
     )
-    if round(share, 2) < round(share_now, 2):
-        return -np.inf
-    return share - share_before - _TAIL_WEIGHT * float(np.log(after.tail_ratio(before)))
 
 
-def best_changes(deployment: Deployment, suspects: list[int] | None = None) -> list[Change]:
+def best_changes(deployment: Deployment) -> list[Change]:
     """Each kind of change at its best value, the best first. Those that would not help are left out."""
-    ranked = []
-    for values in _candidates(deployment, _heaviest(deployment) if suspects is None else suspects):
-        scores = [score(deployment, deployment.run(change)) for change in values]
-        handicap = _COSTLY_HANDICAP if any(each.replicas or each.fair for each in values) else 0.0
-        if scores and max(scores) - handicap >= _MIN_GAIN:
-            # Of the values that do about as well, the mildest, which comes last.
-            at = max(at for at, each in enumerate(scores) if each >= max(scores) - _MIN_GAIN / 2)
-            ranked.append((scores[at] - handicap, values[at]))
+    ranked, unchanged = [], score(deployment, deployment.unchanged)
+    for values in filter(None, _candidates(deployment)):
+        gains = np.array([score(deployment, deployment.run(change)) - unchanged for change in values])
+        # A change that takes hardware or a special scheduler must be clearly better than one that does not.
+        gains -= 2 * _MIN_GAIN * bool(values[0].replicas or values[0].fair)
+        if gains.max() >= _MIN_GAIN:
+            mildest = np.flatnonzero(gains >= gains.max() - _MIN_GAIN / 2)[-1]
+            ranked.append((gains[mildest], values[mildest]))
     return [change for _, change in sorted(ranked, key=lambda each: -each[0])]
-
-
-def best_pair(deployment: Deployment, changes: list[Change]) -> Change | None:
-    """The best change that needs no more hardware together with another, if that beats it."""
-    if len(free := [change for change in changes if not change.replicas]) < 2:
-        return None
-    first, *others = free
-    pairs = [replace(other, **first.given) for other in others if first.given.keys() != other.given.keys()]
-    scored = [(score(deployment, deployment.run(pair)), pair) for pair in pairs]
-    gain, pair = max(scored, key=lambda each: each[0], default=(-np.inf, None))
-    return pair if gain >= score(deployment, deployment.run(first)) + _MIN_GAIN else None
 
 
 def headroom(deployment: Deployment, meets: Callable[[Outcome], bool]) -> Limit:
     """The largest multiple of the traffic that meets the SLO."""
-
-    def largest(passes: Callable[[Change], bool]) -> float | None:
-        good, bad = (1.0, MAX_TRAFFIC) if passes(Change()) else (MIN_TRAFFIC, 1.0)
-        if not passes(Change(traffic=good)):
-            return None
-        if passes(Change(traffic=bad)):
-            return bad
-        for _ in range(_TRAFFIC_STEPS):
-            middle = (good * bad) ** 0.5
-            good, bad = (middle, bad) if passes(Change(traffic=middle)) else (good, middle)
-        return round(good, 2)
-
-    return _both_ways(deployment, meets, largest)
+    end = MAX_TRAFFIC if meets(deployment.unchanged) else MIN_TRAFFIC
+    multiples = np.geomspace(1, end, round(abs(log(end, _TRAFFIC_STEP)))).round(2).tolist()
+    return _first_to_meet(deployment, meets, {each: Change(traffic=each) for each in sorted(multiples)[::-1]})
 
 
 def fewest_replicas(deployment: Deployment, meets: Callable[[Outcome], bool]) -> Limit:
-    def fewest(passes: Callable[[Change], bool]) -> float | None:
-        bad, good = 0, 1
-        while not passes(Change(replicas=None if good == len(deployment.fits) else good)):
-            if good >= MAX_REPLICAS:
-                return None
-            bad, good = good, 2 * good
-        while good - bad > 1:
-            middle = (good + bad) // 2
-            change = Change(replicas=None if middle == len(deployment.fits) else middle)
-            bad, good = (bad, middle) if passes(change) else (middle, good)
-        return good
-
-    return _both_ways(deployment, meets, fewest)
+    changes = {count: Change(replicas=count) for count in range(1, MAX_REPLICAS + 1)}
+    return _first_to_meet(deployment, meets, changes | {len(deployment.fits): Change()})
 
 
-def _both_ways(
-    deployment: Deployment,
-    meets: Callable[[Outcome], bool],
-    find: Callable[[Callable[[Change], bool]], float | None],
+def _first_to_meet(
+    deployment: Deployment, meets: Callable[[Outcome], bool], changes: dict[Any, Change]
 ) -> Limit:
-    in_doubt = False
+    """By bisection, so each of `changes` must be easier on the engines than the one before."""
 
-    def likely(change: Change) -> bool:
-        nonlocal in_doubt
-        outcome = deployment.run(change)
-        in_doubt |= meets(outcome) and smallest_kv_cache(deployment, outcome) is not None
-        return meets(outcome)
+    def first(kv_tokens: int | None) -> Any:
+        at = bisect_left(
+            [*changes.values()], True, key=lambda change: meets(deployment.run(change, kv_tokens))
+        )
+        return [*changes, None][at]
 
-    found, known_tokens = find(likely), round(deployment.unchanged.peak_kv_tokens)
-    return Limit(
-        found, find(lambda change: meets(deployment.run(change, known_tokens))) if in_doubt else found
-    )
+    likely = first(None)
+    known_tokens = likely and smallest_kv_cache(deployment, deployment.run(changes[likely]))
+    return Limit(likely, first(known_tokens) if known_tokens else likely)
 
 
-def _candidates(deployment: Deployment, suspects: list[int]) -> Iterator[list[Change]]:
+def _candidates(deployment: Deployment) -> Iterator[list[Change]]:
     """A list for each kind of change that the engine allows, from the most drastic value to the mildest."""
-    software, found, replicas = (
-        deployment.software or "vllm",
-        deployment.fits[0].settings,
-        len(deployment.fits),
-    )
+    software, replicas = deployment.software or "vllm", len(deployment.fits)
+    found = deployment.fits[0].settings
     longest = float(np.max(deployment.calls.arrivals.prompt - deployment.calls.arrivals.cached))
+    factors = [2**power for power in range(_DOUBLINGS)]
+    above_longest = 2 ** round(np.log2(2 * max(longest, 1)))
     if software in FLAGS["chunk_cap"] and not deployment.full_kv_tokens:  # or calls would be preempted
-        yield [Change(chunk_cap=size) for size in _CHUNKS if longest / 128 <= size < longest]
+        smallest = max(MIN_CHUNK_TOKENS, above_longest // 2 // factors[-1] // 2)
+        yield [Change(chunk_cap=smallest * factor) for factor in factors if smallest * factor < longest]
     if software in FLAGS["token_budget"]:
-        budget = found.token_budget or 2 ** round(np.log2(2 * longest))
-        sizes = (budget // 8, budget // 4, budget // 2, budget * 4, budget * 2)
-        yield [Change(token_budget=size) for size in sizes if size >= max(_CHUNKS[1], found.slots or 0)]
+        budget = found.token_budget or above_longest
+        sizes = [budget // factor for factor in factors[-2:0:-1]] + [budget * by for by in factors[2:0:-1]]
+        least = max(2 * MIN_CHUNK_TOKENS, found.slots or 0)
+        yield [Change(token_budget=size) for size in sizes if size >= least]
     if found.slots:
-        yield [Change(slots=found.slots * factor) for factor in (8, 4, 2)]
-    several_tenants = np.count_nonzero(deployment.observed.calls) > 1
-    for name in filter(None, (deployment.tenants[tenant] for tenant in suspects if several_tenants)):
-        yield [Change(limits={name: calls * replicas}) for calls in _LIMITS]
+        yield [Change(slots=found.slots * factor) for factor in factors[-2:0:-1]]
+    # Only a tenant that is the cause is limited or put last.
+    if culprits := [name for tenant in deployment.culprits if (name := deployment.tenants[tenant])]:
+        most = max(factors[-1], found.slots or 0)
+        limits = [2**power for power in range(most.bit_length())]
+        yield [Change(limits=dict.fromkeys(culprits, replicas * calls)) for calls in limits]
         if software in FLAGS["low_priority"]:
-            yield [Change(low_priority=(name,))]
-    if several_tenants:
+            yield [Change(low_priority=tuple(culprits))]
+    if np.count_nonzero(deployment.observed.calls) > 1:
         yield [Change(fair=True)]
     if replicas > 1:
         yield [Change(replicas=replicas)]
     yield [Change(replicas=replicas + 1)]
-
-
-def _heaviest(deployment: Deployment) -> list[int]:
-    """By the work of their prompts, and by the time for which their replies hold a slot."""
-    calls, cost = deployment.calls, deployment.fits[0].cost
-    work = cost.prompt_work(calls.arrivals.prompt, calls.arrivals.cached)
-    held = np.nan_to_num(calls.ended_at - calls.arrivals.at - np.nan_to_num(calls.ttft))
-    shares = np.bincount(calls.arrivals.tenant, work / max(work.sum(), 1e-9) + held / max(held.sum(), 1e-9))
-    return [int(tenant) for tenant in np.argsort(-shares)[:_SUSPECTS] if shares[tenant] > 0]

@@ -8,7 +8,7 @@ did wait behind others is taken to have its tenant's usual share, if its wait al
 import numpy as np
 
 from ..arrays import Array, weighted_quantile
-from .estimate import MIN_PER_TOKEN, first_token_times
+from .estimate import MIN_PER_TOKEN
 from .observed import EngineCalls
 
 _QUICKEST = 0.1  # the quantile of waits that stands for a prompt with nothing to compute
@@ -18,8 +18,7 @@ _MAX_HIT_SHARE = 0.7  # a call that seems to have computed more of its prompt th
 
 def guess_cached(calls: EngineCalls, unknown: Array) -> Array:
     """Each call's cached tokens: as they are, or a guess for those that are `unknown`."""
-    arrivals, first_at = calls.arrivals, first_token_times(calls)
-    unhindered = (calls.ttft > 0) & (np.append(-np.inf, np.maximum.accumulate(first_at)[:-1]) < arrivals.at)
+    arrivals, unhindered = calls.arrivals, (calls.ttft > 0) & calls.found_no_queue
     if not unhindered.any():
         return arrivals.cached
     work = (calls.ttft - np.quantile(calls.ttft[unhindered], _QUICKEST)).clip(0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..cost import StepCost
-from ..run import run
+from ..run import Arrivals, run
 from ..scheduler import SchedulerSettings
 from .estimate import estimate_alone, estimate_cost
 from .observed import EngineCalls
@@ -17,8 +17,9 @@ from .search import Search, paired_waits
 MIN_CALLS = 20  # with a first token: fewer would fit any model
 FEW_CALLS = 120  # up to this many, every starting point is tried
 MAX_ERROR = 0.2  # fits of real engines are within 0.15, and hidden replicas or load give 0.3 or more
-_MAX_DELAY_SECONDS = 0.1  # no engine takes longer to accept a request, so more was spent elsewhere
-_CLOSE_ERROR = 0.1  # a fit within this ends the search for a starting point
+MAX_DELAY_SECONDS = 0.1  # no engine takes longer to accept a request, so more was spent elsewhere
+CLOSE_ERROR = 0.1  # a fit within this ends the search for a starting point, and for other explanations
+MAX_FIT_CALLS = 1500  # a fit takes about half a millisecond for each, and more do not make it better
 _MAX_ROUNDS = 3
 _WORTHWHILE_GAIN = 0.1  # stop when a round cuts the mismatch by less than this share
 
@@ -39,6 +40,10 @@ class EngineFit:
     def trusted(self) -> bool:
         return max(self.worst_error, self.unexplained) <= MAX_ERROR
 
+    def alone(self, arrivals: Arrivals) -> Array:
+        chunk = self.settings.chunk_cap or self.settings.token_budget or np.inf
+        return self.cost.alone(arrivals.prompt, arrivals.cached, chunk)
+
 
 def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> EngineFit:
     """How well this model reproduces these calls."""
@@ -49,7 +54,7 @@ def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> En
     half_step = cost.step(0, 0, 1, 0) / 2
     missed = observed - model
     missed -= missed.clip(-half_step, half_step)
-    delay_outside_engine = max(0.0, cost.delay - _MAX_DELAY_SECONDS)
+    delay_outside_engine = max(0.0, cost.delay - MAX_DELAY_SECONDS)
 
     def share(part: Array, whole: Array) -> float:
         return float(np.nansum(part) / (np.nansum(whole) or 1))
@@ -97,7 +102,7 @@ def fit_engine(
     ]
     for search in sorted(searches, key=lambda search: search.mismatch):
         search.improve()
-        if not try_all and result(search).worst_error <= _CLOSE_ERROR:
+        if not try_all and result(search).worst_error <= CLOSE_ERROR:
             break
     best = min(searches, key=lambda search: search.mismatch)
     for _ in range(_MAX_ROUNDS):

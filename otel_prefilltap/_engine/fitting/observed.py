@@ -9,6 +9,7 @@ from ..run import Arrivals
 
 CARRIED = -1  # the `row` of a call that a stretch takes over from before its start
 _STRETCHES = 3  # in a sample: one around the longest wait, and the others spread evenly
+_LEAD = 4  # at least one in so many of a stretch's calls come before the call that it is around
 
 
 class EngineCalls(NamedTuple):
@@ -38,10 +39,17 @@ class EngineCalls(NamedTuple):
         return earliest
 
     @property
+    def found_no_queue(self) -> Array:
+        """Whether each call arrived after all the earlier ones had their first token."""
+        return self._came_after(self.arrivals.at + np.nan_to_num(self.ttft))
+
+    @property
     def found_idle(self) -> Array:
         """Whether each call arrived after all the earlier ones had ended."""
-        idle: Array = np.append(-np.inf, np.maximum.accumulate(self.ended_at))[:-1] < self.arrivals.at
-        return idle
+        return self._came_after(self.ended_at)
+
+    def _came_after(self, moments: Array) -> Array:
+        return np.asarray(np.append(-np.inf, np.maximum.accumulate(moments))[:-1] < self.arrivals.at)
 
 
 def stretch(calls: EngineCalls, start: int, stop: int, ended_at: Array) -> EngineCalls:
@@ -65,32 +73,30 @@ def stretch(calls: EngineCalls, start: int, stop: int, ended_at: Array) -> Engin
     return part
 
 
-def sample_stretches(calls: EngineCalls, max_calls: int) -> EngineCalls:
-    """About `max_calls` at most, in whole stretches of time, each begun when the engine was emptiest."""
-    count = len(calls.row)
-    if count <= max_calls:
-        return calls
-    length, ended_at = max_calls // _STRETCHES, calls.ended_at
+def stretches_from(calls: EngineCalls, starts: Array, length: int) -> list[EngineCalls]:
+    """Stretches of `length` calls. Each begins soon after one of `starts`, when the engine was emptiest."""
+    count, ended_at = len(calls.row), calls.ended_at
     under_way = np.arange(count) - np.searchsorted(np.sort(ended_at), calls.arrivals.at, "right")
-    slowest = int(np.argmax(np.nan_to_num(calls.ttft)))
-    centres = [slowest, *np.linspace(0, count, 2 * _STRETCHES - 1, dtype=int)[1::2]]
     parts, stop = [], 0
-    for centre in sorted(centres):
-        earliest = max(stop, min(centre - length * 3 // 4, count - length))
-        if earliest >= count:
+    for wanted in np.sort(starts).tolist():
+        if (earliest := max(stop, min(wanted, count - length))) >= count:
             break
         start = earliest + int(np.argmin(under_way[earliest : earliest + length // 2]))
         if under_way[start] <= length:
             stop = min(start + length, count)
             parts.append(stretch(calls, start, stop, ended_at))
-    if len(parts) < 2:  # a backlog that only grows can be followed from its start alone
-        return stretch(calls, 0, max_calls, ended_at)
-    return _in_turn(parts)
+    # A backlog that only grows can be followed from its start alone.
+    return parts if 2 * len(parts) > len(starts) else [stretch(calls, 0, length * len(starts), ended_at)]
 
 
-def _in_turn(parts: list[EngineCalls]) -> EngineCalls:
-    """One after another, each moved later if need be, so that it begins after the one before has ended."""
-    free_at = -np.inf
+def sample_stretches(calls: EngineCalls, max_calls: int) -> EngineCalls:
+    """About `max_calls` at most, in stretches that are moved apart so that none overlaps the next."""
+    if len(calls.row) <= max_calls:
+        return calls
+    length, free_at = max_calls // _STRETCHES, -np.inf
+    spread = np.linspace(0, len(calls.row), 2 * _STRETCHES - 1, dtype=int)[1::2]
+    latest = np.append(spread, np.argmax(np.nan_to_num(calls.ttft))) - length // _LEAD
+    parts = stretches_from(calls, latest - length // 2, length)
     for part in parts:
         part.arrivals.at[:] += max(0.0, free_at - part.arrivals.at[0])
         free_at = 2 * part.ended_at.max() - part.arrivals.at[0]

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from ... import _names as names
-from ..._analysis.statistics.slo import USUAL_SHARE
+from ..._analysis.slo import USUAL_SHARE
 from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, VERSION
 from ..client.target import Target
 from .tally import CACHED_TOKENS, CHUNK_INTERVAL, INPUT_TOKENS, OUTPUT_TOKENS, TOTAL, TPOT, TTFT, WAIT, Tally

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from ... import _names as names
-from ..._analysis.diagnosis.advice import Remedy, advise
+from ..._analysis.remedies import advise
 from ..._text import duration, listed
 from ..client.target import TOLERANCE
 from .row import Row
 
-PHASE_REMEDIES: dict[str, list[Remedy]] = {
+PHASE_REMEDIES: dict[str, list[str]] = {
     names.POOL_WAIT: ["reader"],
     names.NETWORK: ["network"],
     names.QUEUE: ["slots", "prefill_wait"],

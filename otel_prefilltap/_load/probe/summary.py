@@ -3,8 +3,8 @@
 from typing import Any
 
 from ... import _names as names
-from ..._analysis.diagnosis.advice import HOSTED, advise
-from ..._providers import hosted_provider
+from ..._analysis.remedies import advise
+from ..._providers import HOSTED, hosted_provider
 from ..._show.screen import Screen
 from ..._show.tables import Table
 from ..._text import MISSING, counted, duration, listed, percent

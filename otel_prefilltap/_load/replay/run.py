@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..._analysis.analysis import analyse
 from ..._analysis.options import Options
+from ..._analysis.report import analyse
 from ..._analysis.result import Report
 from ..._show.screen import Screen
 from ..._show.status import inform, progress, warn
@@ -127,7 +127,12 @@ async def _try_largest_call(target: Target, arrivals: list[Arrival]) -> None:
 def _analyse(output: Path, options: ReplayOptions) -> Report | None:
     try:
         with progress("Reading the traces"):
-            return analyse(Files([output]), Options(ttft_slo=options.ttft_slo, tpot_slo=options.tpot_slo))
+            return analyse(
+                Files([output]),
+                Options(
+                    ttft_slo=options.ttft_slo, tpot_slo=options.tpot_slo, limited=(*options.tenant_limits,)
+                ),
+            )
     except SourceError as error:
         warn(str(error))
         return None

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from ... import _names as names
-from ..._analysis.diagnosis.advice import Remedy, advise
-from ..._analysis.whatif.closed_loop import ClosedLoop, rank_changes
+from ..._analysis.remedies import advise
 from ..._engine import MIN_CALLS, Arrivals, EngineCalls, EngineFit, fit_engine, sample_stretches
+from ..._engine.fitting.fit import MAX_FIT_CALLS
 from ..._phases.breakdown import Breakdown
 from ..figures.row import Row
 from ..figures.warnings import PHASE_REMEDIES
 from .cliff import Cliff
+from .closed_loop import ClosedLoop, rank_changes
 
-_MAX_KEPT_CALLS, _MAX_FIT_CALLS = 100_000, 1500
+_MAX_KEPT_CALLS = 100_000
 _AT_THE_ENGINE = (names.QUEUE, names.PREFILL, names.UNSPLIT)
 _BUSY_SHARE = 0.5  # of the time spent in prefill, past which more slots only move the wait
 
@@ -39,9 +40,7 @@ class CallLog:
             return None
         at, prompt, cached, output, *times = np.array(sorted(self._calls)).T
         arrivals = Arrivals(at - at[0], prompt, cached, output, np.zeros(count, int), np.full(count, np.inf))
-        return fit_engine(sample_stretches(EngineCalls(np.arange(count), arrivals, *times), _MAX_FIT_CALLS))[
-            0
-        ]
+        return fit_engine(sample_stretches(EngineCalls(np.arange(count), arrivals, *times), MAX_FIT_CALLS))[0]
 
 
 def changes_for(cliffs: list[Cliff], rows: list[Row], log: CallLog | None) -> list[str]:
@@ -60,9 +59,12 @@ def _changes(cliff: Cliff, rows: list[Row], fit: EngineFit | None) -> Iterator[s
     if predicted:
         yield from predicted
         return
-    remedies: list[Remedy] = PHASE_REMEDIES[cliff.phase]
+    remedies: list[str] = PHASE_REMEDIES[cliff.phase]
     if cliff.phase == names.QUEUE:  # a row's prompts are all as long, so there are no short ones to let past
         lightest = next(row for row in rows if row.input_length == bad.input_length)
         in_prefill = (bad.requests_per_second or 0) * (lightest.seconds(names.PREFILL, 50) or 0)
         remedies = ["replica", "prefill"] if in_prefill > _BUSY_SHARE or predicted is not None else ["slots"]
-    yield from (f"General advice: {sentence}" for sentence in advise(remedies, bad.engine))
+    elif cliff.phase == names.PREFILL and bad.concurrency > 1:
+        # If a lighter load met the SLO, a prompt alone is quick enough.
+        remedies = ["shared_steps"] if cliff.good else ["shared_steps", *remedies]
+    yield from advise(remedies, bad.engine)

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import msgspec
 
-from ..._analysis.statistics.slo import Attainment, Slo
+from ..._analysis.slo import Attainment, Slo
 from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, UNSPLIT
 from ..figures.row import Row
 from ..figures.tally import TPOT, TTFT

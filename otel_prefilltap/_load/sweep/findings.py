@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ... import _names as names
-from ..._analysis.statistics.slo import Slo
+from ..._analysis.slo import Slo
 from ..._show.screen import Screen
 from ..._show.tables import Table
 from ..._text import MISSING, counted, duration, listed

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ..._analysis.statistics.slo import Slo
+from ..._analysis.slo import Slo
 from ..._show.status import ProgressBar, inform, output_file, progress, warn
 from ..._traces.trace_paths import default_paths
 from ..client.errors import LoadError

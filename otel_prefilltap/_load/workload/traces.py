@@ -3,15 +3,13 @@
 from pathlib import Path
 
 from ..._analysis.options import Options
-from ..._analysis.statistics.describe import seen_shares
 from ..._analysis.store import Store, temporary_store
 from ..._names import CANCELLED, OK
 from ..._text import counted, percent
-from ..._traces.calls import ReadSummary
+from ..._traces.calls import BYTES_PER_TOKEN, ReadSummary
 from ..._traces.files import Files
 from .arrivals import Arrival, Window, Workload
 
-_BYTES_PER_TOKEN = 4.0  # of English, for a file in which no call has a count
 _OUTPUT_TOKENS = 128  # for a file in which no reply has a length or a limit
 _NOTABLE_CACHE_SHARE, _NOTABLE_SEEN_SHARE = 0.05, 0.9
 
@@ -30,7 +28,7 @@ _SIZED = f"""
         FROM calls JOIN tenants USING (tenant_id))
     SELECT *, coalesce(
             nullif(input_tokens, 0),
-            round(request_bytes / coalesce(bytes_per_token, {_BYTES_PER_TOKEN})),
+            round(request_bytes / coalesce(bytes_per_token, {BYTES_PER_TOKEN})),
             quantile_disc(nullif(input_tokens, 0), 0.5) OVER own) AS prompt,
         coalesce(made, least(max_tokens, coalesce(quantile_disc(made, 0.5) OVER own,
             quantile_disc(made, 0.5) OVER (), max_tokens, {_OUTPUT_TOKENS}))) AS reply,
@@ -74,7 +72,7 @@ def _notes(store: Store) -> list[str]:
         note: store.value(f"SELECT count(*) FROM sized WHERE {which}") for which, note in _NOTES.items()
     }
     notes = [note.format(counted(count, "call")) for note, count in counts.items() if count]
-    if (seen := seen_shares(store)[0] or 1.0) < _NOTABLE_SEEN_SHARE:
+    if (seen := store.seen_share() or 1.0) < _NOTABLE_SEEN_SHARE:
         notes.append(
             f"The traces hold about {percent(seen)} of the calls made, as after sampling. "
             f"--speed {1 / seen:.2g} gives about the full rate."

@@ -14,16 +14,16 @@ from ..._analysis.analysis import Analysis
 from ..._analysis.compare.comparison import Comparison
 from ..._analysis.explain.calls import calls_of_traces, explain_rows
 from ..._analysis.explain.result import Explanation
+from ..._analysis.groups import SHARES, Group
 from ..._analysis.result import Report
-from ..._analysis.statistics.groups import SHARES, Group, name_of
-from ..._analysis.statistics.periods import STEP_LENGTHS, slow_calls, summarise_periods
-from ..._analysis.statistics.ranking import worst_first
-from ..._text import duration, escape_controls
+from ..._text import duration, escape_controls, name_of
 from .. import explanation, waterfall
 from ..comparison import comparison_tables
+from ..ranking import worst_first
 from ..sentences import HARMLESS_KINDS, counting_notes, group_noun, slo_statement, summary
 from ..tables import detail_tables, legend, name_heading
 from .links import PLACEHOLDER
+from .periods import STEP_LENGTHS, slow_calls, summarise_periods
 from .render import render
 
 # How many groups to list and how many calls to explain. The first pair that fits is used; only thousands of
@@ -35,11 +35,12 @@ _MAX_FINDINGS = 30
 _AXIS_TICKS = 5  # what fits on a phone
 
 
-def render_html(analysis: Analysis, comparison: Comparison | None, trace_link: str | None) -> str:
+def render_html(
+    analysis: Analysis, report: Report, comparison: Comparison | None, trace_link: str | None
+) -> str:
     """`trace_link` is from links.py."""
-    report = analysis.report
     for max_groups, max_explained in _SIZE_LIMITS:
-        data = _data(analysis, comparison, max_groups, max_explained)
+        data = _data(analysis, report, comparison, max_groups, max_explained)
         data["trace_link"] = trace_link and trace_link.split(PLACEHOLDER)
         packed = base64.b64encode(gzip.compress(msgspec.json.encode(data), compresslevel=5))
         if len(packed) <= _MAX_DATA_BYTES:
@@ -61,12 +62,11 @@ def render_html(analysis: Analysis, comparison: Comparison | None, trace_link: s
 
 
 def _data(
-    analysis: Analysis, comparison: Comparison | None, max_groups: int, max_explained: int
+    analysis: Analysis, report: Report, comparison: Comparison | None, max_groups: int, max_explained: int
 ) -> dict[str, Any]:
-    report = analysis.report
     listed = worst_first(report)[:max_groups]
     groups, findings = [report.groups[position] for position in listed], report.findings[:_MAX_FINDINGS]
-    periods = summarise_periods(analysis, listed)
+    periods = summarise_periods(analysis, report.overall, listed)
     slow = slow_calls(analysis.store, min(len(groups) + _EXPLAINED_BESIDES_ONE_A_GROUP, max_explained))
     cited = calls_of_traces(analysis.store, [trace for finding in findings for trace in finding.trace_ids])
     rows = list(dict.fromkeys([*(call["row"] for call in slow), *cited.values()]))

@@ -29,6 +29,7 @@ _SELECTED = ", ".join(
 class _SearchSpan(msgspec.Struct, rename="camel"):
     span_id: str = msgspec.field(name="spanID")
     start_time_unix_nano: int = 0
+    duration_nanos: int = 0
     attributes: tuple[Attribute, ...] = ()
 
 
@@ -92,7 +93,10 @@ class Tempo(Backend):
             spans = [
                 documents.fields_of(span.attributes)
                 | documents.ids(trace.trace_id, span.span_id)
-                | {"start_us": span.start_time_unix_nano // 1000}
+                | {
+                    "start_us": span.start_time_unix_nano // 1000,
+                    "duration": span.duration_nanos / 1e9 or None,
+                }
                 for span_set in trace.span_sets
                 for span in span_set.spans
             ]

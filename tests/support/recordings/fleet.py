@@ -187,7 +187,9 @@ def _play(client, call, truth, clock):
 
 def follows_calls(module_name):
     """Whether it is one of the library's whose clock stands in for a call's. Its threads keep real time."""
-    return module_name.startswith("otel_prefilltap") and not re.search("heartbeat|_process|export", module_name)
+    return module_name.startswith("otel_prefilltap") and not re.search(
+        "heartbeat|_process|export", module_name
+    )
 
 
 class _Clock:

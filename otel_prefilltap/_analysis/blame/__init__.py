@@ -1,1 +1,0 @@
-"""Who waited for whom (`ledger`), and whether that makes a tenant noisy (`noisy`)."""

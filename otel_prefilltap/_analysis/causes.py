@@ -1,0 +1,216 @@
+"""Every cause that a second of a call can have, and what a report says of it. A cause is added here.
+
+A row's name is the `kind` of its finding. Its seconds are SQL on the columns of `store.py`, for the time up to
+the first token and the time after it. Where we can see an engine, `lost_time/engine.py` then divides the time
+at the server anew, and it alone gives seconds to the causes that have no SQL.
+
+A headline may use {whom}, the server or service that the finding is about, {slowed}, who lost time,
+{share}, how many of their calls did, and {factor}, by which a replica differs.
+A detail may use the names in FACTS, and is left out if one of them is not known.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from .._names import ESTIMATED, FROM_MODEL
+from .._text import duration, name_of, percent
+
+
+class Cause(NamedTuple):
+    headline: str
+    where: str  # ends the sentence "20 slow calls typically lost 2s ..."
+    remedies: str  # names in `remedies.py`
+    before: str = "0"
+    after: str = "0"
+    per: Literal["pool_id", "engine_id", "service", None] = None  # there is a finding for each of these
+    detail: str = ""
+    is_own_work: bool = False  # what the call would take alone, which is not lost
+    symptom: str | None = None  # a group's `bound_by`, where that is not the name of the cause
+
+
+# How a group feels a wait at the server. `findings/verdict.py` makes it more exact.
+WAIT = "queue"
+_ESTIMATED = "The split between queue and prefill is an estimate for {estimated} of them."
+
+CAUSES = {
+    # Before the server.
+    "retries": Cause(
+        "{slowed}: calls are refused at first, and lose their time in the SDK's retries.",
+        "on earlier attempts and their back-off",
+        "retries",
+        before="retry_elapsed",
+        detail="The first attempt most often failed with {error}.",
+    ),
+    "client_lag": Cause(
+        "The app delays its own calls: {whom} is late to send and to read them.",
+        "in the app, whose process could not run",
+        "event_loop",
+        before="lag_before_first_token + if(client_lag > 0, unread_wait, 0)",
+        after="greatest(client_lag - lag_before_first_token - unread_wait, 0)",
+        per="service",
+    ),
+    "pool": Cause(
+        "{slowed}: calls wait inside the app for a free connection (pool-bound).",
+        "in the app, waiting for a free connection",
+        "pool",
+        before="pool_wait",
+    ),
+    "network": Cause(
+        "{slowed}: calls are slow to reach the server (network-bound).",
+        "on the network",
+        "network",
+        before="network",
+        is_own_work=True,
+    ),
+    "model_load": Cause(
+        "{slowed}: calls wait for the model to load.", "while the model loaded", "model_load", "model_load"
+    ),
+    # At the server, as the spans have it.
+    "queue": Cause(
+        "{slowed}: calls wait in the server's queue before it starts on them (queue-bound).",
+        "in the queue",
+        "replica prefill_wait",
+        before="queue - model_load",
+        detail=_ESTIMATED,
+    ),
+    "prefill": Cause(
+        "{slowed}: the server takes long to read the prompts (prefill-bound).",
+        "in the prefill of their own prompts",
+        "prefill",
+        before="prefill",
+        detail="The median prompt has {prompt} tokens. The cache hit rate is {cache_hits}. " + _ESTIMATED,
+        is_own_work=True,
+    ),
+    "unknown": Cause(
+        "{slowed}: the time goes to the server, but the traces do not show to which phase.",
+        "at the server, undivided into phases",
+        "stream usage timings",
+        before="if(buffered, 0, unsplit)",
+        is_own_work=True,
+    ),
+    "decode": Cause(
+        "{slowed}: most of the time goes to generating the reply (decode-bound).",
+        "in decoding",
+        "decode",
+        after="decode - least(stall_seconds, decode)",
+        detail="A token takes {token} at p50. A chunk takes {chunk} at p50.",
+        is_own_work=True,
+    ),
+    "stalls": Cause(
+        "{slowed}: streams stall in the middle of the reply.",
+        "in stalls that no traced call explains",
+        "lone_stalls",
+        after="least(stall_seconds, decode)",
+    ),
+    # At the server, as the calls that shared an engine show it.
+    "noisy_tenant": Cause(
+        "",  # `findings/crowding.py` writes it
+        "behind its calls",
+        "tenant_limits priority",
+        symptom=WAIT,
+    ),
+    "no_cause": Cause(
+        "No single tenant is the cause. {whom} is full.",
+        "behind other calls",
+        "replica",
+        per="pool_id",
+        symptom=WAIT,
+    ),
+    "slow_replica": Cause(
+        "{whom} is {factor} times as slow as the other replicas.",
+        "to it, and more traffic does not explain that",
+        "slow_replica",
+        per="engine_id",
+        detail="A token takes {token} there.",
+        symptom="decode",
+    ),
+    "overloaded_replica": Cause(
+        "{whom} is overloaded, while the other replicas are not.",
+        "in its queue",
+        "balance",
+        per="engine_id",
+        detail="It gets {factor} times as many calls as they do.",
+        symptom=WAIT,
+    ),
+    "slowdown": Cause(
+        "{whom} became {factor} times as slow.",
+        "to that, and more traffic does not explain it",
+        "slow_engine",
+        per="engine_id",
+        symptom="decode",
+    ),
+    "outside_engine": Cause(
+        "Calls to {whom} are delayed outside the engine, before they reach its queue.",
+        "beyond the wait that the engine itself reports",
+        "gateway",
+        per="pool_id",
+        symptom=WAIT,
+    ),
+    "unseen_load": Cause(
+        "{whom} is busy with work that these traces do not show.",
+        "behind no traced call, while the engine reported a queue or its streams paused",
+        "unseen clocks",
+        per="pool_id",
+        symptom=WAIT,
+    ),
+    "sampled": Cause(
+        "Calls wait on {whom}, but the traces lack too many calls to tell who causes it.",
+        "behind calls that were sampled out or are unfinished, so no tenant is blamed",
+        "every_call",
+        per="pool_id",
+        symptom=WAIT,
+    ),
+    "unknown_replicas": Cause(
+        "Calls wait on {whom}, which seems to be several replicas, so no tenant is blamed.",
+        "in queues that the traces do not tell apart",
+        "name_replicas",
+        per="pool_id",
+        symptom=WAIT,
+    ),
+    "unexplained": Cause(
+        "Calls to {whom} wait for a first token, and the traces do not show why.",
+        "with no traced call in the way and no sign of other clients",
+        "usage timings gateway",
+        per="pool_id",
+        symptom="unknown",
+    ),
+    # After the server.
+    "buffered": Cause(
+        "{slowed}: replies arrive all at once, so something is holding the streams back.",
+        "before their reply came in one burst",
+        "buffering",
+        before="if(buffered, unsplit + if(client_lag > 0, 0, unread_wait), 0)",
+    ),
+    "reader": Cause(
+        "{slowed}: the app reads its streams more slowly than the server writes them.",
+        "waiting for the app to read the stream",
+        "reader",
+        before="if(buffered OR client_lag > 0, 0, unread_wait)",
+        after="greatest(unread - unread_wait, 0)",
+    ),
+    # A call that failed loses its own work too. `lost_time/table.py` moves it here.
+    "errors": Cause(
+        "{slowed}: {share} of the calls fail.",
+        "",
+        "errors",
+        detail="The commonest error was {error}.",
+        symptom="failing",
+    ),
+}
+KINDS = {"overloaded_replica": "slow_replica"}  # causes that share the `kind` of another
+
+
+def _error_name(error: str) -> str:
+    return f"HTTP {error}" if error.isdigit() else name_of(error)
+
+
+# What a detail can say of a finding's calls: an SQL aggregate, and how to write its value.
+FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "error": ("mode(first_error)", _error_name),
+    "prompt": ("median(input_tokens)", "{:,.0f}".format),
+    "cache_hits": ("sum(cached_tokens) / nullif(sum(input_tokens), 0)", percent),
+    "token": ("median(per_token) FILTER (NOT from_chunks)", duration),
+    "chunk": ("median(per_token) FILTER (from_chunks)", duration),
+    "estimated": (f"avg((source IN ('{ESTIMATED}', '{FROM_MODEL}'))::INT)", percent),
+    "gave_up": ("nullif(count(*) FILTER (gave_up), 0)", "{:,}".format),
+}

@@ -1,1 +1,0 @@
-"""Who is slow, why, and what to change."""

@@ -1,0 +1,86 @@
+"""What is known of one engine: one scheduler, whichever addresses lead to it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._engine import Array, EngineCalls, EngineFit
+from ..._engine.arrays import quantiles_by
+from ..._engine.fitting.estimate import estimate_alone
+from ..._engine.fitting.fit import MAX_DELAY_SECONDS
+from .table import CallTable, Pauses
+
+_QUICKEST_SHARE = 0.15  # of a tenant's prefills, which are taken to have had their steps to themselves
+_MIN_CALLS_FOR_COST = 5  # of a tenant; with fewer, its prompts cost what the others' do
+_COSTED_CALLS = 5000  # spread over the traffic; more do not make the estimate better
+
+
+class Slowness(NamedTuple):
+    cause: str  # in `causes.py`
+    factor: float
+
+
+@dataclass(eq=False)
+class Engine:
+    table: CallTable  # with the sizes of prompts as the fit found them
+    fit: EngineFit | None = None  # None: nothing asked about it, or it has too few calls
+    size_factors: dict[int, float] = field(default_factory=dict)  # by tenant; see `sizes.py`
+    mixed: bool = False  # its calls seem to come from several replicas that could not be told apart
+    told_by_pace: bool = False  # an inferred replica that is certain even with no fit
+    # If its speed changed: the position of the first call since. `fit` covers only those calls.
+    changed_at: int = 0
+    earlier_fit: EngineFit | None = None
+    slowness: Slowness | None = None  # against the other replicas, or against the time before `changed_at`
+    busier_by: float | None = None  # times as many calls as the other replicas get, if clearly more
+
+    # `fleet.py` fills in the rest.
+    pool_id: int = 0  # shared by the replicas of one address and model
+    name: str = ""
+    pool_name: str = ""
+    server_id: int = 0
+    model: str | None = None
+    replica: str | None = None
+    is_inferred: bool = False
+    pauses: Pauses = field(init=False)
+
+    @property
+    def error(self) -> float:
+        return self.fit.worst_error if self.fit else np.inf
+
+    @property
+    def trusted(self) -> bool:
+        return self.fit is not None and self.fit.trusted
+
+    @property
+    def fitted_calls(self) -> EngineCalls:
+        return self.table.calls.where(slice(self.changed_at, None))
+
+    @property
+    def tokens_estimated(self) -> bool:
+        return bool(2 * self.table.size_guessed.sum() > len(self.table.route))
+
+    @cached_property
+    def prefill_alone(self) -> Array:
+        """What each call's prompt costs: its seconds with nothing in the way.
+
+        With no trusted fit, the cost is estimated from the quickest prefills. A tenant's own then correct it,
+        since its text may be denser, or be in a prefix cache that the server does not report.
+        """
+        arrivals, prefill = self.table.calls.arrivals, self.table.prefill
+        if self.fit and self.trusted:
+            return self.fit.alone(arrivals)
+        timed = np.flatnonzero(self.table.has_first_token & (prefill > 0))
+        if not len(timed):
+            return prefill
+        some = timed[:: len(timed) // _COSTED_CALLS + 1]
+        cost = estimate_alone(self.table.calls._replace(ttft=prefill).where(some))._replace(free_tokens=0)
+        work, tenant = cost.prompt_work(arrivals.prompt, arrivals.cached), arrivals.tenant
+        ratios = (prefill - cost.delay).clip(0) / work.clip(cost.per_token)
+        own = quantiles_by(tenant[timed], ratios[timed], [_QUICKEST_SHARE], tenant.max() + 1)[tenant, 0]
+        has_own = np.bincount(tenant, self.table.has_first_token)[tenant] >= _MIN_CALLS_FOR_COST
+        # In a backlog that never ends, even the quickest calls waited.
+        is_backlog = self.table.calls.found_no_queue.sum() < _MIN_CALLS_FOR_COST < len(timed)
+        delay = min(cost.delay, MAX_DELAY_SECONDS) if is_backlog else cost.delay
+        return np.asarray(delay + work * np.where(has_own, np.nan_to_num(own), 1))

@@ -1,0 +1,141 @@
+"""Find the simplest explanation of one route's calls that a fitted run reproduces.
+
+That is one engine. If it does not fit, it may be one engine whose speed changed, or several replicas, or a
+prefix cache that the server does not report. Each of those is kept only if it fits clearly better. A slow
+replica shows in the streams' paces, and needs no fit.
+
+All fits draw on one allowance of calls, so that the time taken does not grow with the number of engines.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._engine import CARRIED, MAX_ERROR, MIN_CALLS, Arrivals, fit_engine, judge
+from ..._engine.fitting.cache import guess_cached
+from ..._engine.fitting.fit import CLOSE_ERROR, MAX_FIT_CALLS
+from .engine import Engine, Slowness
+from .paces import find_speed_change, on_slow_replica
+from .replicas import around_slowest, infer_replicas, seem_mixed
+from .sizes import resize, size_groups
+from .table import CallTable, Pauses, positions_by_value
+
+_BETTER_ERROR_SHARE = 0.6  # another explanation must cut the error to this share
+_MAX_UNSIZED_SHARE = 0.2  # of calls, with neither tokens nor bytes; more leave the load unknown
+_NEVER_AHEAD = ("llama.cpp", "ollama")  # their one loop plans a step and then runs it
+_FIRST_FIT_CALLS = 400  # a fit that is neither close nor hopeless on these is redone on more
+_ALLOWANCE = 8000  # calls, at about half a millisecond each
+_MAX_ASSIGNED_CALLS = 20_000  # to inferred replicas, at a tenth of a millisecond each
+_CHECKED_CALLS = 6000  # for a check that takes one run
+
+
+class Modeller:
+    def __init__(self) -> None:
+        self._allowance = _ALLOWANCE
+        self._known: dict[str, bool] = {}  # settings of the route being modelled
+        self._siblings: dict[str | None, Engine] = {}  # a trusted engine for each model, as a starting point
+
+    def engines(
+        self, table: CallTable, pauses: Pauses, software: str | None, model: str | None
+    ) -> list[Engine]:
+        self._known = {"ahead": False} if software in _NEVER_AHEAD else {}
+        whole = self._fit(table, self._siblings.get(model))
+        if whole.trusted:
+            self._siblings.setdefault(model, whole)
+        if whole.error > CLOSE_ERROR and (by_pace := self._by_pace(table, pauses)):
+            return by_pace
+        if whole.fit and (changed := self._with_speed_change(table)):
+            return [changed]
+        if whole.fit is None or whole.error <= CLOSE_ERROR:
+            return [whole]
+        max_error = min(MAX_ERROR, _BETTER_ERROR_SHARE * whole.error)
+        return (
+            self._as_replicas(whole, pauses, max_error) or self._with_cache(whole.table, max_error) or [whole]
+        )
+
+    def _fit(self, table: CallTable, sibling: Engine | None = None) -> Engine:
+        engine = self._fit_sample(table, _FIRST_FIT_CALLS, sibling)
+        if CLOSE_ERROR / 2 < engine.error < 2 * MAX_ERROR and len(table.route) > _FIRST_FIT_CALLS:
+            engine = self._fit_sample(table, MAX_FIT_CALLS, engine)
+        engine.mixed = (
+            engine.fit is not None and not engine.trusted and seem_mixed(table.sample(_CHECKED_CALLS))
+        )
+        return engine
+
+    def _fit_sample(self, table: CallTable, max_calls: int, sibling: Engine | None) -> Engine:
+        """Once the allowance is spent, only the sibling's model is tried, as it is."""
+        sample, similar = table.sample(max_calls), sibling.fit if sibling else None
+        if (sample.ttft > 0).sum() < MIN_CALLS or np.mean(sample.arrivals.prompt <= 1) > _MAX_UNSIZED_SHARE:
+            return Engine(table)
+        if self._allowance > 0:
+            self._allowance -= max(len(sample.row), _FIRST_FIT_CALLS)
+            tenants, group = size_groups(table)
+            group = np.where(sample.row == CARRIED, -1, group[sample.row])
+            fit, factors = fit_engine(sample, group, self._known, similar)
+            size_factors = dict(zip(tenants, factors.tolist(), strict=False))
+            return Engine(resize(table, size_factors), fit, size_factors)
+        if sibling is None or similar is None:
+            return Engine(table)
+        table = resize(table, sibling.size_factors)
+        return Engine(
+            table, judge(table.sample(max_calls), similar.cost, similar.settings), sibling.size_factors
+        )
+
+    def _with_speed_change(self, table: CallTable) -> Engine | None:
+        if not (change := find_speed_change(table)):
+            return None
+        position, factor = change
+        earlier = self._fit(table.where(slice(position)))
+        if not (earlier.trusted and (later := self._fit(table.where(slice(position, None)))).trusted):
+            return None
+        columns = zip(earlier.table.calls.arrivals, later.table.calls.arrivals, strict=True)
+        return replace(
+            later,
+            table=table.with_arrivals(Arrivals(*map(np.concatenate, columns))),
+            changed_at=position,
+            earlier_fit=earlier.fit,
+            slowness=Slowness("slowdown", factor) if factor > 1 else None,
+        )
+
+    def _with_cache(self, table: CallTable, max_error: float) -> list[Engine]:
+        arrivals = table.calls.arrivals._replace(cached=guess_cached(table.calls, table.cache_unknown))
+        if np.array_equal(arrivals.cached, table.calls.arrivals.cached):
+            return []
+        found = self._fit(table.with_arrivals(arrivals))
+        return [found] if found.trusted and found.error <= max_error else []
+
+    def _by_pace(self, table: CallTable, pauses: Pauses) -> list[Engine]:
+        """The quick replicas, and then the slow one."""
+        # Streams that met a burst on any of the replicas are slow too, but they are not one engine's.
+        if (is_slow := on_slow_replica(table)) is None or (slow := self._fit(table.where(is_slow))).mixed:
+            return []
+        quick = self._fit(table.where(~is_slow))
+        several = (
+            self._as_replicas(quick, pauses.of(np.flatnonzero(~is_slow)), MAX_ERROR) if quick.mixed else []
+        )
+        engines = [*(several or [quick]), slow]
+        for engine in engines:
+            engine.told_by_pace = True
+        return engines
+
+    def _as_replicas(self, whole: Engine, pauses: Pauses, max_error: float) -> list[Engine]:
+        """The calls that there is no time to assign stay together, as the last engine."""
+        if self._allowance <= 0:
+            return []
+        table = resize(whole.table, {tenant: 1 / factor for tenant, factor in whole.size_factors.items()})
+        positions = around_slowest(table.calls, _MAX_ASSIGNED_CALLS)
+        assigned, replicas = table.where(positions), list[Engine]()
+        parts = positions_by_value(infer_replicas(assigned.calls, pauses.of(positions))).values()
+        self._allowance -= _FIRST_FIT_CALLS
+        if len(parts) == 1:
+            return []
+        for part in parts:
+            replicas.append(
+                self._fit(assigned.where(part), next((it for it in replicas if it.trusted), None))
+            )
+        # A replica with no fit counts as a poor one.
+        errors = [each.error if each.fit else 2 * MAX_ERROR for each in replicas]
+        if np.average(errors, weights=[np.nansum(each.table.calls.ttft) for each in replicas]) > max_error:
+            return []
+        rest = np.delete(np.arange(len(table.route)), positions)
+        return [*replicas, Engine(table.where(rest), mixed=True)] if len(rest) else replicas

@@ -1,0 +1,131 @@
+"""Align hosts' clocks, and find the routes that lead to one engine, from when steps were seen to end.
+
+A long step pauses every stream on its engine, and they all resume at its end, with the first tokens that it
+made. So two sets of calls on one engine see many of the same moments. The differences between the ends of one
+set's pauses and all the step ends that the other saw then have one sharp peak, at the offset between the two.
+Calls on different engines give no peak.
+"""
+
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._engine.arrays import Array, pairs_in_ranges
+from ..._engine.fitting.estimate import SAME_STEP_SECONDS
+from .table import CallTable, Pauses, Route, positions_by_value
+
+_MIN_CLOCK_OFFSET = 0.01  # less is delivery, and harms nothing
+_MAX_PROXY_DELAY = 0.05
+_MIN_SHARED_STEPS = 3
+_SIGNIFICANCE = 3  # standard deviations by which the peak must stand above the next
+_PEAK_WIDTH = 0.03  # differences this close to the peak are part of it
+# A search's largest offset, and the differences that it may take. Even the near one is wide enough to show
+# how many coincide by chance.
+_NEAR, _FAR = (2.0, 8_000), (120.0, 60_000)
+# These bound the time taken. The busiest are compared first.
+_MAX_HOSTS, _MAX_FAR_HOSTS, _MAX_ROUTES = 400, 30, 24
+
+
+class StepEnds(NamedTuple):
+    """Sorted, and each step once."""
+
+    of_pauses: Array
+    every: Array
+
+    @staticmethod
+    def of(of_pauses: Array, others: Array) -> "StepEnds":
+        return StepEnds(_distinct(of_pauses), _distinct(np.concatenate([of_pauses, others])))
+
+
+def _distinct(times: Array) -> Array:
+    times = np.sort(times[np.isfinite(times)])
+    found: Array = times[np.diff(times, prepend=-np.inf) > SAME_STEP_SECONDS]
+    return found
+
+
+def _busiest(table: CallTable, pauses: Pauses, key: Array, count: int) -> dict[int, StepEnds]:
+    """The step ends that each value of `key` saw, for the commonest values that are not negative."""
+    first_token_at, of_pause = table.calls.arrivals.at + table.calls.ttft, key[pauses.call]
+    calls = np.bincount(key[key >= 0])
+    values = np.argsort(-calls, kind="stable")[: min(count, np.count_nonzero(calls))]
+    own_pauses, own_calls = positions_by_value(of_pause), positions_by_value(key)
+    none = np.array([], int)
+    return {
+        value: StepEnds.of(pauses.end[own_pauses.get(value, none)], first_token_at[own_calls[value]])
+        for value in values.tolist()
+    }
+
+
+def _offset(ours: StepEnds, theirs: StepEnds, search: tuple[float, int]) -> float | None:
+    """How much later `ours` saw the steps that both saw, or None if they share too few."""
+    later = _differences(ours.of_pauses, theirs.every, *search)
+    differences = np.sort(np.append(later, -_differences(theirs.of_pauses, ours.every, *search)))
+    if not len(differences):
+        return None
+    nearby = np.searchsorted(differences, differences + 2 * SAME_STEP_SECONDS) - np.arange(len(differences))
+    start = int(np.argmax(nearby))
+    offset = float(differences[start + nearby[start] // 2])
+    chance = nearby[np.abs(differences - offset) > _PEAK_WIDTH].max(initial=0)
+    peak, chance = nearby[start] / 2, chance / 2  # a pause that both saw is counted from both sides
+    needed = max(_MIN_SHARED_STEPS, chance + _SIGNIFICANCE * np.sqrt(chance / 2 + 1))
+    return offset if peak >= needed else None
+
+
+def _differences(these: Array, those: Array, max_offset: float, max_count: int) -> Array:
+    if not len(those):
+        return those
+    these = these[slice(*np.searchsorted(these, [those[0] - max_offset, those[-1] + max_offset]))]
+    these = these[:: len(these) // max_count + 1]
+    starts, stops = np.searchsorted(those, these - max_offset), np.searchsorted(those, these + max_offset)
+    some = slice(None, None, int((stops - starts).sum()) // max_count + 1)
+    this, that = pairs_in_ranges(starts[some], stops[some])
+    differences: Array = these[some][this] - those[that]
+    return differences
+
+
+def clock_offsets(table: CallTable, pauses: Pauses) -> dict[int, float]:
+    """For each host that can be checked, how far its clock is ahead of the one that most calls have."""
+    hosts = _busiest(table, pauses, table.host, _MAX_HOSTS)
+    offsets: dict[int, float] = {}
+    for reference in list(hosts)[:2]:  # the busiest may be the one that cannot be aligned
+        if len(offsets) < 2:
+            offsets = _offsets_from(reference, hosts)
+    if len(offsets) < 2:
+        return {}
+    values, calls = np.array(list(offsets.values())), np.bincount(table.host + 1)[np.array(list(offsets)) + 1]
+    usual = values[np.argmax((np.abs(values[:, None] - values) < _MIN_CLOCK_OFFSET) @ calls)]
+    return {
+        host: float(offset - usual) if abs(offset - usual) >= _MIN_CLOCK_OFFSET else 0.0
+        for host, offset in offsets.items()
+    }
+
+
+def _offsets_from(reference: int, hosts: dict[int, StepEnds]) -> dict[int, float]:
+    offsets, known, hosts_known = {reference: 0.0}, hosts[reference], 1
+    far_tries = _MAX_FAR_HOSTS
+    for search, host in product((_NEAR, _FAR, _NEAR), hosts):  # by the last, there is more to compare with
+        if host in offsets or (search == _FAR and (far_tries := far_tries - 1) < 0):
+            continue
+        if (offset := _offset(hosts[host], known, search)) is not None:
+            offsets[host] = offset
+            if len(offsets) >= 1.5 * hosts_known:  # not for every host, as this sorts them all
+                shifted = ([ends - ahead for ends in hosts[each]] for each, ahead in offsets.items())
+                known = StepEnds.of(*map(np.concatenate, zip(*shifted, strict=True)))
+                hosts_known = len(offsets)
+    return offsets
+
+
+def join_routes(table: CallTable, pauses: Pauses, routes: list[Route]) -> Array:
+    """For each route, the lowest of the routes that share its engines."""
+    joined = np.arange(len(routes))
+    server_id = np.array([route["server_id"] for route in routes])
+    step_ends = _busiest(table, pauses, table.route, _MAX_ROUTES)
+    for one, other in combinations(step_ends, 2):
+        together = np.isin(joined, joined[[one, other]])
+        # What one address calls two models or two replicas is taken at its word.
+        if len(set(server_id[together])) == together.sum():
+            offset = _offset(step_ends[one], step_ends[other], _NEAR)
+            if offset is not None and abs(offset) <= _MAX_PROXY_DELAY:
+                joined[together] = joined[together].min()
+    return joined

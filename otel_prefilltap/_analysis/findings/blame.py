@@ -1,0 +1,69 @@
+"""Who waited for whom: the table of lost time, added up by victim and by cause."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._engine import Array
+from ..lost_time import LostTime
+from ..lost_time.engine import TENANTS
+from ..lost_time.visits import AFTER
+from ..result import Blame, Remainder
+
+NOTICEABLE_SECONDS = 1e-4  # less is rounding
+OTHER_TENANTS, UNEXPLAINED = -1, -2  # in place of a `tenant_id`
+_CAUSES_PER_VICTIM = 10  # on each engine; nobody reads further
+_BEHIND_NO_CALL = {"unexplained", "unseen_load", "outside_engine", "sampled", "unknown_replicas", "stalls"}
+
+
+def unexplained_seconds(lost: LostTime, rows: Array) -> Array:
+    """The time for which these calls were queued or stalled behind no traced call."""
+    parts = (lost.seconds[cause][:, rows] for cause in lost.seconds.keys() & _BEHIND_NO_CALL)
+    return sum(parts, np.zeros((2, len(rows))))
+
+
+def delays(lost: LostTime) -> Iterator[tuple[str, Array, int, Array]]:
+    """A server, its rows, whom they waited for, and their seconds before the first token and after it.
+
+    Where calls are slow, only what made them slow counts, so that a tenant's share is the one in the verdict.
+    """
+    felt = lost.slow if lost.slow.any() else np.tile(lost.counted, (2, 1))
+    for time in lost.engines.values():
+        rows, name = time.rows, time.engine.pool_name
+        yield name, rows, UNEXPLAINED, unexplained_seconds(lost, rows) * felt[:, rows]
+        unnamed = lost.seconds[TENANTS][:, rows] if TENANTS in lost.seconds else 0 * time.explained
+        for tenant, seconds in lost.by_tenant(time):
+            seconds = np.minimum(seconds, unnamed)
+            unnamed = unnamed - seconds
+            yield name, rows, tenant, seconds * felt[:, rows]
+        yield name, rows, OTHER_TENANTS, unnamed * felt[:, rows]
+
+
+def add_up(lost: LostTime) -> tuple[list[Blame], list[Remainder], list[Remainder]]:
+    """Each victim's largest causes; its time behind the other tenants; and its time behind no traced call."""
+    tenants, found = lost.tenants, dict[tuple[str, int], Array]()
+    for server, rows, cause, seconds in delays(lost):
+        by_victim = np.array([np.bincount(lost.tenant[rows], part, len(tenants)) for part in seconds])
+        found[server, cause] = by_victim + found.get((server, cause), 0)
+    remainders, keys = np.zeros((2, len(tenants))), [key for key in found if key[1] >= 0]
+    for (_, cause), by_victim in found.items():
+        remainders[int(cause == UNEXPLAINED)] += by_victim.sum(0)
+    pairs: dict[tuple[int, int], Blame] = {}
+    for victim, behind in enumerate(np.transpose([found[key].sum(0) for key in keys])):
+        for at in _largest(behind)[:_CAUSES_PER_VICTIM]:
+            server, cause = keys[at]
+            pair = pairs.setdefault((victim, cause), Blame(tenants[victim], tenants[cause]))
+            pair.servers[server] = float(behind[at])
+            pair.stalled += float(found[server, cause][AFTER, victim])
+            pair.seconds = sum(pair.servers.values())
+            pair.queued = pair.seconds - pair.stalled
+            remainders[0, victim] -= behind[at]
+    others, unexplained = (
+        [Remainder(tenants[at], float(each[at])) for at in _largest(each)] for each in remainders
+    )
+    return sorted(pairs.values(), key=lambda pair: -pair.seconds), others, unexplained
+
+
+def _largest(seconds: Array) -> list[int]:
+    """The positions of those that are more than rounding, largest first."""
+    return list(np.argsort(-seconds, kind="stable")[: np.sum(seconds > NOTICEABLE_SECONDS)])

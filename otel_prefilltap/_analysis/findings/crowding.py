@@ -1,0 +1,104 @@
+"""The sentences about time behind other calls: who causes it and how, or that the server is full."""
+
+import numpy as np
+
+from ..._engine import Array
+from ..._text import counted, duration, listed, moment, name_of, percent
+from ..lost_time import LostTime
+from ..lost_time.engine import EngineTime
+from ..lost_time.suspects import FAR_MORE, Suspect
+from ..result import Finding
+from .troubles import Trouble
+
+EXAMPLES = 3  # calls to look at, and largest shares
+_NOTABLE_SHARE = 0.25  # of a trouble's time, for a kind of wait to be named and given a remedy
+_WAITS = {
+    "slots": "for a free slot",
+    "prefill_wait": "behind other calls' prompts",
+    "stalls": "in stalls behind other calls' prompts",
+    "replica": "in steps that other streams made longer",
+}
+
+
+def name_culprit(
+    finding: Finding, trouble: Trouble, time: EngineTime, suspect: Suspect, lost: LostTime
+) -> tuple[list[str], int]:
+    """Write the headline and the evidence. Return the remedies, and the row of the most harmful call."""
+    tenant, own = lost.tenants[suspect.tenant], time.visits.tenant == suspect.tenant
+    felt, victims = lost.slow[:, time.rows] & ~own, finding.about
+    harm, remedies = _harm(time, felt, own)
+    seconds = (time.behind(suspect.tenant) * felt).sum(1)
+    harms = np.compress(seconds > _NOTABLE_SHARE * seconds.sum(), ["queueing", "slower streams"])
+    whom = f"{name_of(tenant)}, a noisy tenant" if tenant else "calls with no tenant"
+    finding.about = [name_of(tenant), *victims]
+    finding.headline = (
+        f"{listed(victims)} {'are' if victims[1:] else 'is'} slowed by {listed(harms)}, caused by {whom}."
+    )
+    share = percent(trouble.share)
+    if trouble.doubt > 1:
+        low, high = percent(trouble.share / trouble.doubt), percent(min(trouble.share * trouble.doubt, 1))
+        share = f"about {share} (from this sample, likely {low} to {high})"
+    finding.evidence = (
+        f"{name_of(tenant)} sends {percent(own.mean())} of the calls on {time.engine.name}, and causes {share} "
+        f"of the time that {counted(trouble.victims, 'slow call')} of other tenants lost. "
+        + _how_it_stands_out(time, suspect, own, lost.origin)
+    )
+    return remedies, time.rows[harm.argmax()]
+
+
+def _how_it_stands_out(time: EngineTime, suspect: Suspect, own: Array, origin: float) -> str:
+    ways, arrivals = [], time.engine.table.calls.arrivals
+    our_tokens, their_tokens = ((arrivals.prompt - arrivals.cached)[calls].mean() for calls in (own, ~own))
+    if suspect.prompts[0] >= FAR_MORE * suspect.prompts[1]:
+        unit = "tokens that the cache did not hold" if arrivals.cached.any() else "tokens"
+        ways.append(
+            "Its prompts take {} each to read; the others' take {}.".format(*map(duration, suspect.prompts))
+            if time.engine.tokens_estimated or our_tokens < 2 * their_tokens  # then tokens do not show it
+            else f"Its prompts average {our_tokens:,.0f} {unit}; the others' average {their_tokens:,.0f}."
+        )
+    elif suspect.runs[0] >= FAR_MORE * suspect.runs[1]:
+        ways.append(
+            "Its calls run for {} on average; the others' for {}.".format(*map(duration, suspect.runs))
+        )
+    if rise := suspect.rise:
+        usual, raised = (f"{float(f'{rate * time.scale:.2g}'):g}" for rate in (rise.usual, rise.raised))
+        ways.append(
+            f"Its calls come in bursts, of {raised} a second against {usual} between them."
+            if rise.is_repeated
+            else f"Its rate rose from {usual} to {raised} calls a second at {moment(origin + rise.since):%T} UTC."
+        )
+    ours, theirs = (calls.sum() * time.scale / np.ptp(arrivals.at) for calls in (own, ~own))
+    return " ".join(ways) or (
+        f"That is {percent(suspect.work_share)} of the work: {ours:,.1f} calls a second against {theirs:,.1f}."
+    )
+
+
+def explain_full(finding: Finding, pool: list[EngineTime], lost: LostTime) -> list[str]:
+    """Say what calls wait for, and whose calls those are. Return the remedies."""
+    fullest = max(pool, key=lambda time: time.explained.sum())
+    _, remedies = _harm(fullest, lost.slow[:, fullest.rows], True)
+    behind = np.zeros(len(lost.tenants))
+    for time in pool:
+        felt = lost.slow[:, time.rows]
+        for tenant in np.argsort(-np.bincount(time.visits.tenant, _harm(time, felt, True)[0]))[:EXAMPLES]:
+            behind[tenant] += (time.behind(tenant) * felt).sum()
+    largest = np.argsort(-behind)[: min(EXAMPLES, np.count_nonzero(behind))].tolist()
+    shares = {name_of(lost.tenants[each]): min(behind[each] / finding.seconds, 1) for each in largest}
+    server, *slowed = finding.about
+    finding.evidence += f" They waited mostly {_WAITS[remedies[0]]}."
+    if len(lost.tenants) == 1:
+        finding.headline = f"{server} is full."
+    elif slowed == list(shares)[:1] and 2 * shares[slowed[0]] > 1:
+        finding.headline = f"{slowed[0]} waits behind its own calls, which fill {server}."
+    else:
+        said = ", ".join(f"{name} {percent(share)}" for name, share in shares.items())
+        finding.evidence += f" The largest shares of that time: {said}."
+    return remedies
+
+
+def _harm(time: EngineTime, felt: Array, causes: Array | bool) -> tuple[Array, list[str]]:
+    """What each of the `causes` cost the `felt` parts of calls, and the remedies for it, the largest first."""
+    by_remedy = {name: seconds * causes for name, seconds in time.contention.caused(felt).items()}
+    harm = np.sum(list(by_remedy.values()), axis=0)
+    ranked = sorted(by_remedy, key=lambda name: -by_remedy[name].sum())
+    return harm, [name for name in ranked if by_remedy[name].sum() >= _NOTABLE_SHARE * harm.sum()]

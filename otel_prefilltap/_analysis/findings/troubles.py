@@ -1,0 +1,136 @@
+"""The slow calls' lost time, added up by cause. The largest is the verdict.
+
+Time behind other calls is a tenant's only if it is named: it stands out, and the other tenants' slow calls on
+that server would save over half of their lost time without the tenants that do. Otherwise the server is full.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._engine import Array
+from ..._engine.arrays import TINY
+from ..causes import CAUSES
+from ..engines.table import positions_by_value
+from ..lost_time import LostTime
+from ..lost_time.engine import TENANTS, EngineTime
+from ..lost_time.suspects import FAR_MORE, Suspect
+from ..store import Store
+
+MIN_SLOW_CALLS = 5  # fewer are an anecdote
+_MIN_SHARE = 0.2  # of the others' lost time, for each of several tenants that are named together
+
+_PLACES = """
+    SELECT pool_id, engine_id, dense_rank() OVER (ORDER BY service) AS service, start_us / 1e6 AS start,
+        coalesce(group_id, -1) AS group_id
+    FROM served LEFT JOIN (SELECT row, group_id FROM judged) USING (row) ORDER BY row"""
+
+
+@dataclass(eq=False)
+class Trouble:
+    """One cause in one place, with the calls that lost time to it."""
+
+    cause: str
+    rows: Array
+    seconds: Array  # for each of `rows`
+    # For a noisy tenant: where it stands out most, and its share of the others' lost time.
+    culprit: tuple[EngineTime, Suspect] | None = None
+    share: float = 0.0
+    doubt: float = 1.0  # the factor by which `share` may be off, in a sample
+    victims: int = 0  # the slow calls that `share` is of
+
+
+class Troubles:
+    def __init__(self, store: Store, lost: LostTime) -> None:
+        self.lost, self.places = lost, store.arrays(_PLACES)
+        self._seconds = {cause: lost.counted_seconds(cause) for cause in list(lost.seconds)}
+        self._total = np.sum(list(self._seconds.values()), axis=0)
+        self.all: list[Trouble] = []
+        named_pools = [pool_id for pool_id, pool in lost.pools.items() if self._name_tenants(pool)]
+        for pool_id in lost.pools.keys() - named_pools:
+            self._explain_full(lost.pools[pool_id])
+        for cause, seconds in self._seconds.items():
+            rows, per = np.flatnonzero(seconds), CAUSES[cause].per
+            places = positions_by_value(self.places[per][rows] if per else 0 * rows)
+            self.all += [Trouble(cause, rows[at], seconds[rows[at]]) for at in places.values()]
+        self.all.sort(key=lambda trouble: -trouble.seconds.sum())
+
+        # A trouble is worth telling if it is the largest for some tenant on some server.
+        _, cell = np.unique(lost.tenant * len(self._total) + self.places["pool_id"], return_inverse=True)
+        largest = self.largest_by(cell)[np.bincount(cell, lost.slow.any(0)) >= MIN_SLOW_CALLS]
+        self.worth_telling = [
+            trouble
+            for number, trouble in enumerate(self.all)
+            if (number in (0, *largest) or trouble.culprit)
+            and not (trouble.cause == TENANTS and self.places["pool_id"][trouble.rows[0]] in named_pools)
+        ]
+
+    def largest_by(self, key: Array) -> Array:
+        """For each value of `key` from 0, the place in `all` of its calls' largest trouble, or -1."""
+        count = key.max() + 2  # the last is for calls whose key is -1
+        sums = [np.bincount(key[trouble.rows] % count, trouble.seconds, count) for trouble in self.all]
+        return np.asarray(np.argmax([np.zeros(count), *sums], axis=0)[:-1] - 1)
+
+    def _name_tenants(self, pool: list[EngineTime]) -> bool:
+        lost, rows = self.lost, np.concatenate([time.rows for time in pool])
+        suspects: dict[int, tuple[EngineTime, Suspect]] = {}
+        for time in sorted(pool, key=lambda time: time.explained.sum()):
+            suspects |= {suspect.tenant: (time, suspect) for suspect in time.suspects}
+        behind = {
+            tenant: (np.hstack([time.behind(tenant) for time in pool]) * lost.slow[:, rows]).sum(0)
+            for tenant in suspects
+        }
+        total, named = self._total[rows], []
+
+        def share(tenant: int, is_victim: Array) -> float:
+            return float(behind[tenant] @ is_victim / max(total @ is_victim, TINY))
+
+        # What a suspect suffers, mostly from itself, says nothing of the harm that it does.
+        is_victim = total > 0
+        for tenant in sorted(suspects, key=lambda tenant: -behind[tenant].sum()):
+            others = is_victim & (lost.tenant[rows] != tenant)
+            if others.sum() >= MIN_SLOW_CALLS and share(tenant, others) >= _MIN_SHARE * _doubt(
+                pool, tenant, lost
+            ):
+                named.append(tenant)
+                is_victim = others
+        if 2 * sum(share(tenant, is_victim) for tenant in named) <= 1:
+            return False
+        for tenant in named:
+            seconds = np.minimum(behind[tenant], self._seconds[TENANTS][rows])
+            self._seconds[TENANTS][rows] -= seconds
+            figures = share(tenant, is_victim), _doubt(pool, tenant, lost), int(is_victim.sum())
+            self.all.append(
+                Trouble("noisy_tenant", rows[seconds > 0], seconds[seconds > 0], suspects[tenant], *figures)
+            )
+        return True
+
+    def _explain_full(self, pool: list[EngineTime]) -> None:
+        """With no tenant to name, a replica may be overloaded, or a sample may hide the tenant."""
+        rows = [time.rows for time in pool]
+        slow_shares = [np.mean(self._total[each] > 0) for each in rows]
+        for time, own, slow_share in zip(pool, rows, slow_shares, strict=True):
+            if time.engine.busier_by and slow_share > FAR_MORE * min(slow_shares):
+                self._move(own, "overloaded_replica")
+            elif time.scale > 1 and sum(time.behind(it.tenant).sum() for it in time.suspects) > (
+                _MIN_SHARE * time.explained.sum()
+            ):
+                self._move(own, "sampled")
+
+    def _move(self, rows: Array, cause: str) -> None:
+        if TENANTS in self._seconds:
+            self._seconds.setdefault(cause, 0 * self._total)[rows] += self._seconds[TENANTS][rows]
+            self._seconds[TENANTS][rows] = 0
+
+
+def _doubt(pool: list[EngineTime], tenant: int, lost: LostTime) -> float:
+    """In a sample, each of a tenant's calls is an independent draw, and their squares add up to the variance
+    of its harm. A sum of a few large terms errs by a factor, so two standard errors are taken on a log scale.
+    """
+    draws = [np.zeros(1)]
+    for time in (time for time in pool if time.scale > 1):
+        own = time.visits.tenant == tenant
+        felt = lost.slow[:, time.rows] & ~own
+        draws.append(np.sum(list(time.contention.caused(felt).values()), axis=0)[own])
+    seconds = np.concatenate(draws)
+    return float(np.exp(2 * np.linalg.norm(seconds) / (seconds.sum() or 1)))

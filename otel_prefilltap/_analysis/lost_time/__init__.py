@@ -1,0 +1,5 @@
+"""Give every second of every call to exactly one cause, and say which calls were slow."""
+
+from .table import LostTime
+
+__all__ = ["LostTime"]

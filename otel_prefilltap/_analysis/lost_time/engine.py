@@ -1,0 +1,149 @@
+"""The time that calls lost on one engine, by cause and by tenant.
+
+1. A second goes to the calls that were in the way (`contention.py`), and so to their tenants.
+2. A tenant that stands out (`suspects.py`) also gets the backlog that its calls left behind.
+3. A wait behind no traced call goes to a cause outside the traces only on evidence. The rest is unexplained.
+4. On an engine that is slow in itself, all that is lost is lost to that.
+"""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+import numpy as np
+
+from ..._engine import Array
+from ..._engine.arrays import TINY
+from ..engines import Engine
+from ..engines.table import CLEARLY_MORE, Source
+from .contention import Contention
+from .intervals import Intervals
+from .suspects import Suspect, find_suspects, queues_apart
+from .visits import AFTER, BEFORE, Visits, visits_of
+
+TENANTS = "no_cause"  # the cause of the time behind tenants, until `findings` names one of them
+_MIN_PAUSED_SHARE = 0.1  # of the time in which calls waited behind nothing, to show that the engine was busy
+_MOST_EXPLAINED = 0.8  # of the others' time behind any call; a tenant that adds no more is not needed for it
+
+
+class EngineTime:
+    """Seconds have a row for BEFORE and one for AFTER, and a column for each of the engine's calls."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, table, self.rows = engine, engine.table, engine.table.calls.row
+        self.scale = float(table.represents.mean())  # how many calls each stands for
+        self.visits, stalls = visits_of(engine)
+        self._find_suspects(stalls)
+        visits, seen = self.visits, self.contention.behind()
+
+        # A prefill may take somewhat longer than its cost with nothing in its way.
+        own_prefill = np.minimum(visits.first_token - visits.began, CLEARLY_MORE * visits.alone)
+        waited = (table.waited - own_prefill) * ~visits.is_unstreamed
+        self._lost = np.maximum(seen, [waited, table.stalled])
+        self._blamable = np.arange(len(waited)) < (engine.changed_at if engine.slowness else np.inf)
+        self._seen = seen
+        self.explained = self._scaled(seen)
+        self._add_backlogs()
+
+    def by_cause(self) -> Iterator[tuple[str, int, Array]]:
+        """A cause, a part, and each call's seconds. They add up to its time at the server."""
+        table, slowness = self.engine.table, self.engine.slowness
+        own = (np.array([table.waited, table.decode]) - self._lost).clip(0)
+        if slowness:
+            slowed = (self._lost + own * (1 - 1 / slowness.factor)) * ~self._blamable
+            own = np.where(self._blamable, own, own / slowness.factor)
+            yield from ((slowness.cause, part, slowed[part]) for part in (BEFORE, AFTER))
+        is_unsplit = table.source == Source.UNKNOWN
+        yield "prefill", BEFORE, own[BEFORE] * ~is_unsplit
+        yield "unknown", BEFORE, own[BEFORE] * is_unsplit
+        yield "decode", AFTER, own[AFTER]
+        yield from ((TENANTS, part, self.explained[part] * self._blamable) for part in (BEFORE, AFTER))
+        rest = (self._lost - self.explained).clip(0) * self._blamable
+        yield "stalls", AFTER, rest[AFTER]
+        yield from ((cause, BEFORE, seconds) for cause, seconds in self._behind_nothing(rest[BEFORE]))
+
+    def behind(self, tenant: int) -> Array:
+        """The part of `explained` that is this tenant's."""
+        if tenant in self._of_suspect:
+            return np.asarray(self._of_suspect[tenant] * self._blamable)
+        direct = self._scaled(self.contention.behind(self.visits.tenant == tenant))
+        return np.asarray(direct * self._share_left * self._blamable)
+
+    def _find_suspects(self, stalls: Intervals) -> None:
+        """A suspect that queues apart from the others, who wait as much without it, is on another replica."""
+        visits, everything = self.visits, np.ones((2, len(self.visits.arrived)), bool)
+        self.contention = Contention(visits, stalls, is_sample=self.scale > 1)
+        self.harm = self.contention.caused(everything)
+        self.suspects: list[Suspect] = find_suspects(visits, self.harm)
+        for suspect in self.suspects:
+            own = visits.tenant == suspect.tenant
+            if (self.engine.replica is None or self.engine.is_inferred) and queues_apart(visits, own):
+                apart = Contention(*_moved_apart(visits, stalls, own), is_sample=self.scale > 1)
+                without, beside = (each.behind()[:, ~own].sum() for each in (apart, self.contention))
+                if without > _MOST_EXPLAINED * beside:
+                    self.contention = apart
+
+    def _scaled(self, seen: Array) -> Array:
+        """In a sample, most calls that were in the way are not seen. The suspects' calls, and the others',
+        then each lose their time in the proportions that all of them together show.
+        """
+        if self.scale <= 1:
+            return seen
+        is_suspect = np.isin(self.visits.tenant, [suspect.tenant for suspect in self.suspects])
+        scaled = np.empty_like(seen)
+        for calls in is_suspect, ~is_suspect:
+            whole = np.maximum(self._lost[:, calls].sum(1) / self.scale, self._seen[:, calls].sum(1))
+            scaled[:, calls] = self._lost[:, calls] * (seen[:, calls].sum(1) / whole.clip(TINY))[:, None]
+        return scaled
+
+    def _add_backlogs(self) -> None:
+        """Without a suspect, a call saves its time behind that suspect's calls. In a queue it also moves up
+        as far as the call before it did. The other tenants' shares shrink by that much.
+        """
+        in_line = np.flatnonzero(~self.visits.is_unstreamed & (self.scale <= 1))
+        tenants = [suspect.tenant for suspect in self.suspects]
+        direct = np.zeros((len(tenants), *self.explained.shape))
+        for each, tenant in zip(direct, tenants, strict=True):
+            each += self._scaled(self.contention.behind(self.visits.tenant == tenant))
+        saved = direct.copy()
+        for waits in saved[:, BEFORE]:
+            steps = zip(waits[in_line].tolist(), self._lost[BEFORE, in_line].tolist(), strict=True)
+            moved_up = accumulate(steps, lambda before, call: min(max(call[0], before), call[1]), initial=0.0)
+            waits[in_line] = list(moved_up)[1:]
+        saved *= (self.explained / saved.sum(0).clip(TINY)).clip(0, 1)  # where either would save a second
+        self._of_suspect = dict(zip(tenants, saved, strict=True))
+        left, left_directly = self.explained - saved.sum(0), self.explained - direct.sum(0)
+        self._share_left = (left / left_directly.clip(TINY)).clip(0, 1)
+
+    def _behind_nothing(self, seconds: Array) -> Iterator[tuple[str, Array]]:
+        table, visits, contention = self.engine.table, self.visits, self.contention
+        # Calls that came while the first of the traces still waited may have met a backlog from before them.
+        is_early = np.logical_and.accumulate(
+            visits.arrived <= np.roll(np.maximum.accumulate(visits.began), 1)
+        )
+        stretches = contention.stretches
+        idle = (
+            stretches.total(contention.queued.where(~is_early[contention.queued.call])) > 0
+        ) * stretches.seconds
+        idle *= 1 - contention.busy
+        engine_was_busy = idle[contention.paused].sum() > _MIN_PAUSED_SHARE * idle.sum()
+        # vLLM's figures leave out the wait for a step that is under way, which its streams feel too.
+        outside = np.minimum(np.nan_to_num(table.waited - table.reported).clip(0), seconds) * ~engine_was_busy
+        yield "outside_engine", outside
+        causes = {
+            "sampled": (self.scale > 1) | (visits.unfinished > 0),
+            "unknown_replicas": self.engine.mixed and contention.is_queue,
+            "unseen_load": ~is_early & (engine_was_busy | table.is_reported),
+            "unexplained": True,
+        }
+        seconds = seconds - outside
+        for cause, applies in causes.items():
+            yield cause, seconds * applies
+            seconds = seconds * np.logical_not(applies)
+
+
+def _moved_apart(visits: Visits, stalls: Intervals, marked: Array) -> tuple[Visits, Intervals]:
+    """The marked calls put after all the others, so that they meet only each other."""
+    shift = marked * (visits.ended.max() - visits.arrived[0])
+    moments = {name: getattr(visits, name) + shift for name in ("arrived", "began", "first_token", "ended")}
+    later = shift[stalls.call]
+    return visits._replace(**moments), stalls._replace(start=stalls.start + later, end=stalls.end + later)

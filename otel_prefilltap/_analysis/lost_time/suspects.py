@@ -1,0 +1,102 @@
+"""The tenants that stand out on an engine, and how.
+
+Some tenant always causes the most waiting. That makes it a cause only if its traffic is unlike the others':
+its calls are far heavier, its rate rose far more than theirs, or it sends most of all the work.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..._engine import Array
+from ..._engine.arrays import TINY, weighted_quantile
+from .visits import Visits
+
+FAR_MORE = 3  # times as heavy, or as frequent; tenants that are alike do not differ so much by chance
+MOST_WORK = 0.75  # of an engine's work, from one tenant
+_MIN_HARM_SHARE = 0.05  # of the time that calls cost each other; with less, a tenant is not looked at
+_RATE_CALLS = 12  # a rate is taken over this many calls in a row, which leaves it about 30% in doubt
+
+
+class Rise(NamedTuple):
+    usual: float  # calls a second
+    raised: float
+    since: float
+    until: float
+    is_repeated: bool  # in bursts, and not in one stretch
+
+
+class Suspect(NamedTuple):
+    tenant: int
+    prompts: tuple[float, float]  # the mean cost of one of its prompts, and of the others'
+    runs: tuple[float, float]  # the same for the time for which a call holds a slot
+    rise: Rise | None
+    work_share: float
+
+
+def find_suspects(visits: Visits, harm: dict[str, Array]) -> list[Suspect]:
+    """The most harmful first. `harm` is what `Contention.caused` gives."""
+    total = np.sum(list(harm.values()), axis=0)
+    by_tenant, runs = np.bincount(visits.tenant, total), visits.ended - visits.began
+    # The work is of whichever the engine is short of.
+    work = visits.alone if 2 * (harm["prefill_wait"] + harm["stalls"]).sum() > total.sum() else runs
+    suspects = []
+    for tenant in np.argsort(-by_tenant)[: np.sum(by_tenant > _MIN_HARM_SHARE * by_tenant.sum())].tolist():
+        own = visits.tenant == tenant
+        if own.all():
+            break
+        prompts, run = ((each[own].mean(), each[~own].mean()) for each in (visits.alone, runs))
+        suspect = Suspect(
+            tenant, prompts, run, _find_rise(visits, own, total[own]), work[own].sum() / work.sum()
+        )
+        is_heavier = any(ours >= FAR_MORE * theirs for ours, theirs in (prompts, run))
+        is_most = suspect.work_share > MOST_WORK + 1 / np.sqrt(len(own))  # by more than chance
+        if is_heavier or suspect.rise or is_most:
+            suspects.append(suspect)
+    return suspects
+
+
+def _find_rise(visits: Visits, own: Array, harm: Array) -> Rise | None:
+    """Compare the stretches in which it sent about as fast as when it did its harm with all other times."""
+    at, seconds = visits.arrived[own], np.ptp(visits.arrived)
+    if len(at) <= _RATE_CALLS:
+        return None
+    starts, ends = at[:-_RATE_CALLS], at[_RATE_CALLS:]
+    # For each call, the shortest time that a run of calls with this one in it took.
+    runs = np.pad(ends - starts, _RATE_CALLS, constant_values=np.inf)
+    shortest = sliding_window_view(runs, _RATE_CALLS + 1).min(1)
+    is_quick = ends - starts <= 2 * weighted_quantile(shortest, harm, 1 / 2)
+    starts, ends = starts[is_quick], ends[is_quick]
+    apart = starts[1:] > ends[:-1]
+    starts, ends = starts[np.append(True, apart)], ends[np.append(apart, True)]
+    inside_seconds = np.sum(ends - starts)
+    lengths = np.array([seconds - inside_seconds, inside_seconds]).clip(TINY)
+
+    def counts(arrived: Array) -> Array:
+        """Outside the stretches, and inside."""
+        inside = np.sum(np.searchsorted(arrived, ends, "right") - np.searchsorted(arrived, starts))
+        return np.array([len(arrived) - inside, inside])
+
+    table = np.array([counts(at), counts(visits.arrived[~own])])
+    (usual, raised), (others_usual, others_raised) = table / lengths
+    # Random arrivals have quick stretches too. So its share of the calls must differ there by more than the
+    # free choice of each stretch's two ends would give (a G-test).
+    expected = np.outer(table.sum(1), table.sum(0)) / table.sum()
+    gain = np.sum(table * np.log(table.clip(TINY) / expected.clip(TINY)))
+    others_rose = max(1, others_raised / max(others_usual, TINY))
+    if gain < 2 * len(starts) * np.log(len(at)) or raised < FAR_MORE * usual * others_rose:
+        return None
+    return Rise(usual, raised, starts[0], ends[-1], 2 * inside_seconds < ends[-1] - starts[0])
+
+
+def queues_apart(visits: Visits, own: Array) -> bool:
+    """Whether the marked calls and the others often pass each other, which they cannot do in one queue."""
+    ours, others = np.flatnonzero(own), np.flatnonzero(~own & ~visits.is_unstreamed)
+    if not len(others):
+        return False
+    position = np.searchsorted(others, ours)
+    before, after = others[(position - 1).clip(0)], others[position.clip(0, len(others) - 1)]
+    passes = (before < ours) & (visits.first_token[ours] < visits.began[before])
+    is_passed = (after > ours) & (visits.first_token[after] < visits.began[ours])
+    return bool(FAR_MORE * np.mean(passes | is_passed) > 1)

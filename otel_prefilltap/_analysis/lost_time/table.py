@@ -1,0 +1,115 @@
+"""The table of lost time: for each cause, part and call, its seconds. And which of them made a call slow."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._engine import Array
+from ..._providers import HOSTED
+from ..._traces.calls import MICROSECONDS
+from ..causes import CAUSES
+from ..engines import Fleet
+from ..engines.table import NOTICED_SECONDS
+from ..options import Options
+from ..slo import is_missed, meets_all
+from ..store import Store
+from .engine import EngineTime
+from .visits import AFTER, BEFORE
+
+_AT_THE_SERVER = ("queue", "prefill", "unknown", "decode", "stalls")  # which an engine's calls divide anew
+_SURELY_NOTICED_SECONDS = 1.0  # from NOTICED_SECONDS up to this, a delay is weighed against the reply's time
+_MAX_PASSES, _MIN_PASSES, _PASSED_CALLS = 100, 10, 10**7  # each tenant's share takes a pass over the calls
+_PARTS = {BEFORE: "before", AFTER: "after"}
+_SECONDS = ", ".join(
+    f'({sql})::FLOAT AS "{name} {part}"'
+    for name, cause in CAUSES.items()
+    for part, field in _PARTS.items()
+    if (sql := getattr(cause, field)) != "0"
+)
+_FACTS = """tenant_id, counted AND NOT retried AS counted, failed AND NOT gave_up AS failed, buffered,
+    coalesce(output_tokens, chunks, 1) - 1 AS steps, coalesce(app_total, 'nan') AS app_total"""
+
+
+class LostTime:
+    """Arrays have a row for BEFORE and one for AFTER, and a column for each row of `calls`."""
+
+    def __init__(self, store: Store, fleet: Fleet, options: Options, *, is_cut_off: bool) -> None:
+        calls = store.arrays(f"SELECT {_FACTS}, {_SECONDS} FROM served ORDER BY row")
+        self.tenants, self.origin = store.tenants, fleet.origin_us / MICROSECONDS
+        self.tenant, self.counted = calls["tenant_id"], calls["counted"]
+        self.seconds: dict[str, Array] = defaultdict(lambda: np.zeros((2, store.distinct), np.float32))
+        for column in [name for name in calls if " " in name]:
+            cause, part = column.split()
+            if calls[column].any():
+                self.seconds[cause][int(part)] = calls.pop(column)
+
+        self.engines: dict[int, EngineTime] = {}  # by `engine_id`
+        self.pools: dict[int, list[EngineTime]] = defaultdict(list)  # the same, by `pool_id`
+        self.withheld: dict[int, str] = {}  # why an engine's time is not divided among its tenants
+        for engine_id, engine in enumerate(fleet.engines):
+            if is_cut_off:
+                self.withheld[engine_id] = "the traces are cut off"
+            elif store.servers[engine.server_id]["software"] == HOSTED:
+                self.withheld[engine_id] = "a hosted API is shared with callers that these traces cannot show"
+            elif len(engine.table.route):
+                time = self.engines[engine_id] = EngineTime(engine)
+                self.pools[engine.pool_id].append(time)
+                self._divide_anew(time, ~calls["buffered"][time.rows])
+        self._move_failures(calls["failed"], calls["app_total"])
+        self._mark_slow(store, options, calls)
+
+    def counted_seconds(self, cause: str) -> Array:
+        """Each call's seconds that made it slow."""
+        weights = self._own_weights if CAUSES[cause].is_own_work else self.slow
+        return np.asarray((self.seconds[cause] * weights).sum(0))
+
+    def by_tenant(self, time: EngineTime) -> Iterator[tuple[int, Array]]:
+        """The tenants that cost an engine's calls most, and the seconds of each call that they account for."""
+        harm = np.bincount(time.visits.tenant, np.sum(list(time.harm.values()), axis=0))
+        passes = np.clip(_PASSED_CALLS // len(self.tenant), _MIN_PASSES, _MAX_PASSES)
+        for tenant in np.argsort(-harm, kind="stable")[: min(passes, np.count_nonzero(harm))].tolist():
+            yield tenant, time.behind(tenant)
+
+    def _divide_anew(self, time: EngineTime, is_timed: Array) -> None:
+        rows = time.rows[is_timed]
+        for cause in self.seconds.keys() & _AT_THE_SERVER:
+            self.seconds[cause][:, rows] = 0
+        for cause, part, seconds in time.by_cause():
+            if seconds.any():
+                self.seconds[cause][part, rows] = seconds[is_timed]
+
+    def _move_failures(self, failed: Array, totals: Array) -> None:
+        """A call that failed loses its own work. It has to be made again, so that is a usual call at least."""
+        if failed.any():
+            wasted = np.zeros(failed.sum())
+            for cause in [name for name in self.seconds if CAUSES[name].is_own_work]:
+                wasted += self.seconds[cause][:, failed].sum(0)
+                self.seconds[cause][:, failed] = 0
+            usual = np.nanmedian(totals) if np.isfinite(totals).any() else NOTICED_SECONDS
+            self.seconds["errors"][BEFORE, failed] = np.maximum(wasted, usual)
+
+    def _mark_slow(self, store: Store, options: Options, calls: dict[str, Array]) -> None:
+        """The parts that missed a target, or with no target were noticeably slow, in tenants with too many."""
+        own, lost = np.zeros((2, 2, store.distinct), np.float32)
+        for cause, seconds in self.seconds.items():
+            (own if CAUSES[cause].is_own_work else lost)[:] += seconds
+        targets, is_judged = store.targets[:, self.tenant], np.isfinite(meets_all(store.met))
+        has_slo = bool(options.slo_targets)
+        if has_slo:
+            slow = (store.met[:2] == 0) | (store.met[-1] == 0)
+        else:
+            noticed = np.clip(own[AFTER] / 2, NOTICED_SECONDS, _SURELY_NOTICED_SECONDS)
+            slow = (lost > [2 * own[BEFORE], own[AFTER]]) & (lost > noticed)
+            for cause in self.seconds.keys() & {"slow_replica", "slowdown"}:
+                slow |= self.seconds[cause] > 0
+        slow = (slow | calls["failed"]) & self.counted
+        judged = self.counted & (is_judged | calls["failed"] | (not has_slo))
+        good, judged = (np.bincount(self.tenant, marks) for marks in (judged & ~slow.any(0), judged))
+        self.slow = slow & is_missed(good, judged, options.slo_share)[self.tenant]
+
+        # Own work makes a call slow as far as it takes over half of a target that the call missed.
+        half_targets = np.where(store.met == 0, targets, np.nan) / 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = 1 - half_targets / [own[BEFORE], own[AFTER] / calls["steps"].clip(1), own.sum(0)]
+        self._own_weights = np.nan_to_num(np.fmax(shares[:2], shares[-1]), neginf=0).clip(0) * self.slow

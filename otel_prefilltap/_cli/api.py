@@ -1,0 +1,96 @@
+"""`otel_prefilltap.report()`: the command's result for Python. Its keywords are read as the command's flags."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import timedelta
+from functools import cached_property
+from inspect import signature
+from os import PathLike
+from typing import Any
+from weakref import finalize
+
+try:
+    import click
+    import msgspec
+
+    from .._analysis.analysis import Analysis, analysed
+except ModuleNotFoundError as error:
+    raise ImportError(f"report() needs the extra otel-prefilltap[cli]. Not installed: {error.name}") from None
+
+from .._analysis.compare.comparison import Comparison, load_baseline
+from .._analysis.report import make_report
+from .._analysis.result import Report
+from .._analysis.statistics.call_table import call_table
+from .._traces.calls import SourceError
+from .report import command, read_options
+from .source import select_source
+
+_SOURCE = ("jaeger", "tempo", "service", "since", "until", "hosted", "header", "token", "org_id")
+_KEYWORDS = {*_SOURCE, "traces_per_query", "tenant", "by", "compare", "ttft_slo", "tpot_slo", "total_slo"}
+
+
+class Result(Report, dict=True, weakref=True):
+    """The fields of `report --json`. It keeps the calls in a temporary folder for as long as it lives."""
+
+    @cached_property
+    def calls(self) -> list[dict[str, Any]]:
+        """The rows of `--calls`. `pandas.DataFrame`, `polars.DataFrame` and Arrow's `from_pylist` take them."""
+        header, *rows = call_table(self._analysis.store)
+        return [dict(zip(header, row, strict=True)) for row in rows]
+
+    @property
+    def compare(self) -> dict[str, Any] | None:
+        """What `compare=` found."""
+        return self._comparison.to_dict() if self._comparison else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | ({"compare": self.compare} if self._comparison else {})
+
+    def _keep(self, analysis: Analysis, comparison: Comparison | None) -> None:
+        self._analysis, self._comparison = analysis, comparison
+
+
+def report(*files: str | PathLike[str], **options: Any) -> Result:
+    """What `prefilltap report` says of these files, or of `jaeger=URL` or `tempo=URL`.
+
+    A keyword is a flag's name with underscores, and takes what the flag takes. A time may also be a number of
+    seconds, a timedelta or a datetime. A list repeats the flag, and a dict gives each tenant its own target:
+    `ttft_slo=[0.5, {"batch": 10}]`. Raises ValueError for a bad value, or a source with no calls to read.
+    """
+    if unknown := sorted(options.keys() - _KEYWORDS):
+        raise TypeError(f"report() has no keyword {unknown[0]!r}. It has {', '.join(sorted(_KEYWORDS))}.")
+    if not (files or options.get("jaeger") or options.get("tempo")):
+        raise ValueError("Give one source: trace files, jaeger=URL or tempo=URL.")
+    flags = [f"--{name.replace('_', '-')}={text}" for name in options for text in _texts(name, options[name])]
+    try:
+        given = command.make_context("report", [*flags, "--", *map(str, files)]).params
+        wanted, pattern = read_options(given), given["compare"]
+        selection = select_source(**{name: given[name] for name in signature(select_source).parameters})
+        wanted = replace(wanted, **selection.options)
+        with ExitStack() as stack:
+            baseline = load_baseline(pattern, wanted, lambda _: None) if pattern else None
+            analysis = stack.enter_context(analysed(selection.source, wanted))
+            plain = make_report(analysis)
+            result = Result(**msgspec.structs.asdict(plain))
+            result._keep(analysis, Comparison(baseline, plain) if baseline else None)
+            finalize(result, stack.pop_all().close)
+    except click.ClickException as error:
+        raise ValueError(error.format_message()) from None
+    except SourceError as error:
+        raise ValueError(str(error)) from None
+    return result
+
+
+def _texts(name: str, value: Any) -> Iterator[str]:
+    """A keyword's value as it would be typed, once for each time that its flag is given."""
+    if isinstance(value, Mapping):
+        yield from (f"{key}={text}" for key, each in value.items() for text in _texts(name, each))
+    elif isinstance(value, list | tuple | set):
+        yield from (text for each in value for text in _texts(name, each))
+    elif isinstance(value, timedelta):
+        yield f"{value.total_seconds():f}s"
+    elif isinstance(value, int | float) and name.endswith(("_slo", "since", "until")):
+        yield f"{value:f}s"
+    elif value is not None:
+        yield str(value)

@@ -1,0 +1,181 @@
+"""The calls summed up by group and step of time, so that the page can give figures for any run of steps.
+
+Counts and sums of steps add up exactly. Percentiles do not, so the calls' own times come along too, unless
+there are too many; each step's percentiles are always given. Tables are a list for each column.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ... import _names as names
+from ..._analysis.analysis import Analysis
+from ..._analysis.explain.calls import SLOWNESS
+from ..._analysis.findings.blame import OTHER_TENANTS, delays
+from ..._analysis.groups import SHARES, Group
+from ..._analysis.store import Store
+
+Columns = dict[str, list[Any]]
+
+# Round lengths, in seconds. The last is long enough for any time that a span can have.
+STEP_LENGTHS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200]
+STEP_LENGTHS += [86_400 * 2**power for power in range(18)]
+_MIN_STEPS, _MAX_STEPS, _CALLS_PER_STEP = 30, 120, 10  # what a chart can show, and a percentile needs
+# Each of these takes a megabyte or two of the page.
+_MAX_CELLS, _MAX_CALLS, _MAX_DELAYS = 60_000, 100_000, 240_000
+_SAMPLE_CALLS = 5_000  # enough for a scatter plot
+_MAX_CAUSES = 20  # of each group; nobody reads further
+
+# `position` is that of the call's group among those that the page lists. All calls are a group after those.
+_STEPPED = """
+    CREATE OR REPLACE VIEW stepped AS
+    SELECT judged.*, position, (start_us // 1000000 - {start}) // {step_seconds} AS step,
+        if(retried, NULL, retry_elapsed + lag_before_first_token + wait) AS app_wait
+    FROM judged LEFT JOIN listed USING (group_id)"""
+
+_CELLS = f"""
+    SELECT if(grouping(position), $everyone, position) AS "group", step,
+        count(*) FILTER (NOT retried) AS calls, count(*) FILTER (failed AND NOT retried) AS failed,
+        count(*) FILTER (gave_up) AS gave_up, count(*) FILTER (running) AS running,
+        count(all_met) AS judged, count(*) FILTER (all_met = 1) AS met,
+        round(quantile_cont(app_ttft, 0.5), 6) AS ttft_p50,
+        round(quantile_cont(app_ttft, 0.95), 6) AS ttft_p95,
+        round(quantile_cont(per_token, 0.95), 6) AS tpot_p95,
+        round(quantile_cont(app_total, 0.95), 6) AS total_p95,
+        round(quantile_cont(app_wait, 0.95), 4) AS wait_p95,
+        {", ".join(f"round(sum({phase}), 4) AS {phase}" for phase in (*SHARES, names.LAG))}
+    FROM stepped GROUP BY GROUPING SETS ((position, step), (step))
+    HAVING "group" IS NOT NULL ORDER BY "group", step"""
+
+_CALLS = """
+    SELECT position AS "group", step, round(app_ttft, 6) AS ttft, round(per_token, 6) AS tpot,
+        round(app_total, 6) AS total, if($in_tokens, input_tokens, request_bytes) AS size
+    FROM stepped ORDER BY hash(trace_id, span_id) LIMIT $limit"""
+
+# Of the calls that missed the SLO or, if none did, of the slowest 5%. One that failed counts as one of those.
+_LOST_SECONDS = f"""
+    SELECT step, sum(greatest(slowness, if(failed, p95, 0))) AS seconds
+    FROM (SELECT *, {SLOWNESS} AS slowness FROM stepped),
+        (SELECT quantile_cont({SLOWNESS}, 0.95) AS p95 FROM stepped)
+    WHERE if($by_slo, all_met = 0, failed OR slowness > p95) GROUP BY step"""
+
+# First the slowest of each group and of each step, and then more and more of each group in each step.
+_SLOW_CALLS = f"""
+    SELECT row, position AS "group", step, slowness FROM (SELECT *, {SLOWNESS} AS slowness FROM stepped)
+    WHERE position IS NOT NULL
+    ORDER BY least(
+        row_number() OVER (PARTITION BY position ORDER BY slowness DESC, row),
+        row_number() OVER (PARTITION BY step ORDER BY slowness DESC, row),
+        row_number() OVER (PARTITION BY position, step ORDER BY slowness DESC, row) + 3), slowness DESC
+    LIMIT $limit"""
+
+
+@dataclass
+class Periods:
+    start: int  # of the first step, in seconds since 1970
+    step_seconds: int
+    steps: int
+    worst: tuple[int, int] | None  # the first and last step of the worst period
+    worst_is_by_slo: bool
+    cells: Columns  # a row for each group and step that has calls
+    delays: Columns  # group, step, cause and seconds; a cause is a position in `tenants`, if not negative
+    tenants: dict[int, str | None]
+    calls: Columns  # in random order
+    has_every_call: bool
+    size_unit: str
+
+
+def summarise_periods(analysis: Analysis, overall: Group, listed: Sequence[int]) -> Periods:
+    """`listed` has the positions in the report of the groups that are wanted, in the page's order."""
+    store = analysis.store
+    start, step_seconds, steps = _choose_steps(store, len(listed))
+    store.db.register("listed", {"group_id": np.array(listed), "position": np.arange(len(listed))})
+    store.db.execute(_STEPPED.format(start=start, step_seconds=step_seconds))
+
+    by_slo = bool(overall.slo) and overall.slo["all"].met < overall.slo["all"].judged
+    in_tokens = store.value("SELECT count(input_tokens) >= count(*) / 2 FROM judged")
+    has_every_call = store.counted <= _MAX_CALLS
+    waited = _delays(analysis)
+    tenants = store.rows("SELECT tenant_id, tenant FROM tenants")
+    causes = set(waited["cause"])
+    return Periods(
+        start=start,
+        step_seconds=step_seconds,
+        steps=steps,
+        worst=_worst_period(store.arrays(_LOST_SECONDS, by_slo=by_slo), steps),
+        worst_is_by_slo=by_slo,
+        cells=_columns(store, _CELLS, everyone=len(listed)),
+        delays=waited,
+        tenants={row["tenant_id"]: row["tenant"] for row in tenants if row["tenant_id"] in causes},
+        calls=_columns(
+            store, _CALLS, in_tokens=in_tokens, limit=_MAX_CALLS if has_every_call else _SAMPLE_CALLS
+        ),
+        has_every_call=has_every_call,
+        size_unit="tokens" if in_tokens else "bytes of request",
+    )
+
+
+def slow_calls(store: Store, limit: int) -> list[dict[str, Any]]:
+    """The row, group, step and slowness of those most worth explaining. Call `summarise_periods` first."""
+    return store.rows(_SLOW_CALLS, limit=limit)
+
+
+def _columns(store: Store, sql: str, **parameters: Any) -> Columns:
+    return {name: column.tolist() for name, column in store.arrays(sql, **parameters).items()}
+
+
+def _choose_steps(store: Store, groups: int) -> tuple[int, int, int]:
+    """The start of the first, the length and the number."""
+    first, last = store.value("SELECT [min(start_us) // 1000000, max(start_us) // 1000000] FROM judged")
+    max_steps = min(max(store.counted // _CALLS_PER_STEP, _MIN_STEPS), _MAX_STEPS)
+    if store.counted > _MAX_CELLS:
+        max_steps = min(max_steps, _MAX_CELLS // groups)
+    length = next(length for length in STEP_LENGTHS if last // length - first // length < max_steps)
+    return first - first % length, length, last // length - first // length + 1
+
+
+def _worst_period(by_step: dict[str, Any], steps: int) -> tuple[int, int] | None:
+    """The step in which most time was lost, and its neighbours while they lost a quarter as much."""
+    lost = np.bincount(by_step["step"], by_step["seconds"], steps)
+    if not lost.any():
+        return None
+    first = last = peak = int(lost.argmax())
+    while first > 0 and lost[first - 1] >= lost[peak] / 4:
+        first -= 1
+    while last < steps - 1 and lost[last + 1] >= lost[peak] / 4:
+        last += 1
+    return first, last
+
+
+def _delays(analysis: Analysis) -> Columns:
+    """Each group's largest causes over the whole report, in every step. The rest are OTHER_TENANTS."""
+    store = analysis.store
+    calls = store.arrays("SELECT row, position, step FROM stepped WHERE position IS NOT NULL")
+    cells, cell_of_call = np.unique(calls["position"] * _MAX_STEPS + calls["step"], return_inverse=True)
+    cell_of_row = np.full(
+        store.value("SELECT max(rowid) + 1 FROM calls"), len(cells)
+    )  # one more for the rest
+    cell_of_row[calls["row"]] = cell_of_call
+
+    store.db.execute("CREATE OR REPLACE TABLE delays (cell INTEGER, cause INTEGER, seconds DOUBLE)")
+    for _, rows, cause, seconds in delays(analysis.lost):
+        by_cell = np.bincount(cell_of_row[rows], seconds.sum(0), len(cells) + 1)[:-1]
+        store.db.register("of_cause", {"cell": cells[by_cell > 0], "seconds": by_cell[by_cell > 0]})
+        store.db.execute(
+            "INSERT INTO delays SELECT cell, ?, seconds FROM of_cause",
+            [cause],
+        )
+    return _columns(
+        store,
+        f"""WITH keyed AS (
+            SELECT cell // {_MAX_STEPS} AS "group", cell % {_MAX_STEPS} AS step, * FROM delays),
+        ranked AS (
+            SELECT "group", cause, row_number() OVER (PARTITION BY "group" ORDER BY sum(seconds) DESC) AS rank
+            FROM keyed WHERE cause >= 0 GROUP BY "group", cause)
+        SELECT "group", step, if(rank > $kept, {OTHER_TENANTS}, cause) AS cause,
+            round(sum(seconds), 4) AS seconds
+        FROM keyed LEFT JOIN ranked USING ("group", cause) GROUP BY 1, 2, 3 ORDER BY 1, 3, 2""",
+        kept=min(_MAX_DELAYS // len(cells), _MAX_CAUSES),
+    )

@@ -22,7 +22,7 @@ import psutil
 from otel_prefilltap import _names as names
 
 TENANTS, SLOTS, CALLS_PER_SECOND, CALLS_PER_LINE = 500, 64, 24, 64
-TARGET_SECONDS = {1_000: 3, 1_000_000: 60}
+TARGET_SECONDS = {1_000: 1.5, 100_000: 6, 1_000_000: 30}
 TARGET_MEGABYTES = 2000
 
 

@@ -19,7 +19,7 @@ from .whatif.search import best_changes
 
 _MAX_FINDINGS = 30  # each takes a query, and nobody reads further
 _MAX_PREDICTED_POOLS = 2  # each takes about 25 runs of its model
-_PREDICTED_CALLS = 5000  # in each of those, which then take under a second together
+_PREDICTED_CALLS = 2000  # in each of those, which then take about a second together
 _MAX_CHANGES = 3
 
 

@@ -23,6 +23,7 @@ from .._analysis.report import make_report
 from .._analysis.result import Report
 from .._analysis.statistics.call_table import call_table
 from .._traces.calls import SourceError
+from .._traces.parsing import may_start_workers
 from .report import command, read_options
 from .source import select_source
 
@@ -68,7 +69,8 @@ def report(*files: str | PathLike[str], **options: Any) -> Result:
         wanted, pattern = read_options(given), given["compare"]
         selection = select_source(**{name: given[name] for name in signature(select_source).parameters})
         wanted = replace(wanted, **selection.options)
-        with ExitStack() as stack:
+        with ExitStack() as stack, ExitStack() as reading:
+            reading.callback(may_start_workers.reset, may_start_workers.set(False))
             baseline = load_baseline(pattern, wanted, lambda _: None) if pattern else None
             analysis = stack.enter_context(analysed(selection.source, wanted))
             plain = make_report(analysis)

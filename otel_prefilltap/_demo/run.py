@@ -49,7 +49,6 @@ def run_demo(
         summary.heading(screen, f"$ prefilltap report {path} {summary.SLO_OPTION}")
         print_report(report)
         summary.suggest(screen, path, endpoint=endpoint if exported else None, simulated=simulated)
-        summary.print_best_change(screen, path)
     if not exported:
         raise click.ClickException("Not every span was exported. Is anything listening at --endpoint?")
 

@@ -9,15 +9,10 @@ from rich.text import Text
 
 from .. import _names as names
 from .._analysis.options import Options
-from .._analysis.whatif.ask import WhatIf, ask
-from .._analysis.whatif.change import Change
-from .._analysis.whatif.pools import CannotPredict
 from .._show import waterfall
 from .._show.screen import Screen
-from .._show.whatif import print_change
 from .._text import duration
 from .._traces.calls import TracedCall
-from .._traces.files import Files
 from .._traces.trace_paths import DEMO_SERVICE
 from .traffic import BURSTER, CHATTERS
 
@@ -63,19 +58,6 @@ def suggest(screen: Screen, path: Path, *, endpoint: str | None, simulated: bool
     heading(screen, "Try next")
     for title, lines in steps.items():
         screen.write([Text(f"  {title}:"), *(Text(f"    {line}", "cyan") for line in lines)])
-
-
-def print_best_change(screen: Screen, path: Path) -> None:
-    heading(screen, f"The best change, from: prefilltap whatif {path} {SLO_OPTION}")
-    try:
-        changes = ask(Files([path]), WhatIf(change=Change()), OPTIONS, lambda _: None)["best_changes"]
-    except CannotPredict as refusal:
-        screen.say(str(refusal))
-        return
-    if changes:
-        print_change(screen, changes[0])
-    else:
-        screen.say("None of the changes tried would clearly help.")
 
 
 def heading(screen: Screen, text: str) -> None:

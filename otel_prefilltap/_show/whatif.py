@@ -36,11 +36,11 @@ def print_whatif(answer: _Data) -> None:
         screen.say(note, "dim", "Note    ")
     screen.say()
     if answer["change"]:
-        print_change(screen, answer)
+        _print_change(screen, answer)
         _print_table(screen, answer, "Now → predicted")
         return
     for number, change in enumerate(answer["best_changes"], start=1):
-        print_change(screen, change, f"{number}. ")
+        _print_change(screen, change, f"{number}. ")
     if answer["best_changes"]:
         _print_table(screen, answer["best_changes"][0], "Now → predicted after change 1")
     else:
@@ -73,7 +73,7 @@ def _slo(slo: _Data) -> str:
     )
 
 
-def print_change(screen: Screen, change: _Data, label: str = "") -> None:
+def _print_change(screen: Screen, change: _Data, label: str = "") -> None:
     screen.say(f"{change['description']}.", "bold", label)
     screen.say(f"Predicted: {change['effect']}.", "cyan", " " * len(label))
 

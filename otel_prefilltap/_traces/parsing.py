@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from threading import Thread
 from typing import TypeVar
 
@@ -22,6 +23,8 @@ _Label = TypeVar("_Label")
 _BYTES_BEFORE_WORKERS = 128 * 2**20  # about as long to parse as workers take to start
 _LARGEST_SENT_BYTES = 16 * 2**20  # since several pieces are in flight, each in two copies
 _WORKERS = min(os.cpu_count() or 1, 4)
+# A worker runs the main script again, which only our own command is known to allow.
+may_start_workers = ContextVar("may_start_workers", default=True)
 _OTLP_START = b'{"resourceSpans"'
 _BEFORE_OTLP = re.compile(b"(?=%b)" % re.escape(_OTLP_START))
 
@@ -47,7 +50,11 @@ def parse_all(pieces: Iterable[tuple[_Label, list[bytes]]]) -> Generator[tuple[_
         submit, total_bytes = None, 0
         for label, texts in pieces:
             total_bytes += (size := sum(map(len, texts)))
-            if total_bytes < _BYTES_BEFORE_WORKERS or size > _LARGEST_SENT_BYTES or _WORKERS == 1:
+            if (
+                total_bytes < _BYTES_BEFORE_WORKERS
+                or size > _LARGEST_SENT_BYTES
+                or not may_start_workers.get()
+            ):
                 yield from finished(0)
                 yield label, parse(texts)
                 continue

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -12,12 +11,11 @@ from rich.console import Console
 from otel_prefilltap._cli.demo import command
 from otel_prefilltap._demo.run import choose_file
 from otel_prefilltap._demo.simulator import MODEL, simulated_server
-from otel_prefilltap._demo.summary import draw_calls, print_best_change
+from otel_prefilltap._demo.summary import draw_calls
 from otel_prefilltap._show.screen import Screen
 from otel_prefilltap._traces.calls import TracedCall
 from otel_prefilltap._traces.files import read_calls
 from tests.load.servers import chat_server, reply
-from tests.support import recordings
 from tests.support.server import DONE, Script, token
 
 
@@ -58,11 +56,12 @@ def test_shows_a_waterfall_then_the_report_then_next_steps(first_run):
         "acme, slowest",
         "globex, burst",
         "$ prefilltap report",
+        "Best change",
         "initech",
         "Try next",
-        "The best change",
     ]
 
+    assert output.lower().count("best change") == 1
     for part in parts:
         _, found, output = output.partition(part)
         assert found, part
@@ -166,16 +165,6 @@ def test_waterfall_never_shows_an_unsplit_wait_as_prefill():
     drawn = draw("unknown", network=0.001, unsplit=3, decode=1)
 
     assert "unsplit" in drawn and "prefill" not in drawn
-
-
-def test_ends_with_the_best_change_and_its_effect(tmp_path, capsys):
-    recordings.trace("rig/bursts", tmp_path / "t.jsonl")
-
-    print_best_change(Screen(), tmp_path / "t.jsonl")
-
-    assert re.search(
-        r"\.\nPredicted: \d+% of calls meet the SLO.* p95 falls", capsys.readouterr().out, re.DOTALL
-    )
 
 
 @pytest.mark.parametrize(("sound_calls", "status"), [(0, 1), (1, 0)])

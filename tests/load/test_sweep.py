@@ -9,11 +9,12 @@ import zlib
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_prefilltap._analysis.slo import Slo
+from otel_prefilltap._analysis.slo import Slo, is_missed, meets, meets_all
 from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load.figures.row import Row, tightest_slos
 from otel_prefilltap._load.figures.tally import Tally
@@ -199,8 +200,9 @@ def test_a_row_meets_an_slo_exactly_when_a_report_would_say_so(slow, fast, error
     counts = {"input_length": 1, "concurrency": 1, "samples": tally.sent, "errors": errors}
     row = Row(**counts, ttft_p95_ms=1, tpot_p95_ms=1, slos_met_ms=tightest_slos(tally))
 
-    ttft, tpot = zip(*calls, *[(math.inf, math.inf)] * errors, strict=True)
-    assert (breach(row, slo) is not None) == slo.attainment(ttft=ttft, tpot=tpot).misses()
+    seconds = np.transpose([*calls, *[(math.inf, math.inf)] * errors])
+    met = meets_all(meets(seconds, np.array([[slo.ttft], [slo.tpot]], float)))
+    assert (breach(row, slo) is not None) == is_missed(met.sum(), len(met))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")

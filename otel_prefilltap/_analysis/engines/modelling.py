@@ -13,10 +13,10 @@ import numpy as np
 
 from ..._engine import CARRIED, MAX_ERROR, MIN_CALLS, Arrivals, fit_engine, judge
 from ..._engine.fitting.cache import guess_cached
-from ..._engine.fitting.fit import CLOSE_ERROR, MAX_FIT_CALLS
+from ..._engine.fitting.fit import CLOSE_ERROR, HOPELESS_ERROR, MAX_FIT_CALLS
 from .engine import Engine, Slowness
 from .paces import find_speed_change, on_slow_replica
-from .replicas import around_slowest, infer_replicas, seem_mixed
+from .replicas import around_slowest, has_one_queue, infer_replicas, seem_mixed
 from .sizes import resize, size_groups
 from .table import CallTable, Pauses, positions_by_value
 
@@ -55,11 +55,10 @@ class Modeller:
 
     def _fit(self, table: CallTable, sibling: Engine | None = None) -> Engine:
         engine = self._fit_sample(table, _FIRST_FIT_CALLS, sibling)
-        if CLOSE_ERROR / 2 < engine.error < 2 * MAX_ERROR and len(table.route) > _FIRST_FIT_CALLS:
+        if CLOSE_ERROR / 2 < engine.error < HOPELESS_ERROR and len(table.route) > _FIRST_FIT_CALLS:
             engine = self._fit_sample(table, MAX_FIT_CALLS, engine)
-        engine.mixed = (
-            engine.fit is not None and not engine.trusted and seem_mixed(table.sample(_CHECKED_CALLS))
-        )
+        if engine.fit and not engine.trusted and not has_one_queue(table):
+            engine.mixed = seem_mixed(table.sample(_CHECKED_CALLS))
         return engine
 
     def _fit_sample(self, table: CallTable, max_calls: int, sibling: Engine | None) -> Engine:
@@ -119,23 +118,27 @@ class Modeller:
         return engines
 
     def _as_replicas(self, whole: Engine, pauses: Pauses, max_error: float) -> list[Engine]:
-        """The calls that there is no time to assign stay together, as the last engine."""
-        if self._allowance <= 0:
+        """A few calls are tried first. Those that there is no time to assign stay together, as the last engine."""
+        if self._allowance <= 0 or has_one_queue(whole.table):
             return []
         table = resize(whole.table, {tenant: 1 / factor for tenant, factor in whole.size_factors.items()})
-        positions = around_slowest(table.calls, _MAX_ASSIGNED_CALLS)
-        assigned, replicas = table.where(positions), list[Engine]()
-        parts = positions_by_value(infer_replicas(assigned.calls, pauses.of(positions))).values()
         self._allowance -= _FIRST_FIT_CALLS
-        if len(parts) == 1:
-            return []
-        for part in parts:
-            replicas.append(
-                self._fit(assigned.where(part), next((it for it in replicas if it.trusted), None))
-            )
-        # A replica with no fit counts as a poor one.
-        errors = [each.error if each.fit else 2 * MAX_ERROR for each in replicas]
-        if np.average(errors, weights=[np.nansum(each.table.calls.ttft) for each in replicas]) > max_error:
-            return []
+        for count in dict.fromkeys(
+            min(len(table.route), most) for most in (MAX_FIT_CALLS, _MAX_ASSIGNED_CALLS)
+        ):
+            positions, replicas = around_slowest(table.calls, count), list[Engine]()
+            assigned, errors = table.where(positions), 0.0
+            parts = positions_by_value(infer_replicas(assigned.calls, pauses.of(positions))).values()
+            if len(parts) == 1:
+                return []
+            for part in parts:
+                replicas.append(
+                    found := self._fit(
+                        assigned.where(part), next((it for it in replicas if it.trusted), None)
+                    )
+                )
+                errors += min(found.error, HOPELESS_ERROR) * np.nansum(found.table.calls.ttft)
+                if errors > max_error * np.nansum(assigned.calls.ttft):
+                    return []
         rest = np.delete(np.arange(len(table.route)), positions)
         return [*replicas, Engine(table.where(rest), mixed=True)] if len(rest) else replicas

@@ -12,14 +12,22 @@ from ..._engine.arrays import sum_until
 from ..._engine.fitting.estimate import decode_paces, estimate_alone, estimate_cost, first_token_times
 from ..._engine.fitting.regression import robust_fit
 from .assignment import Equations
-from .table import Pauses
+from .table import CallTable, Pauses
 
 _MAX_REPLICAS = 8
 _COUNTING_CALLS = 300
 _COUNTING_BEAM, _FINAL_BEAM = 32, 160
 _CLEAR_GAIN = 0.75  # one more replica, or a slow one, must cut the surprise to this share
 _MIN_UNFELT_SHARE = 0.3  # two replicas that are alike give about a half
+_MAX_PASSED_SHARE = 0.05  # of the time in the queue; the network and tokenizing swap a few arrivals
 _OWN_STEP_SHARE = 0.9  # of the pace of the quickest replies, which holds some work for others
+
+
+def has_one_queue(table: CallTable) -> bool:
+    """Whether calls queued, and hardly any was passed meanwhile, as they would be on several replicas."""
+    queued = table.waited - table.prefill
+    is_passed = table.calls.first_token_of_later(0) < table.calls.arrivals.at + queued
+    return bool(queued.sum() > table.prefill.sum() and queued @ is_passed < _MAX_PASSED_SHARE * queued.sum())
 
 
 def seem_mixed(calls: EngineCalls) -> bool:

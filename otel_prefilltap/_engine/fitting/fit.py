@@ -19,7 +19,8 @@ FEW_CALLS = 120  # up to this many, every starting point is tried
 MAX_ERROR = 0.2  # fits of real engines are within 0.15, and hidden replicas or load give 0.3 or more
 MAX_DELAY_SECONDS = 0.1  # no engine takes longer to accept a request, so more was spent elsewhere
 CLOSE_ERROR = 0.1  # a fit within this ends the search for a starting point, and for other explanations
-MAX_FIT_CALLS = 1500  # a fit takes about half a millisecond for each, and more do not make it better
+HOPELESS_ERROR = 2 * MAX_ERROR  # neither more rounds nor more calls bring such a fit within MAX_ERROR
+MAX_FIT_CALLS = 800  # a fit takes a few milliseconds for each, and more hardly make it better
 _MAX_ROUNDS = 3
 _WORTHWHILE_GAIN = 0.1  # stop when a round cuts the mismatch by less than this share
 
@@ -105,7 +106,7 @@ def fit_engine(
         if not try_all and result(search).worst_error <= CLOSE_ERROR:
             break
     best = min(searches, key=lambda search: search.mismatch)
-    for _ in range(_MAX_ROUNDS):
+    for _ in range(_MAX_ROUNDS if try_all or result(best).worst_error < HOPELESS_ERROR else 0):
         before = best.mismatch
         if "ahead" not in known:
             best.choose_ahead()

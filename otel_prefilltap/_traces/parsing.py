@@ -53,6 +53,7 @@ def parse_all(pieces: Iterable[tuple[_Label, list[bytes]]]) -> Generator[tuple[_
             if (
                 total_bytes < _BYTES_BEFORE_WORKERS
                 or size > _LARGEST_SENT_BYTES
+                or _WORKERS == 1
                 or not may_start_workers.get()
             ):
                 yield from finished(0)

@@ -9,7 +9,7 @@ from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._traces.backends import Jaeger
 from otel_prefilltap._traces.files import Files
 from otel_prefilltap._traces.source import Selection
-from tests.support.traces import EPOCH_S, call, in_flight, lines, spaced
+from tests.support.traces import EPOCH_S, bursts, call, in_flight, lines, spaced
 from tests.traces.fakes import FakeJaeger, serving
 
 
@@ -73,3 +73,11 @@ def test_a_backend_is_followed_through_an_outage(follow):
 
         fake.traces |= FakeJaeger([call(at=at)], ui_api=True).traces
         assert next(reports).requests == 3
+
+
+def test_a_source_that_was_cut_off_accuses_nobody_at_the_next_refresh_either(follow, write):
+    whole = gzip.compress(lines(bursts()).encode())
+    reports = follow(Files([write(whole[: len(whole) * 9 // 10], "traces.jsonl.gz")]))
+
+    for report in next(reports), next(reports):
+        assert not report.complete and "noisy_tenant" not in [each.kind for each in report.findings]

@@ -190,3 +190,12 @@ def test_names_stay_text(tenant, explain, hostile):
 )
 def test_a_question_with_no_answer_says_what_to_try(arguments, words, explain):
     assert words in explain(USUAL, *arguments, exit_code=2)
+
+
+def test_a_call_that_was_not_streamed_took_all_of_its_time(explain):
+    reported = {names.REQUEST_STREAM: False, names.TTFT: None}
+    usual = spaced(10, queue=1, decode=9, attributes=reported)
+    slow = call(at=2000, queue=16.1, decode=16.64, trace_id=TRACE, attributes=reported)
+    [explained] = explain([*usual, slow], "--trace", TRACE, "--json")
+
+    assert "took 32.8s" in explained["sentences"][0] and "no slower" not in explained["sentences"][0]

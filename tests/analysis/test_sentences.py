@@ -1,0 +1,67 @@
+"""Each sentence must be true of the calls that it is about."""
+
+from otel_prefilltap import _names as names
+from tests.support import recordings
+from tests.support.traces import bursts, call, numbered, served, spaced
+
+UNSTREAMED = {"server": 1, "attributes": {names.REQUEST_STREAM: False}}
+
+
+def screen(run, write, calls, *options):
+    return " ".join(run(write(calls), *options).output.split())
+
+
+def test_tenants_with_no_target_are_not_said_to_have_nothing_to_measure(report):
+    notes = report([*spaced(10), *spaced(12, "globex")], "--ttft-slo", "acme=100ms")["notes"]
+
+    assert "The SLO leaves out 12 calls of tenants with no target." in notes
+
+
+def test_a_split_that_the_server_reported_stays_and_is_not_called_an_estimate(report):
+    read = report(bursts(), "--ttft-slo", "chat")
+
+    assert read["overall"]["split"]["server"] == 1 and "estimate" not in read["diagnosis"]
+
+
+def test_a_share_of_the_calls_judged_says_which_are_left_out(run, write):
+    text = screen(run, write, [*spaced(6), *spaced(12, at=9, **UNSTREAMED)], "--ttft-slo", "chat")
+
+    assert "of the 6 calls judged" in text and "leaves out 12 calls that were not streamed" in text
+
+
+def test_tokens_that_the_cache_did_not_hold_are_called_that(report):
+    calls = served([("acme", n / 2, 0.02, 0.2) for n in range(120)] + [
+        ("globex", 3 + 10 * burst + n / 100, 0.5, 0.2) for burst in range(6) for n in range(6)
+    ], slots=2)  # fmt: skip
+    for parent, *_ in calls:
+        new_tokens = parent["attributes"][names.INPUT_TOKENS]
+        parent["attributes"] |= {names.INPUT_TOKENS: 1000, names.CACHED_TOKENS: 1000 - new_tokens}
+
+    assert "1,000 tokens that the cache did not hold; the others' average 40" in report(calls)["diagnosis"]
+
+
+def test_a_limit_that_refuses_only_the_largest_tenant_is_at_work(report):
+    refusal = {"server": 0.01, "outcome": "error", "attributes": {names.ERROR_TYPE: "429"}}
+    calls = [*spaced(20), *spaced(30, "globex", at=1), *spaced(60, "globex", at=2, **refusal)]
+    [finding] = report(calls, "--ttft-slo", "chat")["findings"]
+
+    assert (
+        "limit holds back globex" in finding["headline"] and "other tenants are well" in finding["headline"]
+    )
+    assert not finding["changes"]
+
+
+def test_clocks_that_were_shifted_are_said_to_be(report, tmp_path):
+    path = tmp_path / "traces.jsonl"
+    recordings.trace("rig/bursts", path, workers=4, clock_offsets=[90])
+    path.write_text(path.read_text().replace("service.instance.id", "host.name"))
+
+    assert any("clocks" in note and "90.0s" in note for note in report(path)["notes"])
+
+
+def test_calls_that_fail_at_once_do_not_count_as_a_shorter_decode(report, write):
+    refusal = {"server": 0.01, "outcome": "error", "attributes": {names.ERROR_TYPE: "503"}}
+    after = numbered([*spaced(30, decode=0.75), *(call(at=n, **refusal) for n in range(70))])
+    compared = report(after, "--compare", write(spaced(100, decode=0.75), "before.jsonl"))["compare"]
+
+    assert compared["groups"][0]["change"]["decode"] == 0 and "decode changed" not in compared["diagnosis"]

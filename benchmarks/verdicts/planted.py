@@ -42,7 +42,7 @@ def accused(report):
 
 
 def is_found(situation, report):
-    """The first finding must be the cause, and the culprits, all of them, must be the tenants that are named."""
+    """The first finding must be the cause, and exactly the culprits must be named."""
     first = [finding.kind for finding in report.findings[: situation.findings]]
     is_right = len(first) == situation.findings and set(first) <= set(situation.expected)
     return is_right and accused(report) == situation.culprits

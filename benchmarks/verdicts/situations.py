@@ -184,7 +184,7 @@ class Planter:
         return "noisy_tenant"
 
     def full(self):
-        """Everyone sends more. The largest sends up to two thirds: past three quarters it would be a flood."""
+        """Everyone sends more. The largest sends up to two thirds, since over three quarters is a flood."""
         rate = self._capacity() * self.rng.uniform(1.0, 1.25)
         self.seconds *= min(1, 1.5 * self.rate / rate)
         self.weights[0] = sum(self.weights[1:]) * self.rng.uniform(0.5, 2)
@@ -247,7 +247,7 @@ class Planter:
         return self._untraced()
 
     def _untraced(self):
-        """Without the engine's own figures there may be no evidence of other clients, and none may be claimed."""
+        """Without the engine's own figures nothing may show other clients, and then none may be claimed."""
         has_figures = "timings" in self.has and "no_usage" not in self.has
         return "unseen_load" if has_figures else "unseen_load unexplained"
 

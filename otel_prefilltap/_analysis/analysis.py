@@ -1,4 +1,4 @@
-"""The pipeline, which runs one way: calls, then engines, then lost time, then troubles. All else only reads."""
+"""The pipeline, which runs one way: calls, engines, lost time, troubles. All else only reads."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,7 +30,7 @@ class Analysis:
     options: Options
     reading: ReadSummary
     store: Store
-    interest: Callable[[Route], float] = _has_slow_calls  # in a model of a route's engines
+    interest: Callable[[Route], float] = _has_slow_calls  # routes are fitted in this order; at 0, never
 
     @cached_property
     def fleet(self) -> Fleet:

@@ -1,8 +1,9 @@
 """Every cause that a second of a call can have, and what a report says of it. A cause is added here.
 
-A row's name is the `kind` of its finding. Its seconds are SQL on the columns of `store.py`, for the time up to
-the first token and the time after it. Where we can see an engine, `lost_time/engine.py` then divides the time
-at the server anew, and it alone gives seconds to the causes that have no SQL.
+A row's name is the `kind` of its finding. Its seconds are SQL on the columns of `store.py`, for the time up
+to the first token and the time after it. Where we can see an engine, `lost_time/engine.py` then divides the
+time at the server anew, and it alone gives seconds to the causes that have no SQL. A new cause that explains
+some of a call's prefill or decode says so with `part_of`, so that no second is counted twice.
 
 A headline may use {whom}, the server or service that the finding is about, {slowed}, who lost time,
 {share}, how many of their calls did, and {factor}, by which a replica differs.
@@ -18,13 +19,14 @@ from .._text import duration, name_of, percent
 
 class Cause(NamedTuple):
     headline: str
-    where: str  # ends the sentence "20 slow calls typically lost 2s ..."
+    where: str  # ends the sentence "20 slow calls lost 2s on average ..."
     remedies: str  # names in `remedies.py`
     before: str = "0"
     after: str = "0"
     per: Literal["pool_id", "engine_id", "service", None] = None  # there is a finding for each of these
     detail: str = ""
     is_own_work: bool = False  # what the call would take alone, which is not lost
+    part_of: str | None = None  # the cause of own work that these seconds are taken out of
     symptom: str | None = None  # a group's `bound_by`, where that is not the name of the cause
 
 
@@ -190,7 +192,7 @@ CAUSES = {
     ),
     # A call that failed loses its own work too. `lost_time/table.py` moves it here.
     "errors": Cause(
-        "{slowed}: {share} of the calls fail.",
+        "{slowed}: {share} of their calls fail.",
         "",
         "errors",
         detail="The commonest error was {error}.",

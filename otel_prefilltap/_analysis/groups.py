@@ -6,6 +6,7 @@ from .. import _names as names
 from .._text import name_of
 from .slo import Attainment
 
+EXAMPLES = 3  # how many traces, shares, changes or notes of one kind are listed
 UNREAD = "unread"  # the part of a stream that the app spent not reading it
 WAIT_PHASES = (names.POOL_WAIT, names.NETWORK, names.QUEUE, names.PREFILL, names.UNSPLIT)
 SHARES = (*WAIT_PHASES, names.DECODE, UNREAD)

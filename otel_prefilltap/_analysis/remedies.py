@@ -23,7 +23,7 @@ _REMEDIES: dict[str, tuple[str, dict[str, str]]] = {
     ),
     "replica": ("Add a replica, or send the server less work", {}),
     "shared_steps": (
-        "Prompts that arrive together share steps, and so slow each other: add a replica, or send fewer at once",
+        "Prompts that arrive together share steps and slow each other: add a replica, or send fewer at once",
         {},
     ),
     "prefill_wait": (

@@ -9,7 +9,8 @@ from .findings import blame
 from .findings.notes import list_notes
 from .findings.verdict import MIN_CALLS, diagnose_groups, usual_time, when_all_is_well
 from .findings.wording import finding_of
-from .lost_time.engine import TENANTS
+from .groups import EXAMPLES
+from .lost_time.engine import BEHIND_TENANTS
 from .options import Options
 from .result import Finding, Report
 from .statistics.describe import describe
@@ -20,7 +21,6 @@ from .whatif.search import best_changes
 _MAX_FINDINGS = 30  # each takes a query, and nobody reads further
 _MAX_PREDICTED_POOLS = 2  # each takes about 25 runs of its model
 _PREDICTED_CALLS = 2000  # in each of those, which then take about a second together
-_MAX_CHANGES = 3
 
 
 def analyse(source: Readable, options: Options | None = None, progress: Progress = lambda _: None) -> Report:
@@ -40,7 +40,7 @@ def make_report(analysis: Analysis) -> Report:
     findings = [finding_of(trouble, store, analysis.fleet, troubles, options) for trouble in told]
     crowded: dict[int, Finding] = {}  # the first finding about each pool's queue
     for trouble, finding in zip(told, findings, strict=True):
-        if trouble.culprit or trouble.cause == TENANTS:
+        if trouble.culprit or trouble.cause == BEHIND_TENANTS:
             crowded.setdefault(troubles.places["pool_id"][trouble.rows[0]], finding)
     for pool_id in list(crowded)[:_MAX_PREDICTED_POOLS]:
         _predict_changes(analysis, crowded[pool_id], pool_id)
@@ -48,7 +48,7 @@ def make_report(analysis: Analysis) -> Report:
         findings = [all_is_well]
     elif not findings:
         findings = [finding_of(usual_time(troubles), store, analysis.fleet, troubles, options)]
-        findings[0].evidence += " No call is clearly slow: give an SLO to judge them."
+        findings[0].evidence += " No SLO judges them, so this is only where most of the time goes."
     pairs, other_causes, unexplained = blame.add_up(analysis.lost)
     warnings = analysis.warnings
     return Report(
@@ -79,7 +79,7 @@ def _predict_changes(analysis: Analysis, finding: Finding, pool_id: int) -> None
     """Where the model fits, its predictions replace the general advice."""
     with suppress(CannotPredict):
         deployment = deploy(analysis, pool_id, _PREDICTED_CALLS)
-        finding.predictions = [predict(deployment, each) for each in best_changes(deployment)[:_MAX_CHANGES]]
+        finding.predictions = [predict(deployment, each) for each in best_changes(deployment)[:EXAMPLES]]
         finding.changes = [
             f"{each['description']}. Predicted: {each['effect']}." for each in finding.predictions
         ] or [

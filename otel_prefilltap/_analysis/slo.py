@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from .._engine import Array
+from .._engine.arrays import TINY
 
 USUAL_SHARE = 0.95  # the customary "p95 within the target"
-_ROUNDING = 1e-12  # so that 19 calls of 20 are 95%
 
 
 class Slo(msgspec.Struct, frozen=True):
@@ -38,7 +38,7 @@ def meets_all(met: Array) -> Array:
 
 def is_missed(met: Array | float, judged: Array | float, wanted_share: float = USUAL_SHARE) -> Array:
     """For groups of calls. One that has none to judge does not miss."""
-    return np.less(met, judged * (wanted_share - _ROUNDING))
+    return np.less(met, judged * (wanted_share - TINY))  # so that 19 calls of 20 are 95%
 
 
 class Attainment(msgspec.Struct):

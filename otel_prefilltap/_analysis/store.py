@@ -29,7 +29,8 @@ _SAME_SECONDS = 0.002  # times that differ by less were one time before they wer
 _DROP_UNSELECTED = f"""
     DELETE FROM raw_calls
     WHERE (start_us < $since - {MARGIN_SECONDS}e6 AND start_us + ({DURATION}) * 1e6 < $since)
-        OR start_us > $until + {MARGIN_SECONDS}e6 OR ($service IS NOT NULL AND service IS DISTINCT FROM $service)"""
+        OR start_us > $until + {MARGIN_SECONDS}e6
+        OR ($service IS NOT NULL AND service IS DISTINCT FROM $service)"""
 
 # Of the copies of a call, the one that ended is kept, or else the latest news of it.
 _DROP_COPIES = f"""
@@ -59,7 +60,8 @@ _NAMED = f"""
 
 _SERVERS = f"""
     CREATE TABLE servers AS
-    SELECT row_number() OVER (ORDER BY server) - 1 AS server_id, server, count(cached_tokens) > 0 AS reports_cache,
+    SELECT row_number() OVER (ORDER BY server) - 1 AS server_id, server,
+        count(cached_tokens) > 0 AS reports_cache,
         if(list_contains($hosted::VARCHAR[], any_value(address)), '{HOSTED}', mode(engine)) AS software
     FROM named GROUP BY server"""
 
@@ -76,11 +78,11 @@ _CALLS = f"""
         {IN_WINDOW} AS in_window,
         in_window AND ($tenant IS NULL OR named.tenant IS NOT DISTINCT FROM $tenant) AS counted,
         calls_per_seen, if(is_sample, calls_per_seen, 1) AS represents,  -- how many calls this one stands for
-        if(is_sample, 0, coalesce(gap - 1, 0)) AS unfinished,  -- calls that began just before it, and are missing
+        if(is_sample, 0, coalesce(gap - 1, 0)) AS unfinished,  -- missing calls that began just before it
 
         pool_wait, network, queue, prefill, unsplit, named.decode - app_seconds AS decode,
         app_seconds AS unread, client_lag, lag_before_send, lag_before_first_token, total,
-        -- For how long its first token may have lain unread: in a proxy, or in a process that was not reading.
+        -- For how long its first token may have lain unread, in a proxy or in the app.
         coalesce(if(ttft - pool_wait - network - queue - prefill - unsplit > {_SAME_SECONDS},
             ttft - pool_wait - network - queue - prefill - unsplit, 0), 0) AS unread_wait,
         reported_queue + reported_prefill AS reported_wait, least(model_load, queue) AS model_load,
@@ -90,13 +92,16 @@ _CALLS = f"""
         streamed AND ttft IS NULL AND named.decode = 0 AND outcome != '{OK}' AS no_first_token,
         coalesce(error_type ILIKE '%timeout%' OR error_type IN ('408', '504'), false) AS timed_out,
         no_first_token AND (outcome = '{CANCELLED}' OR timed_out) AS gave_up,
-        retry_of, retry_elapsed, coalesce(retry_elapsed < last_elapsed, false) AS retried,  -- another followed
+        retry_of, retry_elapsed,
+        coalesce(retry_elapsed < last_elapsed, false) AS retried,  -- another followed
         if(failed, coalesce(error_type, outcome), first_error) AS first_error,
 
         ttft, coalesce(ttft, if(gave_up OR (running AND no_first_token), total - client_lag, NULL)) AS wait,
-        coalesce(tpot, chunk_interval) AS per_token, tpot IS NULL AND chunk_interval IS NOT NULL AS from_chunks,
+        coalesce(tpot, chunk_interval) AS per_token,
+        tpot IS NULL AND chunk_interval IS NOT NULL AS from_chunks,
         -- As the app saw them. Release 0.2.0 wrote no TTFT for some calls that lagged.
-        coalesce(ttft, if(lag_before_first_token > 0 AND named.decode > 0, pool_wait + network + unsplit, NULL))
+        coalesce(ttft, if(lag_before_first_token > 0 AND named.decode > 0,
+            pool_wait + network + unsplit, NULL))
             + if(retried, NULL, retry_elapsed + lag_before_first_token) AS app_ttft,
         if(retried OR deferred OR outcome != '{OK}', NULL, retry_elapsed + total) AS app_total,
         input_tokens, output_tokens, reasoning_tokens, max_tokens, chunks, request_bytes,
@@ -116,7 +121,7 @@ _STALLS = """
 
 # What an SLO judges. A call that is running, or that the app cancelled, has only its time so far.
 _JUDGED_FIGURES = """
-    SELECT tenant_id, counted AND NOT (retried OR deferred) AS is_judged, streamed, failed OR gave_up AS is_lost,
+    SELECT tenant_id, counted AND NOT (retried OR deferred) AS is_judged, streamed, failed, gave_up,
         coalesce(app_ttft, 'nan') AS ttft, coalesce(per_token, 'nan') AS tpot,
         coalesce(app_total, 'nan') AS total, retry_elapsed + calls.total AS so_far, no_first_token
     FROM calls ORDER BY rowid"""
@@ -163,9 +168,9 @@ class Store(Database):
         self.targets = np.array(slos, float).reshape(-1, len(Slo.__struct_fields__)).T
         calls = self.arrays(_JUDGED_FIGURES)
         targets = self.targets[:, calls["tenant_id"]]
-        ttft, tpot, total = (
-            np.where(calls["is_lost"], np.inf, calls[name]) for name in Slo.__struct_fields__
-        )
+        # An app that hangs up before the first token is due, as on a race's loser, was not kept waiting.
+        is_lost = calls["failed"] | (calls["gave_up"] & ~(calls["so_far"] <= targets[0]))
+        ttft, tpot, total = (np.where(is_lost, np.inf, calls[name]) for name in Slo.__struct_fields__)
         # The time so far can show a miss, but not that a target was met.
         ttft = np.where(calls["no_first_token"] & (calls["so_far"] > targets[0]), np.inf, ttft)
         total = np.where(calls["so_far"] > targets[-1], np.inf, total)

@@ -1,4 +1,4 @@
-"""`otel_prefilltap.report()`: the command's result for Python. Its keywords are read as the command's flags."""
+"""`otel_prefilltap.report()`: the command's result for Python. Keywords are read as its flags."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -36,7 +36,7 @@ class Result(Report, dict=True, weakref=True):
 
     @cached_property
     def calls(self) -> list[dict[str, Any]]:
-        """The rows of `--calls`. `pandas.DataFrame`, `polars.DataFrame` and Arrow's `from_pylist` take them."""
+        """The rows of `--calls`, as the `DataFrame` of pandas or Polars takes them."""
         header, *rows = call_table(self._analysis.store)
         return [dict(zip(header, row, strict=True)) for row in rows]
 

@@ -54,19 +54,11 @@ def run(calls: Arrivals, cost: StepCost, settings: SchedulerSettings) -> RunTime
         now = scheduler.step(now, jump=True)
         step_ends.append(now)
         step_starts.append(scheduler.last_step_at)
-    moments = np.array(
-        [
-            [job.started_at for job in jobs],
-            [job.first_token_at for job in jobs],
-            [job.ended_at for job in jobs],
-        ]
-    )
+    moments = np.array([(job.started_at, job.first_token_at, job.ended_at) for job in jobs]).T
     decoding = np.searchsorted(step_ends, moments[1:], "right")
     seconds = np.append(np.subtract(step_ends, step_starts), 0)
-    times = np.empty((4, len(jobs)))
-    times[:3, order] = moments - calls.at
-    times[3, order] = np.maximum.reduceat(seconds, decoding.T.ravel())[::2] * (decoding[1] > decoding[0])
-    return RunTimes(*times)
+    longest = np.maximum.reduceat(seconds, decoding.T.ravel())[::2] * (decoding[1] > decoding[0])
+    return RunTimes(*np.vstack([moments - calls.at, longest])[:, np.argsort(order)])
 
 
 def _shared_tokens(cached: Array) -> Array:

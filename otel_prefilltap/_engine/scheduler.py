@@ -23,6 +23,8 @@ from .waiting import FairOrder, Job, PriorityOrder
 
 __all__ = ["Job", "Scheduler", "SchedulerSettings"]
 
+_ROUNDING = 1e-6  # of a token; counts that are estimates are not whole
+
 
 @dataclass(frozen=True)
 class SchedulerSettings:
@@ -221,7 +223,7 @@ class Scheduler:
     def _give_first_tokens(self, now: float) -> None:
         unfinished = []
         for job in self._prefilling:
-            if job.prompt - job.computed > 1e-6:  # token counts that are estimates are not whole
+            if job.prompt - job.computed > _ROUNDING:
                 unfinished.append(job)
                 continue
             job.first_step = self._steps

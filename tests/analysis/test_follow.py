@@ -75,9 +75,20 @@ def test_a_backend_is_followed_through_an_outage(follow):
         assert next(reports).requests == 3
 
 
-def test_a_source_that_was_cut_off_accuses_nobody_at_the_next_refresh_either(follow, write):
-    whole = gzip.compress(lines(bursts()).encode())
-    reports = follow(Files([write(whole[: len(whole) * 9 // 10], "traces.jsonl.gz")]))
+def test_a_source_that_was_cut_off_accuses_nobody_at_the_next_refresh_either(follow, write, monkeypatch):
+    path, whole = write(bursts()), Files.watch
+
+    def watch_and_cut_off_once(files):
+        read_new, reasons = whole(files), ["the backend gave only a part."]
+
+        def read(reading):
+            reading.cut_off += [reasons.pop()] if reasons else []
+            return read_new(reading)
+
+        return read
+
+    monkeypatch.setattr(Files, "watch", watch_and_cut_off_once)
+    reports = follow(Files([path]))
 
     for report in next(reports), next(reports):
         assert not report.complete and "noisy_tenant" not in [each.kind for each in report.findings]

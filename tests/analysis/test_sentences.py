@@ -1,6 +1,7 @@
 """Each sentence must be true of the calls that it is about."""
 
 from otel_prefilltap import _names as names
+from otel_prefilltap._analysis.causes import CAUSES, Cause
 from tests.support import recordings
 from tests.support.traces import bursts, call, numbered, served, spaced
 
@@ -65,3 +66,38 @@ def test_calls_that_fail_at_once_do_not_count_as_a_shorter_decode(report, write)
     compared = report(after, "--compare", write(spaced(100, decode=0.75), "before.jsonl"))["compare"]
 
     assert compared["groups"][0]["change"]["decode"] == 0 and "decode changed" not in compared["diagnosis"]
+
+
+def test_a_providers_rate_limit_is_a_fault_however_large_the_tenant(report):
+    hosted = {names.SERVER_ADDRESS: "api.openai.com"}
+    refusal = {"server": 0.01, "outcome": "error", "attributes": hosted | {names.ERROR_TYPE: "429"}}
+    [finding] = report([*spaced(12, attributes=hosted), *spaced(300, "prod", at=2, **refusal)])["findings"]
+
+    assert finding["headline"] == "prod: 100% of their calls fail." and finding["changes"]
+
+
+def test_own_work_is_given_whole_and_not_as_what_passes_the_target(report):
+    [finding] = report(spaced(10, prefill=3), "--ttft-slo", "chat")["findings"]
+
+    assert "10 slow calls spent 3.00s on average" in finding["evidence"]
+
+
+def test_calls_that_the_app_cancels_before_their_first_token_is_due_miss_no_slo(report):
+    cancelled = {"outcome": "cancelled", "attributes": {names.REQUEST_STREAM: True}}
+    quick, late = (spaced(10, at=1, server=seconds, **cancelled) for seconds in (0.03, 2))
+
+    assert report([*spaced(90), *quick], "--ttft-slo", "chat")["overall"]["slo"]["all"]["share"] == 1
+    assert report([*spaced(90), *late], "--ttft-slo", "chat")["overall"]["slo"]["all"]["share"] == 0.9
+
+
+def test_a_cache_that_no_span_reports_is_not_spoken_of(report):
+    assert "the cache did not hold" not in report(bursts())["diagnosis"]
+
+
+def test_a_new_cause_is_one_row(report, monkeypatch):
+    row = Cause("{slowed} think long.", "thinking", "decode", after="reasoning_tokens / 10", part_of="decode")
+    monkeypatch.setitem(CAUSES, "thinking", row)
+    calls = spaced(30, decode=10, attributes={names.REASONING_TOKENS: 90})
+    [finding] = report(calls, "--total-slo", "5s")["findings"]
+
+    assert (finding["kind"], finding["seconds"]) == ("thinking", 270)

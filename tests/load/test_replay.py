@@ -141,6 +141,14 @@ def test_a_tenant_waits_at_its_limit_and_the_wait_is_in_its_ttft():
     assert last.tenant == "globex" and last.ttft >= 0.9 and last.pool_wait >= 0.6
 
 
+def test_the_wait_at_a_limit_that_was_asked_for_is_no_fault():
+    write([(0, 50, 9, "globex")] * 12 + [(n / 10, 50, 3, "acme") for n in range(10)])
+    with chat_server(lambda request: reply(request, before=[0.15 * (request["max_tokens"] == 9)])) as server:
+        shown = run(server.url, "--limit", "globex=1").stdout
+
+    assert "A limit holds back globex" in shown and "max_connections" not in shown
+
+
 @pytest.mark.parametrize(
     ("option", "words"),
     [

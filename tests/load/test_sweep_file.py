@@ -66,6 +66,13 @@ def test_time_per_token_can_break_first(reopen):
     )
 
 
+def test_prompts_that_are_slow_only_when_they_share_steps_are_not_to_be_shortened(reopen):
+    lines = [HEADER, "512,1,20,0,200,0,200", "512,4,20,0,800,0,800"]
+    [advice] = json.loads(reopen("\n".join(lines), "--ttft-slo", "chat").stdout)["advice"]
+
+    assert "share steps" in advice
+
+
 def test_general_advice_offers_slots_only_if_the_engine_is_not_busy_with_prefill(reopen):
     def advice(length):
         header, *lines = FIRST_RELEASE.read_text().splitlines()

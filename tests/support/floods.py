@@ -1,4 +1,4 @@
-"""Floods on real GPUs as spans. The timings are coconut-labs/kvwarden's (MIT), and are not in this repository.
+"""Floods on real GPUs as spans. The timings are coconut-labs/kvwarden's (MIT), and are not kept here.
 
 Set PREFILLTAP_FLOODS to a folder with a CSV for each run. Its rows have no tokens' times and no split.
 """

@@ -14,13 +14,13 @@ from ..._text import duration, listed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
 from ..._traces.source import Progress
+from ..findings.verdict import MIN_CALLS
 from ..groups import SHARES, Group
 from ..options import Options
 from ..report import analyse
 from ..result import Report
 from .moves import Move, find_moves
 
-_MIN_CALLS = 10  # of a group in each run; fewer have no percentiles worth comparing
 _VERDICTS = {
     "worse": "Worse than the baseline",
     "mixed": "Partly better and partly worse",
@@ -86,7 +86,7 @@ class Comparison:
             for groups in (baseline.groups, report.groups)
         )
         shared = [key for key in after if key in before]
-        comparable = [key for key in shared if min(before[key].requests, after[key].requests) >= _MIN_CALLS]
+        comparable = [key for key in shared if min(before[key].requests, after[key].requests) >= MIN_CALLS]
         moves = dict(
             zip(comparable, find_moves([(before[key], after[key]) for key in comparable]), strict=True)
         )
@@ -191,5 +191,5 @@ def _is_saved_report(path: str) -> bool:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with open(path, "rb") as file:
-        first_key = re.search(rb'"(\w+)"', file.read(64).replace(b"\0", b""))
+        first_key = re.search(rb'"(\w+)"', file.peek().replace(b"\0", b""))
     return first_key is not None and first_key[1].decode() in (*Report.__struct_fields__, "compare")

@@ -12,6 +12,7 @@ from statistics import NormalDist
 
 from ..._text import duration, percent
 from ..groups import Group
+from ..slo import USUAL_SHARE
 from ..statistics.describe import LIKELY_ERRORS
 
 _FALSE_DISCOVERY_RATE = 0.1  # for both directions together
@@ -21,7 +22,7 @@ _NOTABLE_RATIO, _NOTABLE_SECONDS, _NOTABLE_FAILED_SHARE = 1.2, 0.001, 0.005
 # even where chance could explain them.
 _ALARMING_FAILED_SHARE = 0.04
 _SUBJECTS = {"wait": "TTFT", "tpot": "time per token", "total": "total time"}
-_QUANTILES = {"p95": 0.95, "p50": 0.5}
+_QUANTILES = {"p95": USUAL_SHARE, "p50": 1 / 2}
 
 
 @dataclass

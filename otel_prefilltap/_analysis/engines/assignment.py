@@ -66,7 +66,7 @@ class Equations:
         later = np.flatnonzero(j >= i)
         later = later[np.argsort(j[later], kind="stable")]
         by_call = np.split(later, np.searchsorted(j[later], np.arange(1, count)))
-        choices, keys = np.arange(len(speeds)), np.sqrt(np.arange(2, _MAX_WINDOW + 3) + np.pi)
+        choices, keys = np.arange(len(speeds)), np.sqrt(np.arange(_MAX_WINDOW + 1) + np.pi)
 
         # For each assignment in the beam and each recent call: its replica, and the excess still unexplained.
         replicas, left, scores = np.zeros((1, 0), int), np.zeros((1, 0)), np.zeros(1)

@@ -10,9 +10,8 @@ from ..._engine import Array, EngineCalls, EngineFit
 from ..._engine.arrays import quantiles_by
 from ..._engine.fitting.estimate import estimate_alone
 from ..._engine.fitting.fit import MAX_DELAY_SECONDS
-from .table import CallTable, Pauses
+from .table import QUICK_SHARE, CallTable, Pauses
 
-_QUICKEST_SHARE = 0.15  # of a tenant's prefills, which are taken to have had their steps to themselves
 _MIN_CALLS_FOR_COST = 5  # of a tenant; with fewer, its prompts cost what the others' do
 _COSTED_CALLS = 5000  # spread over the traffic; more do not make the estimate better
 
@@ -28,7 +27,7 @@ class Engine:
     fit: EngineFit | None = None  # None: nothing asked about it, or it has too few calls
     size_factors: dict[int, float] = field(default_factory=dict)  # by tenant; see `sizes.py`
     mixed: bool = False  # its calls seem to come from several replicas that could not be told apart
-    told_by_pace: bool = False  # an inferred replica that is certain even with no fit
+    is_certain: bool = False  # an inferred replica whose calls stand apart even with no fit
     # If its speed changed: the position of the first call since. `fit` covers only those calls.
     changed_at: int = 0
     earlier_fit: EngineFit | None = None
@@ -78,9 +77,16 @@ class Engine:
         cost = estimate_alone(self.table.calls._replace(ttft=prefill).where(some))._replace(free_tokens=0)
         work, tenant = cost.prompt_work(arrivals.prompt, arrivals.cached), arrivals.tenant
         ratios = (prefill - cost.delay).clip(0) / work.clip(cost.per_token)
-        own = quantiles_by(tenant[timed], ratios[timed], [_QUICKEST_SHARE], tenant.max() + 1)[tenant, 0]
+        # A tenant that nearly always queues is judged by the few calls that did not.
+        calm = timed[self.table.calls.found_no_queue[timed]]
+        own = np.fmin(
+            *(
+                quantiles_by(tenant[calls], ratios[calls], [share], tenant.max() + 1)[tenant, 0]
+                for calls, share in ((timed, QUICK_SHARE), (calm, 1 / 2))
+            )
+        )
         has_own = np.bincount(tenant, self.table.has_first_token)[tenant] >= _MIN_CALLS_FOR_COST
         # In a backlog that never ends, even the quickest calls waited.
-        is_backlog = self.table.calls.found_no_queue.sum() < _MIN_CALLS_FOR_COST < len(timed)
+        is_backlog = len(calm) < _MIN_CALLS_FOR_COST < len(timed)
         delay = min(cost.delay, MAX_DELAY_SECONDS) if is_backlog else cost.delay
         return np.asarray(delay + work * np.where(has_own, np.nan_to_num(own), 1))

@@ -26,7 +26,8 @@ _SERVED = f"""
             coalesce(fitted_prefill, prefill) AS prefill, if(fitted_prefill IS NULL, unsplit, 0) AS unsplit,
             if(fitted_prefill IS NULL, source, '{SOURCES[-1]}') AS source),
         engine_id, pool_id
-    FROM calls JOIN {{name}}_by_row AS found ON calls.rowid = found.row JOIN {{name}}_engines USING (engine_id)"""
+    FROM calls JOIN {{name}}_by_row AS found ON calls.rowid = found.row
+    JOIN {{name}}_engines USING (engine_id)"""
 
 
 @dataclass
@@ -82,7 +83,7 @@ def find_engines(store: Store, interest: Callable[[Route], float], view: str = "
 def _name(engine: Engine, route: Route, number: int | None) -> None:
     """`number` is its place among the replicas that were inferred behind this route."""
     engine.server_id, engine.model, engine.replica = route["server_id"], route["model"], route["replica"]
-    engine.is_inferred = bool(number) and (engine.told_by_pace or not engine.mixed)
+    engine.is_inferred = bool(number) and (engine.is_certain or not engine.mixed)
     engine.mixed &= engine.replica is None
     if engine.is_inferred:
         engine.replica = "/".join(filter(None, [engine.replica, f"inferred-{number}"]))

@@ -23,8 +23,8 @@ from .table import CallTable, Pauses, positions_by_value
 _BETTER_ERROR_SHARE = 0.6  # another explanation must cut the error to this share
 _MAX_UNSIZED_SHARE = 0.2  # of calls, with neither tokens nor bytes; more leave the load unknown
 _NEVER_AHEAD = ("llama.cpp", "ollama")  # their one loop plans a step and then runs it
-_FIRST_FIT_CALLS = 400  # a fit that is neither close nor hopeless on these is redone on more
-_ALLOWANCE = 8000  # calls, at about half a millisecond each
+_FIRST_FIT_CALLS = MAX_FIT_CALLS // 2  # a fit that is neither close nor hopeless on these is redone on more
+_ALLOWANCE = 8000  # calls, at a few milliseconds each
 _MAX_ASSIGNED_CALLS = 20_000  # to inferred replicas, at a tenth of a millisecond each
 _CHECKED_CALLS = 6000  # for a check that takes one run
 
@@ -112,13 +112,10 @@ class Modeller:
         several = (
             self._as_replicas(quick, pauses.of(np.flatnonzero(~is_slow)), MAX_ERROR) if quick.mixed else []
         )
-        engines = [*(several or [quick]), slow]
-        for engine in engines:
-            engine.told_by_pace = True
-        return engines
+        return [replace(each, is_certain=True) for each in (*(several or [quick]), slow)]
 
     def _as_replicas(self, whole: Engine, pauses: Pauses, max_error: float) -> list[Engine]:
-        """A few calls are tried first. Those that there is no time to assign stay together, as the last engine."""
+        """A few calls are tried first. Those that there is no time for stay together, as the last engine."""
         if self._allowance <= 0 or has_one_queue(whole.table):
             return []
         table = resize(whole.table, {tenant: 1 / factor for tenant, factor in whole.size_factors.items()})

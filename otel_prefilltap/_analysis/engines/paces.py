@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, Array, EngineCalls
+from ..._engine import MIN_CALLS, Array, EngineCalls, joined
 from ..._engine.arrays import TINY, pairs_in_ranges, sum_until
 from ..._engine.fitting.estimate import decode_paces, estimate_alone
 from .engine import Engine, Slowness
@@ -27,25 +27,29 @@ _MIN_COMMON_SHARE = 0.5  # of the two groups' tenants: else the calls may differ
 
 def compare_replicas(engines: list[Engine]) -> None:
     """Mark each engine that is slower than the others of its pool, or gets more calls than they do."""
-    pools = defaultdict(list)
+    pools = defaultdict[int, dict[str, list[Engine]]](dict)
     for engine in engines:
-        paces, arrivals = decode_paces(engine.table.calls), engine.table.calls.arrivals
-        is_sure = not engine.is_inferred or engine.told_by_pace or engine.trusted
-        if engine.replica is not None and is_sure and 2 * len(paces) >= MIN_CALLS:
-            figures = np.quantile(paces, QUICK_SHARE), len(arrivals.at), arrivals.prompt.mean()
-            pools[engine.pool_id].append((engine, figures))
+        if engine.replica is not None and (not engine.is_inferred or engine.is_certain or engine.trusted):
+            # A replica that has a name is compared as a whole, whatever was inferred behind that name.
+            pools[engine.pool_id].setdefault(engine.replica.partition("/inferred-")[0], []).append(engine)
     for pool in pools.values():
-        for engine, own in pool if len(pool) > 1 else ():
-            pace, calls, prompt = own / np.median(
-                [theirs for other, theirs in pool if other is not engine], 0
-            )
+        figures = {}
+        for name, parts in pool.items():
+            served = joined([part.table.calls for part in parts])
+            if 2 * len(paces := decode_paces(served)) >= MIN_CALLS:
+                figures[name] = (
+                    np.quantile(paces, QUICK_SHARE),
+                    len(served.row),
+                    served.arrivals.prompt.mean(),
+                )
+        for name, own in figures.items() if len(figures) > 1 else ():
+            pace, calls, prompt = own / np.median([figures[other] for other in figures if other != name], 0)
             # Replicas that serve other kinds of call are kept apart on purpose.
-            if max(prompt, 1 / prompt) > 2 * CLEARLY_MORE:
-                continue
-            if pace > CLEARLY_MORE >= max(calls, calls * prompt):
-                engine.slowness = engine.slowness or Slowness("slow_replica", pace)
-            elif calls > CLEARLY_MORE:
-                engine.busier_by = calls
+            for engine in pool[name] if max(prompt, 1 / prompt) <= 2 * CLEARLY_MORE else ():
+                if pace > CLEARLY_MORE >= max(calls, calls * prompt):
+                    engine.slowness = engine.slowness or Slowness("slow_replica", pace)
+                elif calls > CLEARLY_MORE:
+                    engine.busier_by = calls
 
 
 def on_slow_replica(table: CallTable) -> Array | None:
@@ -95,7 +99,7 @@ def find_speed_change(table: CallTable) -> tuple[int, float] | None:
 
 
 def _between_parts(values: Array) -> Array:
-    """For each place at which the values can be cut in two, the variance between the parts (Otsu's method)."""
+    """For each cut of the values into two parts, the variance between the parts (Otsu's method)."""
     before = np.arange(1, len(values))
     return np.asarray(np.cumsum(values - values.mean())[:-1] ** 2 / (before * before[::-1]))
 

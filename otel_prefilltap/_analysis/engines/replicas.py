@@ -12,10 +12,10 @@ from ..._engine.arrays import sum_until
 from ..._engine.fitting.estimate import decode_paces, estimate_alone, estimate_cost, first_token_times
 from ..._engine.fitting.regression import robust_fit
 from .assignment import Equations
-from .table import CallTable, Pauses
+from .table import CLEARLY_MORE, QUICK_SHARE, CallTable, Pauses
 
-_MAX_REPLICAS = 8
-_COUNTING_CALLS = 300
+# These bound the time taken: each count of replicas is tried on a few calls, and with a narrow beam.
+_MAX_REPLICAS, _COUNTING_CALLS = 8, 300
 _COUNTING_BEAM, _FINAL_BEAM = 32, 160
 _CLEAR_GAIN = 0.75  # one more replica, or a slow one, must cut the surprise to this share
 _MIN_UNFELT_SHARE = 0.3  # two replicas that are alike give about a half
@@ -61,7 +61,7 @@ def infer_replicas(calls: EngineCalls, pauses: Pauses) -> Array:
         start_speeds = np.tile(usual, (count, 1))
         tried = _settle(equations, start_speeds, alike=True)
         # A slow replica has the slowest replies, even if it gets less than its share of the calls.
-        start_speeds[-1] *= np.quantile(paces, 1 - 0.3 / count) / np.quantile(paces, 0.3)
+        start_speeds[-1] *= np.quantile(paces, 1 - QUICK_SHARE / count) / np.quantile(paces, QUICK_SHARE)
         one_slow = _settle(equations, start_speeds, alike=False)
         if one_slow[0] < _CLEAR_GAIN * tried[0]:
             tried = one_slow
@@ -100,5 +100,7 @@ def _fit_speeds(equations: Equations, replica: Array, speeds: Array, alike: bool
     for kind in set(kinds):
         rows, speed = terms[(kinds[replica] == kind) & np.isfinite(terms[:, 0])], speeds[kinds == kind][0]
         if len(rows):
-            speeds[kinds == kind] = robust_fit(rows, np.ones(len(rows)), speed / 1.5, speed * 1.5)
+            speeds[kinds == kind] = robust_fit(
+                rows, np.ones(len(rows)), speed / CLEARLY_MORE, speed * CLEARLY_MORE
+            )
     return speeds

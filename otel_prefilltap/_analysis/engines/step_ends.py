@@ -13,11 +13,10 @@ import numpy as np
 
 from ..._engine.arrays import Array, pairs_in_ranges
 from ..._engine.fitting.estimate import SAME_STEP_SECONDS
-from .table import CallTable, Pauses, Route, positions_by_value
+from .table import CLEARLY_MORE, CallTable, Pauses, Route, positions_by_value
 
 _MIN_CLOCK_OFFSET = 0.01  # less is delivery, and harms nothing
-_MAX_PROXY_DELAY = 0.05
-_MIN_SHARED_STEPS = 3
+_MAX_PROXY_DELAY = 0.05  # seconds; two addresses that see a step further apart do not lead to one engine
 _SIGNIFICANCE = 3  # standard deviations by which the peak must stand above the next
 _PEAK_WIDTH = 0.03  # differences this close to the peak are part of it
 # A search's largest offset, and the differences that it may take. Even the near one is wide enough to show
@@ -68,7 +67,7 @@ def _offset(ours: StepEnds, theirs: StepEnds, search: tuple[float, int]) -> floa
     offset = float(differences[start + nearby[start] // 2])
     chance = nearby[np.abs(differences - offset) > _PEAK_WIDTH].max(initial=0)
     peak, chance = nearby[start] / 2, chance / 2  # a pause that both saw is counted from both sides
-    needed = max(_MIN_SHARED_STEPS, chance + _SIGNIFICANCE * np.sqrt(chance / 2 + 1))
+    needed = chance + _SIGNIFICANCE * np.sqrt(chance / 2 + 1)
     return offset if peak >= needed else None
 
 
@@ -109,7 +108,7 @@ def _offsets_from(reference: int, hosts: dict[int, StepEnds]) -> dict[int, float
             continue
         if (offset := _offset(hosts[host], known, search)) is not None:
             offsets[host] = offset
-            if len(offsets) >= 1.5 * hosts_known:  # not for every host, as this sorts them all
+            if len(offsets) >= CLEARLY_MORE * hosts_known:  # not for every host, as this sorts them all
                 shifted = ([ends - ahead for ends in hosts[each]] for each, ahead in offsets.items())
                 known = StepEnds.of(*map(np.concatenate, zip(*shifted, strict=True)))
                 hosts_known = len(offsets)

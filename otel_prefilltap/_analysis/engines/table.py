@@ -20,8 +20,8 @@ _ENDLESS = 1_000_000  # output tokens, for a call that is known only to have sta
 # With no SLO, a call may be slow if it waited or stalled for long enough to notice, or if its tokens came
 # clearly more slowly than the quickest of its server's. `lost_time` has the last word.
 NOTICED_SECONDS = 0.1
-CLEARLY_MORE = 1.5  # replicas of one kind differ by far less
-QUICK_SHARE = 0.2  # of the streams: those that show how quick an engine is when it is least busy
+CLEARLY_MORE = 1.5  # as a factor; calls, steps or replicas of one kind differ by far less
+QUICK_SHARE = 0.2  # of the calls: those that show how quick an engine is when it is least busy
 
 # A call that has had no headers yet names no replica. Where there is only one, it went there.
 _ROUTES = f"""
@@ -65,7 +65,8 @@ _CALLS = f"""
         least(coalesce(cached_tokens, 0), prompt)::FLOAT AS cached,
         least(if(has_length, made, if(only_prompt, 0, max_tokens)), {_ENDLESS})::INT AS output,
         if(has_length, 'inf', stayed)::FLOAT AS patience,
-        (ttft IS NOT NULL AND NOT buffered) OR (source = '{names.FROM_SERVER}' AND decode > 0) AS has_first_token,
+        (ttft IS NOT NULL AND NOT buffered)
+            OR (source = '{names.FROM_SERVER}' AND decode > 0) AS has_first_token,
         if(has_first_token AND (unread_wait = 0 OR buffered), waited, 'nan')::FLOAT AS ttft,
         if(has_length AND NOT slow_reader, stayed, 'nan')::FLOAT AS total,
         coalesce(if(has_length AND is_timed, longest_gap, NULL), 'nan')::FLOAT AS longest_gap,
@@ -74,11 +75,13 @@ _CALLS = f"""
         waited::FLOAT AS waited, decode::FLOAT AS decode, no_first_token AS is_waiting,
         if(no_first_token, 0, prefill + unsplit)::FLOAT AS prefill,
         coalesce(list_position($sources, source), 0)::TINYINT AS source,
-        coalesce(source = '{names.FROM_SERVER}', false) AS is_reported, coalesce(reported_wait, 'nan')::FLOAT AS reported,
+        coalesce(source = '{names.FROM_SERVER}', false) AS is_reported,
+        coalesce(reported_wait, 'nan')::FLOAT AS reported,
         if(is_timed, least(stall_seconds, decode), 0)::FLOAT AS stalled,
         if(is_timed AND streamed, stall_count, -1)::INT AS stall_count,
         represents::FLOAT AS represents, unfinished::FLOAT AS unfinished,
-        input_tokens IS NULL AND tokens_per_byte IS NULL AS size_guessed, cached_tokens IS NULL AS cache_unknown,
+        input_tokens IS NULL AND tokens_per_byte IS NULL AS size_guessed,
+        cached_tokens IS NULL AS cache_unknown,
         (hash(sequence_id) % 65536)::USMALLINT AS process
     FROM arrived LEFT JOIN ratios USING (tenant_id)"""
 

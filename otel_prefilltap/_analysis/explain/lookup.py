@@ -18,9 +18,8 @@ from .result import Explanation
 
 # How far from the time given a call may be, and how much earlier traffic shows what is usual.
 _NEARBY = timedelta(minutes=2)
-_MINUTE_SECONDS = 60
+_MINUTE_SECONDS, _DAY_SECONDS = timedelta(minutes=1).total_seconds(), timedelta(days=1).total_seconds()
 _MAX_LISTED = 50  # calls in the way of each
-_DAY_SECONDS = 86_400
 
 
 @dataclass(frozen=True, kw_only=True)

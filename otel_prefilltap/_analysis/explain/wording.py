@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ... import _names as names
 from ..._text import counted, duration, name_of
+from ..engines.table import CLEARLY_MORE
 from ..groups import UNREAD, WAIT_PHASES
 from .result import TimedCall, Usual
 
-_UNUSUAL_RATIO = 1.5  # to the median; less is the ordinary scatter of calls
 _NOTABLE_SHARE = 0.1  # of a call's time; a smaller part is not why it was slow
 _MIN_USUAL_CALLS = 5  # the median of fewer is mostly the slow call itself
 _RETRIES = "retries"
@@ -143,4 +143,4 @@ def _slow_stream(call: TimedCall, usual: Usual) -> str:
 
 
 def _is_unusual(value: float | None, median: float | None) -> bool:
-    return bool(value and median and value >= _UNUSUAL_RATIO * median)
+    return bool(value and median and value >= CLEARLY_MORE * median)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._engine import Array
 from ..lost_time import LostTime
-from ..lost_time.engine import TENANTS
+from ..lost_time.engine import BEHIND_TENANTS
 from ..lost_time.visits import AFTER
 from ..result import Blame, Remainder
 
@@ -31,7 +31,9 @@ def delays(lost: LostTime) -> Iterator[tuple[str, Array, int, Array]]:
     for time in lost.engines.values():
         rows, name = time.rows, time.engine.pool_name
         yield name, rows, UNEXPLAINED, unexplained_seconds(lost, rows) * felt[:, rows]
-        unnamed = lost.seconds[TENANTS][:, rows] if TENANTS in lost.seconds else 0 * time.explained
+        unnamed = (
+            lost.seconds[BEHIND_TENANTS][:, rows] if BEHIND_TENANTS in lost.seconds else 0 * time.explained
+        )
         for tenant, seconds in lost.by_tenant(time):
             seconds = np.minimum(seconds, unnamed)
             unnamed = unnamed - seconds

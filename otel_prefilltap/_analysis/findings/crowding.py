@@ -4,13 +4,13 @@ import numpy as np
 
 from ..._engine import Array
 from ..._text import counted, duration, listed, moment, name_of, percent
+from ..groups import EXAMPLES
 from ..lost_time import LostTime
 from ..lost_time.engine import EngineTime
-from ..lost_time.suspects import FAR_MORE, Suspect
+from ..lost_time.suspects import FAR_MORE, MOST_WORK, Suspect
 from ..result import Finding
 from .troubles import Trouble
 
-EXAMPLES = 3  # calls to look at, and largest shares
 _NOTABLE_SHARE = 0.25  # of a trouble's time, for a kind of wait to be named and given a remedy
 _WAITS = {
     "slots": "for a free slot",
@@ -39,8 +39,8 @@ def name_culprit(
         low, high = percent(trouble.share / trouble.doubt), percent(min(trouble.share * trouble.doubt, 1))
         share = f"about {share} (from this sample, likely {low} to {high})"
     finding.evidence = (
-        f"{name_of(tenant)} sends {percent(own.mean())} of the calls on {time.engine.name}, and causes {share} "
-        f"of the time that {counted(trouble.victims, 'slow call')} of other tenants lost. "
+        f"{name_of(tenant)} sends {percent(own.mean())} of the calls on {time.engine.name}, and causes "
+        f"{share} of the time that {counted(trouble.victims, 'slow call')} of other tenants lost. "
         + _how_it_stands_out(time, suspect, own, lost.origin)
     )
     return remedies, time.rows[harm.argmax()]
@@ -51,9 +51,10 @@ def _how_it_stands_out(time: EngineTime, suspect: Suspect, own: Array, origin: f
     our_tokens, their_tokens = ((arrivals.prompt - arrivals.cached)[calls].mean() for calls in (own, ~own))
     if suspect.prompts[0] >= FAR_MORE * suspect.prompts[1]:
         unit = "tokens that the cache did not hold" if arrivals.cached.any() else "tokens"
+        is_guess = time.engine.tokens_estimated or arrivals.cached[time.engine.table.cache_unknown].any()
         ways.append(
             "Its prompts take {} each to read; the others' take {}.".format(*map(duration, suspect.prompts))
-            if time.engine.tokens_estimated or our_tokens < 2 * their_tokens  # then tokens do not show it
+            if is_guess or our_tokens < 2 * their_tokens  # then tokens do not show it
             else f"Its prompts average {our_tokens:,.0f} {unit}; the others' average {their_tokens:,.0f}."
         )
     elif suspect.runs[0] >= FAR_MORE * suspect.runs[1]:
@@ -61,16 +62,16 @@ def _how_it_stands_out(time: EngineTime, suspect: Suspect, own: Array, origin: f
             "Its calls run for {} on average; the others' for {}.".format(*map(duration, suspect.runs))
         )
     if rise := suspect.rise:
+        since = moment(origin + rise.since)
         usual, raised = (f"{float(f'{rate * time.scale:.2g}'):g}" for rate in (rise.usual, rise.raised))
         ways.append(
             f"Its calls come in bursts, of {raised} a second against {usual} between them."
             if rise.is_repeated
-            else f"Its rate rose from {usual} to {raised} calls a second at {moment(origin + rise.since):%T} UTC."
+            else f"Its rate rose from {usual} to {raised} calls a second at {since:%T} UTC."
         )
     ours, theirs = (calls.sum() * time.scale / np.ptp(arrivals.at) for calls in (own, ~own))
-    return " ".join(ways) or (
-        f"That is {percent(suspect.work_share)} of the work: {ours:,.1f} calls a second against {theirs:,.1f}."
-    )
+    rates = f"{ours:,.1f} calls a second against {theirs:,.1f}"
+    return " ".join(ways) or f"That is {percent(suspect.work_share)} of the work: {rates}."
 
 
 def explain_full(finding: Finding, pool: list[EngineTime], lost: LostTime) -> list[str]:
@@ -88,16 +89,16 @@ def explain_full(finding: Finding, pool: list[EngineTime], lost: LostTime) -> li
     finding.evidence += f" They waited mostly {_WAITS[remedies[0]]}."
     if len(lost.tenants) == 1:
         finding.headline = f"{server} is full."
-    elif slowed == list(shares)[:1] and 2 * shares[slowed[0]] > 1:
-        finding.headline = f"{slowed[0]} waits behind its own calls, which fill {server}."
     else:
         said = ", ".join(f"{name} {percent(share)}" for name, share in shares.items())
         finding.evidence += f" The largest shares of that time: {said}."
+        if shares.get(slowed[0], 0) > (MOST_WORK if slowed[1:] else 1 / 2):
+            finding.headline = f"{slowed[0]} waits behind its own calls, which fill {server}."
     return remedies
 
 
 def _harm(time: EngineTime, felt: Array, causes: Array | bool) -> tuple[Array, list[str]]:
-    """What each of the `causes` cost the `felt` parts of calls, and the remedies for it, the largest first."""
+    """What each of the `causes` cost the `felt` parts of calls, and its remedies, the largest first."""
     by_remedy = {name: seconds * causes for name, seconds in time.contention.caused(felt).items()}
     harm = np.sum(list(by_remedy.values()), axis=0)
     ranked = sorted(by_remedy, key=lambda name: -by_remedy[name].sum())

@@ -7,11 +7,10 @@ from ..._text import counted, duration, listed, name_of, percent
 from ..._traces.calls import ReadSummary
 from ..._traces.source import Readable
 from ..engines import Fleet
-from ..groups import Group
+from ..groups import EXAMPLES, Group
 from ..options import Options
 from ..store import Store
 
-_MAX_LISTED = 3  # warnings or notes of one kind
 _FEW_MISSING = 0.01  # calls still running at the end of a window always leave a few gaps in the numbering
 _UNUSABLE = "impossible values, or no prefilltap.<phase>.duration"
 
@@ -43,21 +42,21 @@ def why_empty(source: Readable, store: Store, reading: ReadSummary) -> str:
 
 def list_warnings(store: Store, reading: ReadSummary, withheld: dict[str, str]) -> list[str]:
     """`withheld` is the reason why a server has no blame, by its name."""
-    warnings = [f"Incomplete: {reason}" for reason in reading.cut_off[:_MAX_LISTED]]
-    if len(reading.cut_off) > _MAX_LISTED:
-        warnings.append(f"Incomplete in {counted(len(reading.cut_off) - _MAX_LISTED, 'more place')}.")
+    warnings = [f"Incomplete: {reason}" for reason in reading.cut_off[:EXAMPLES]]
+    if len(reading.cut_off) > EXAMPLES:
+        warnings.append(f"Incomplete in {counted(len(reading.cut_off) - EXAMPLES, 'more place')}.")
     unfinished, is_sample = store.value(
         "SELECT (sum(unfinished), max(represents) > 1) FROM calls WHERE in_window"
     )
     if is_sample:
         warnings.append(
-            f"These traces hold about {percent(store.seen_share())} of the calls made; the rest were sampled out "
-            "or dropped. Counts are of those seen; instrument(every_call=...) keeps them all."
+            f"These traces hold about {percent(store.seen_share())} of the calls made; the rest were "
+            "sampled out or dropped. Counts are of those seen; instrument(every_call=...) keeps them all."
         )
     elif unfinished > _FEW_MISSING * store.distinct:
         warnings.append(
-            f"Gaps in the calls' numbers show {counted(unfinished, 'call')} that the traces lack: unfinished, or "
-            "not exported. Nobody is blamed for them; instrument(every_call=...) keeps them all."
+            f"Gaps in the calls' numbers show {counted(unfinished, 'call')} that the traces lack: "
+            "unfinished, or not exported. Nobody is blamed for them; instrument(every_call=...) keeps all."
         )
     for why in dict.fromkeys(withheld.values()):
         servers = listed(name for name in withheld if withheld[name] == why)
@@ -105,7 +104,7 @@ def _tenant_notes(store: Store) -> list[str]:
     for tenant in filter(None, tenants):
         spellings[unicodedata.normalize("NFKC", tenant).strip().casefold()].append(f'"{name_of(tenant)}"')
     alike = [listed(names) for names in spellings.values() if len(names) > 1]
-    notes = [f"{names} look alike, but are counted as different tenants." for names in alike[:_MAX_LISTED]]
+    notes = [f"{names} look alike, but are counted as different tenants." for names in alike[:EXAMPLES]]
     return _why_no_tenant(store) + notes if None in tenants else notes
 
 

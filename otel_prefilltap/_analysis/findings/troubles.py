@@ -13,7 +13,7 @@ from ..._engine.arrays import TINY
 from ..causes import CAUSES
 from ..engines.table import positions_by_value
 from ..lost_time import LostTime
-from ..lost_time.engine import TENANTS, EngineTime
+from ..lost_time.engine import BEHIND_TENANTS, EngineTime
 from ..lost_time.suspects import FAR_MORE, Suspect
 from ..store import Store
 
@@ -43,7 +43,7 @@ class Trouble:
 class Troubles:
     def __init__(self, store: Store, lost: LostTime) -> None:
         self.lost, self.places = lost, store.arrays(_PLACES)
-        self._seconds = {cause: lost.counted_seconds(cause) for cause in list(lost.seconds)}
+        self._seconds = {cause: lost.seconds_that_made_slow(cause) for cause in list(lost.seconds)}
         self._total = np.sum(list(self._seconds.values()), axis=0)
         self.all: list[Trouble] = []
         named_pools = [pool_id for pool_id, pool in lost.pools.items() if self._name_tenants(pool)]
@@ -62,7 +62,9 @@ class Troubles:
             trouble
             for number, trouble in enumerate(self.all)
             if (number in (0, *largest) or trouble.culprit)
-            and not (trouble.cause == TENANTS and self.places["pool_id"][trouble.rows[0]] in named_pools)
+            and not (
+                trouble.cause == BEHIND_TENANTS and self.places["pool_id"][trouble.rows[0]] in named_pools
+            )
         ]
 
     def largest_by(self, key: Array) -> Array:
@@ -97,8 +99,8 @@ class Troubles:
         if 2 * sum(share(tenant, is_victim) for tenant in named) <= 1:
             return False
         for tenant in named:
-            seconds = np.minimum(behind[tenant], self._seconds[TENANTS][rows])
-            self._seconds[TENANTS][rows] -= seconds
+            seconds = np.minimum(behind[tenant], self._seconds[BEHIND_TENANTS][rows])
+            self._seconds[BEHIND_TENANTS][rows] -= seconds
             figures = share(tenant, is_victim), _doubt(pool, tenant, lost), int(is_victim.sum())
             self.all.append(
                 Trouble("noisy_tenant", rows[seconds > 0], seconds[seconds > 0], suspects[tenant], *figures)
@@ -118,9 +120,9 @@ class Troubles:
                 self._move(own, "sampled")
 
     def _move(self, rows: Array, cause: str) -> None:
-        if TENANTS in self._seconds:
-            self._seconds.setdefault(cause, 0 * self._total)[rows] += self._seconds[TENANTS][rows]
-            self._seconds[TENANTS][rows] = 0
+        if BEHIND_TENANTS in self._seconds:
+            self._seconds.setdefault(cause, 0 * self._total)[rows] += self._seconds[BEHIND_TENANTS][rows]
+            self._seconds[BEHIND_TENANTS][rows] = 0
 
 
 def _doubt(pool: list[EngineTime], tenant: int, lost: LostTime) -> float:

@@ -23,7 +23,7 @@ _SYMPTOMS = {
 
 
 def diagnose_groups(troubles: Troubles, overall: Group, groups: list[Group], options: Options) -> None:
-    """Give each its `bound_by` and `diagnosis`: its slow calls' largest cause, or else where its time goes."""
+    """Give each its `bound_by` and `diagnosis`: its slow calls' largest cause, else where its time goes."""
     lost, group_id = troubles.lost, troubles.places["group_id"]
     for key, diagnosed in (group_id, groups), (np.minimum(group_id, 0), [overall]):
         largest, causes, place = troubles.largest_by(key), list(lost.seconds), key % (len(diagnosed) + 1)
@@ -70,7 +70,7 @@ def when_all_is_well(overall: Group, groups: list[Group]) -> Finding | None:
 
 
 def usual_time(troubles: Troubles) -> Trouble:
-    """Where most of all the calls' time goes, though none is slow. Waiting then counts as one."""
+    """Where most of all the calls' time goes, though none is slow. All kinds of wait count as `queue`."""
     lost = troubles.lost
     seconds = dict.fromkeys(CAUSES, np.zeros(len(lost.counted)))
     for cause, parts in lost.seconds.items():

@@ -144,7 +144,7 @@ def _beside(part: int, remedy: str, calls: Intervals, at_most: Array) -> Obstruc
     own = (calls.end - calls.start) * calls.weight
     others = overlap(waits, calls) - own
     share = np.minimum(at_most[calls.call] / others.clip(TINY), 1)
-    keep = (others > TINY**0.5) & (share > 0)
+    keep = (others > np.sqrt(TINY)) & (share > 0)
     return Obstruction(part, remedy, waits._replace(weight=share).where(keep), calls, (own * share)[keep])
 
 

@@ -17,12 +17,12 @@ from ..engines import Engine
 from ..engines.table import CLEARLY_MORE, Source
 from .contention import Contention
 from .intervals import Intervals
-from .suspects import Suspect, find_suspects, queues_apart
+from .suspects import Suspect, find_suspects, is_out_of_order
 from .visits import AFTER, BEFORE, Visits, visits_of
 
-TENANTS = "no_cause"  # the cause of the time behind tenants, until `findings` names one of them
+BEHIND_TENANTS = "no_cause"  # the cause of that time, until `findings` names one of the tenants
 _MIN_PAUSED_SHARE = 0.1  # of the time in which calls waited behind nothing, to show that the engine was busy
-_MOST_EXPLAINED = 0.8  # of the others' time behind any call; a tenant that adds no more is not needed for it
+_MOST_WAITING = 0.8  # if others keep this share of their wait without a suspect, it is on another replica
 
 
 class EngineTime:
@@ -39,7 +39,7 @@ class EngineTime:
         own_prefill = np.minimum(visits.first_token - visits.began, CLEARLY_MORE * visits.alone)
         waited = (table.waited - own_prefill) * ~visits.is_unstreamed
         self._lost = np.maximum(seen, [waited, table.stalled])
-        self._blamable = np.arange(len(waited)) < (engine.changed_at if engine.slowness else np.inf)
+        self._at_usual_speed = np.arange(len(waited)) < (engine.changed_at if engine.slowness else np.inf)
         self._seen = seen
         self.explained = self._scaled(seen)
         self._add_backlogs()
@@ -49,37 +49,39 @@ class EngineTime:
         table, slowness = self.engine.table, self.engine.slowness
         own = (np.array([table.waited, table.decode]) - self._lost).clip(0)
         if slowness:
-            slowed = (self._lost + own * (1 - 1 / slowness.factor)) * ~self._blamable
-            own = np.where(self._blamable, own, own / slowness.factor)
+            slowed = (self._lost + own * (1 - 1 / slowness.factor)) * ~self._at_usual_speed
+            own = np.where(self._at_usual_speed, own, own / slowness.factor)
             yield from ((slowness.cause, part, slowed[part]) for part in (BEFORE, AFTER))
         is_unsplit = table.source == Source.UNKNOWN
         yield "prefill", BEFORE, own[BEFORE] * ~is_unsplit
         yield "unknown", BEFORE, own[BEFORE] * is_unsplit
         yield "decode", AFTER, own[AFTER]
-        yield from ((TENANTS, part, self.explained[part] * self._blamable) for part in (BEFORE, AFTER))
-        rest = (self._lost - self.explained).clip(0) * self._blamable
+        yield from (
+            (BEHIND_TENANTS, part, self.explained[part] * self._at_usual_speed) for part in (BEFORE, AFTER)
+        )
+        rest = (self._lost - self.explained).clip(0) * self._at_usual_speed
         yield "stalls", AFTER, rest[AFTER]
         yield from ((cause, BEFORE, seconds) for cause, seconds in self._behind_nothing(rest[BEFORE]))
 
     def behind(self, tenant: int) -> Array:
         """The part of `explained` that is this tenant's."""
         if tenant in self._of_suspect:
-            return np.asarray(self._of_suspect[tenant] * self._blamable)
+            return np.asarray(self._of_suspect[tenant] * self._at_usual_speed)
         direct = self._scaled(self.contention.behind(self.visits.tenant == tenant))
-        return np.asarray(direct * self._share_left * self._blamable)
+        return np.asarray(direct * self._share_left * self._at_usual_speed)
 
     def _find_suspects(self, stalls: Intervals) -> None:
-        """A suspect that queues apart from the others, who wait as much without it, is on another replica."""
+        """A suspect is on another replica if it is out of line with the others, who wait without it too."""
         visits, everything = self.visits, np.ones((2, len(self.visits.arrived)), bool)
         self.contention = Contention(visits, stalls, is_sample=self.scale > 1)
         self.harm = self.contention.caused(everything)
         self.suspects: list[Suspect] = find_suspects(visits, self.harm)
         for suspect in self.suspects:
             own = visits.tenant == suspect.tenant
-            if (self.engine.replica is None or self.engine.is_inferred) and queues_apart(visits, own):
+            if (self.engine.replica is None or self.engine.is_inferred) and is_out_of_order(visits, own):
                 apart = Contention(*_moved_apart(visits, stalls, own), is_sample=self.scale > 1)
                 without, beside = (each.behind()[:, ~own].sum() for each in (apart, self.contention))
-                if without > _MOST_EXPLAINED * beside:
+                if without > _MOST_WAITING * beside:
                     self.contention = apart
 
     def _scaled(self, seen: Array) -> Array:

@@ -11,11 +11,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._engine import Array
 from ..._engine.arrays import TINY, weighted_quantile
+from ..._engine.fitting.estimate import SAME_STEP_SECONDS
 from .visits import Visits
 
 FAR_MORE = 3  # times as heavy, or as frequent; tenants that are alike do not differ so much by chance
 MOST_WORK = 0.75  # of an engine's work, from one tenant
 _MIN_HARM_SHARE = 0.05  # of the time that calls cost each other; with less, a tenant is not looked at
+_MIN_SWAPPED_SHARE = 0.15  # on one engine, the network and tokenizing swap far fewer
 _RATE_CALLS = 12  # a rate is taken over this many calls in a row, which leaves it about 30% in doubt
 
 
@@ -90,13 +92,9 @@ def _find_rise(visits: Visits, own: Array, harm: Array) -> Rise | None:
     return Rise(usual, raised, starts[0], ends[-1], 2 * inside_seconds < ends[-1] - starts[0])
 
 
-def queues_apart(visits: Visits, own: Array) -> bool:
-    """Whether the marked calls and the others often pass each other, which they cannot do in one queue."""
-    ours, others = np.flatnonzero(own), np.flatnonzero(~own & ~visits.is_unstreamed)
-    if not len(others):
-        return False
-    position = np.searchsorted(others, ours)
-    before, after = others[(position - 1).clip(0)], others[position.clip(0, len(others) - 1)]
-    passes = (before < ours) & (visits.first_token[ours] < visits.began[before])
-    is_passed = (after > ours) & (visits.first_token[after] < visits.began[ours])
-    return bool(FAR_MORE * np.mean(passes | is_passed) > 1)
+def is_out_of_order(visits: Visits, own: Array) -> bool:
+    """Whether first tokens often come out of order between the marked calls and the others next to them."""
+    in_line = own | ~visits.is_unstreamed
+    meet = np.diff(own[in_line])
+    is_swapped = np.diff(visits.first_token[in_line]) < -SAME_STEP_SECONDS
+    return bool(is_swapped[meet].sum() > _MIN_SWAPPED_SHARE * meet.sum())

@@ -20,13 +20,6 @@ from .visits import AFTER, BEFORE
 _AT_THE_SERVER = ("queue", "prefill", "unknown", "decode", "stalls")  # which an engine's calls divide anew
 _SURELY_NOTICED_SECONDS = 1.0  # from NOTICED_SECONDS up to this, a delay is weighed against the reply's time
 _MAX_PASSES, _MIN_PASSES, _PASSED_CALLS = 100, 10, 10**7  # each tenant's share takes a pass over the calls
-_PARTS = {BEFORE: "before", AFTER: "after"}
-_SECONDS = ", ".join(
-    f'({sql})::FLOAT AS "{name} {part}"'
-    for name, cause in CAUSES.items()
-    for part, field in _PARTS.items()
-    if (sql := getattr(cause, field)) != "0"
-)
 _FACTS = """tenant_id, counted AND NOT retried AS counted, failed AND NOT gave_up AS failed, buffered,
     coalesce(output_tokens, chunks, 1) - 1 AS steps, coalesce(app_total, 'nan') AS app_total"""
 
@@ -35,7 +28,13 @@ class LostTime:
     """Arrays have a row for BEFORE and one for AFTER, and a column for each row of `calls`."""
 
     def __init__(self, store: Store, fleet: Fleet, options: Options, *, is_cut_off: bool) -> None:
-        calls = store.arrays(f"SELECT {_FACTS}, {_SECONDS} FROM served ORDER BY row")
+        columns = (
+            f'({sql})::FLOAT AS "{name} {part}"'
+            for name, cause in CAUSES.items()
+            for part, sql in ((BEFORE, cause.before), (AFTER, cause.after))
+            if sql != "0"
+        )
+        calls = store.arrays(f"SELECT {_FACTS}, {', '.join(columns)} FROM served ORDER BY row")
         self.tenants, self.origin = store.tenants, fleet.origin_us / MICROSECONDS
         self.tenant, self.counted = calls["tenant_id"], calls["counted"]
         self.seconds: dict[str, Array] = defaultdict(lambda: np.zeros((2, store.distinct), np.float32))
@@ -56,16 +55,20 @@ class LostTime:
                 time = self.engines[engine_id] = EngineTime(engine)
                 self.pools[engine.pool_id].append(time)
                 self._divide_anew(time, ~calls["buffered"][time.rows])
+        for cause in list(self.seconds):
+            if whole := CAUSES[cause].part_of:
+                self.seconds[cause] = np.minimum(self.seconds[cause], self.seconds[whole])
+                self.seconds[whole] -= self.seconds[cause]
         self._move_failures(calls["failed"], calls["app_total"])
         self._mark_slow(store, options, calls)
 
-    def counted_seconds(self, cause: str) -> Array:
+    def seconds_that_made_slow(self, cause: str) -> Array:
         """Each call's seconds that made it slow."""
         weights = self._own_weights if CAUSES[cause].is_own_work else self.slow
         return np.asarray((self.seconds[cause] * weights).sum(0))
 
     def by_tenant(self, time: EngineTime) -> Iterator[tuple[int, Array]]:
-        """The tenants that cost an engine's calls most, and the seconds of each call that they account for."""
+        """The tenants that cost an engine's calls most, and each call's seconds behind them."""
         harm = np.bincount(time.visits.tenant, np.sum(list(time.harm.values()), axis=0))
         passes = np.clip(_PASSED_CALLS // len(self.tenant), _MIN_PASSES, _MAX_PASSES)
         for tenant in np.argsort(-harm, kind="stable")[: min(passes, np.count_nonzero(harm))].tolist():
@@ -80,7 +83,7 @@ class LostTime:
                 self.seconds[cause][part, rows] = seconds[is_timed]
 
     def _move_failures(self, failed: Array, totals: Array) -> None:
-        """A call that failed loses its own work. It has to be made again, so that is a usual call at least."""
+        """A call that failed loses its own work, and at least the time of a usual call to make it again."""
         if failed.any():
             wasted = np.zeros(failed.sum())
             for cause in [name for name in self.seconds if CAUSES[name].is_own_work]:
@@ -90,7 +93,10 @@ class LostTime:
             self.seconds["errors"][BEFORE, failed] = np.maximum(wasted, usual)
 
     def _mark_slow(self, store: Store, options: Options, calls: dict[str, Array]) -> None:
-        """The parts that missed a target, or with no target were noticeably slow, in tenants with too many."""
+        """Mark the parts of calls that missed a target or, with no SLO, lost more than their own work.
+
+        Only in tenants that miss the SLO, since every tenant has a few such calls.
+        """
         own, lost = np.zeros((2, 2, store.distinct), np.float32)
         for cause, seconds in self.seconds.items():
             (own if CAUSES[cause].is_own_work else lost)[:] += seconds

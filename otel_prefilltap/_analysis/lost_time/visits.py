@@ -35,7 +35,7 @@ def visits_of(engine: Engine) -> tuple[Visits, Intervals]:
     first_token = arrivals.at + table.waited
     began, ended = first_token - table.prefill, first_token + table.decode
     is_unstreamed = ~table.has_first_token & ~table.is_waiting
-    has_no_size = (arrivals.prompt <= 1) & (table.source != Source.UNKNOWN)  # so its span's word must do
+    has_no_size = (arrivals.prompt <= 1) & (table.source != Source.UNKNOWN)  # so the span's prefill is used
     alone = np.where(has_no_size, table.prefill, np.minimum(engine.prefill_alone, table.prefill))
     tokens = np.where(np.isfinite(arrivals.patience), 0, arrivals.output)
     steps = table.step[table.step > 0]

@@ -5,13 +5,12 @@ from typing import Any
 import msgspec
 
 from ... import _names as names
-from ..groups import SHARES, WAIT_PHASES, Group
+from ..groups import EXAMPLES, SHARES, WAIT_PHASES, Group
 from ..options import Options
 from ..slo import Attainment
 from ..store import Store
 
 SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED, names.UNKNOWN)
-_EXAMPLE_TRACES = 3
 LIKELY_ERRORS = 1.4  # standard errors on each side; saved reports hold ranges of this width
 
 # Both scales go up fourfold. Bytes stand in where the server gave no count.
@@ -50,7 +49,7 @@ def _each(aggregate: str, columns: tuple[str, ...]) -> str:
 
 
 def _examples(value: str) -> str:
-    return f"max_by(trace_id, {value}, {_EXAMPLE_TRACES})"
+    return f"max_by(trace_id, {value}, {EXAMPLES})"
 
 
 # A call that has a phase of no length, as when nothing was in its way, is one that was answered.
@@ -118,9 +117,11 @@ def group_calls(store: Store, by: tuple[str, ...]) -> None:
     store.db.execute(
         f"""{_KEYS};
         CREATE TABLE groups AS
-        SELECT row_number() OVER (ORDER BY {order}) - 1 AS group_id, {", ".join(by)} FROM keyed GROUP BY {", ".join(by)};
+        SELECT row_number() OVER (ORDER BY {order}) - 1 AS group_id, {", ".join(by)}
+        FROM keyed GROUP BY {", ".join(by)};
         CREATE VIEW judged AS
-        SELECT keyed.*, group_id, slo_met.* EXCLUDE (row) FROM keyed JOIN groups ON {same_group} JOIN slo_met USING (row)"""
+        SELECT keyed.*, group_id, slo_met.* EXCLUDE (row)
+        FROM keyed JOIN groups ON {same_group} JOIN slo_met USING (row)"""
     )
 
 

@@ -9,7 +9,9 @@ from ..._engine.arrays import quantiles_by
 from ..slo import USUAL_SHARE, is_missed, meets, meets_all
 
 PERCENTILES = {"p50": 1 / 2, "p95": USUAL_SHARE}
-_MIN_CALLS_TO_JUDGE = 20  # with fewer, one slow call is a miss, so such tenants are judged together
+_MIN_CALLS_TO_JUDGE = round(
+    1 / (1 - USUAL_SHARE)
+)  # with fewer, one slow call is a miss, so such tenants are judged together
 
 
 class Figures(NamedTuple):
@@ -23,7 +25,7 @@ class Figures(NamedTuple):
 
     @classmethod
     def of(cls, tenant: Array, seconds: Array, targets: Array) -> "Figures":
-        """`seconds` and `targets` have a row for each field of `Slo`, and a column for each call and tenant."""
+        """Rows are the fields of `Slo`. Columns are calls in `seconds`, and tenants in `targets`."""
         count, met = targets.shape[1], meets_all(meets(seconds, targets[:, tenant]))
         known = np.isfinite(seconds) & (seconds > 0)
         shares = list(PERCENTILES.values())

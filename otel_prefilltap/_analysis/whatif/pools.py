@@ -60,6 +60,7 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
         raise CannotPredict(f"Cannot predict for {name}: {_why_untrusted(pool, fits)}")
 
     rows, met = store.arrays(_CALLS), meets_all(store.met)
+    rows["scored"] &= ~rows["gave_up"] | np.isfinite(met)
     # No change to the engine helps the calls that it never served, such as those that were refused.
     is_rest = rows.pop("pool_id") == pool_id
     is_rest[calls.row] = ~rows["scored"][calls.row]
@@ -89,7 +90,7 @@ def _refit(calls: EngineCalls, known: Mapping[str, Any]) -> EngineFit | None:
 def _why_untrusted(pool: list[Engine], fits: list[EngineFit | None]) -> str:
     poor = [fit for fit in fits if fit and not fit.trusted]
     if not poor:
-        return f"it takes at least {MIN_CALLS} streamed calls that reached a first token, on each replica."
+        return f"each replica needs at least {MIN_CALLS} streamed calls with a first token and a known size."
     fit = max(poor, key=lambda fit: fit.worst_error)
     causes = {
         "unnamed replicas (name them with instrument(replica_header=...))": any(it.mixed for it in pool),

@@ -7,12 +7,12 @@ import numpy as np
 
 from ..._engine import Array, StepCost
 from ..._text import duration, listed, name_of, percent
+from ..engines.table import CLEARLY_MORE
 from .change import Change
 from .deployment import BACKLOG_SHARE, Deployment, Outcome
 from .figures import PERCENTILES, Figures
 
 _GOOD_MATCH = 0.07  # about the accuracy that a prediction with no range should have
-_FAR_OUTSIDE = 1.5  # times the largest batch that the traces showed
 _NOTABLE_CACHE_SHARE = 0.1  # of the prompt tokens
 _NOTABLE_RATIO = 1.2  # between two percentiles, for a sentence to mention it
 
@@ -100,11 +100,11 @@ def smallest_kv_cache(deployment: Deployment, outcome: Outcome) -> int | None:
     """The tokens that a replica is known to hold, if its limit is unknown and `outcome` needs far more."""
     seen = deployment.unchanged.peak_kv_tokens
     is_known = all(fit.settings.kv_tokens for fit in deployment.fits)
-    return None if is_known or outcome.peak_kv_tokens <= _FAR_OUTSIDE * seen else round(seen)
+    return None if is_known or outcome.peak_kv_tokens <= CLEARLY_MORE * seen else round(seen)
 
 
 def _describe_effect(deployment: Deployment, then: Figures, bounds: list[Array]) -> str:
-    """Who comes within the SLO, the share that meets it, the largest gain of a tenant, and the largest cost."""
+    """Who comes within the SLO, the share that meets it, and a tenant's largest gain and cost."""
     now, parts = deployment.observed, []
     cured = now.missing(deployment.slo_share) & ~then.missing(deployment.slo_share) & (then.judged > 0)
     if names := [

@@ -13,8 +13,8 @@ from .observed import EngineCalls
 from .regression import robust_fit
 
 SAME_STEP_SECONDS = 0.004  # tokens of one step reach their clients within this of each other
-MIN_FLOOR = 1e-4
-MIN_PER_TOKEN = 1e-8
+MIN_FLOOR, MIN_PER_TOKEN = 1e-4, 1e-8  # seconds; no engine is that quick, and neither may be zero
+_ROUNDS = 3  # of dropping the third of the calls that waited longest for their size
 _LEAST_SHARE = 0.1  # of calls, taken to have had the engine most nearly to themselves
 _CONTEXT_SHARE = 8e-6  # a token's KV cache over the weights, in bytes, for a typical 8B model
 
@@ -37,7 +37,7 @@ def first_token_times(calls: EngineCalls) -> Array:
 
 def decoding_load(calls: EngineCalls, first_at: Array, at: Array) -> tuple[Array, Array]:
     """How many calls were decoding at these times, and their tokens of context."""
-    ended_at, arrivals = np.maximum(calls.ended_at - SAME_STEP_SECONDS, first_at + 1e-6), calls.arrivals
+    ended_at, arrivals = np.maximum(calls.ended_at - SAME_STEP_SECONDS, first_at + MIN_FLOOR), calls.arrivals
     made = np.where(np.isnan(calls.total), 0, arrivals.output)
     rate = made / np.maximum(ended_at - first_at, SAME_STEP_SECONDS)
     origin = arrivals.at[0]
@@ -69,9 +69,11 @@ def estimate_alone(calls: EngineCalls) -> StepCost:
     upper = np.array(
         [np.inf, np.inf, np.median(calls.ttft[timed] / arrivals.prompt[timed]) / arrivals.prompt.max()]
     )
-    for _ in range(3):  # each round drops the calls that waited longest for their size
-        delay, per_token, per_pair = found = robust_fit(features, np.ones(len(features)), np.zeros(3), upper)
-        features = features[features @ found >= np.quantile(features @ found, 1 / 3)]
+    for _ in range(_ROUNDS):
+        delay, per_token, per_pair = found = robust_fit(
+            features, np.ones(len(features)), np.zeros_like(upper), upper
+        )
+        features = features[features @ found >= np.quantile(features @ found, 1 / _ROUNDS)]
     paces = decode_paces(calls)
     floor = max(np.quantile(paces, _LEAST_SHARE) if len(paces) else 0, MIN_FLOOR)
     per_token = max(per_token, MIN_PER_TOKEN)
@@ -87,8 +89,9 @@ def estimate_cost(calls: EngineCalls, size_group: Array) -> tuple[StepCost, Arra
     steps, decode = arrivals.output - 1, calls.total - calls.ttft
     decoded = (steps > 0) & (decode > 0)
     unhindered = _least_hindered(calls, first_at)
-    moments = first_at + np.linspace(0.1, 0.9, 3)[:, None] * (ended_at - first_at)
-    batch, context = (each.reshape(3, -1).mean(0) for each in decoding_load(calls, first_at, moments.ravel()))
+    moments = first_at + np.array([[_LEAST_SHARE], [1 / 2], [1 - _LEAST_SHARE]]) * (ended_at - first_at)
+    loads = decoding_load(calls, first_at, moments.ravel())
+    batch, context = (each.reshape(moments.shape).mean(0) for each in loads)
     groups = size_group[:, None] == np.arange(-1, size_group.max() + 1)
     observed = np.concatenate([decode[decoded], calls.ttft[unhindered]])
 

@@ -21,7 +21,7 @@ MAX_DELAY_SECONDS = 0.1  # no engine takes longer to accept a request, so more w
 CLOSE_ERROR = 0.1  # a fit within this ends the search for a starting point, and for other explanations
 HOPELESS_ERROR = 2 * MAX_ERROR  # neither more rounds nor more calls bring such a fit within MAX_ERROR
 MAX_FIT_CALLS = 800  # a fit takes a few milliseconds for each, and more hardly make it better
-_MAX_ROUNDS = 3
+_MAX_ROUNDS = 3  # later ones gain next to nothing
 _WORTHWHILE_GAIN = 0.1  # stop when a round cuts the mismatch by less than this share
 
 
@@ -91,7 +91,7 @@ def fit_engine(
     try_all = len(calls.row) <= FEW_CALLS and not similar
     # The delay of an estimate includes the wait for the call's first step, which the simulation adds itself.
     starts = [
-        (cost._replace(delay=cost.delay - (0.5 + ahead) * cost.floor), SchedulerSettings(ahead=ahead))
+        (cost._replace(delay=cost.delay - (ahead + 1 / 2) * cost.floor), SchedulerSettings(ahead=ahead))
         for cost in (estimate, estimate_alone(calls))
         for ahead in ([known["ahead"]] if "ahead" in known else [True, False] if try_all else [True])
     ]

@@ -4,8 +4,8 @@ import numpy as np
 
 from ..arrays import Array
 
-_REWEIGHTINGS = 6
-_SWEEPS = 25
+_REWEIGHTINGS, _SWEEPS = 6, 25  # more of either no longer move the coefficients
+_RIDGE = 1e-6  # so that features which always go together can still be solved for
 _NOISE = 0.02  # residuals are relative, and those under this count as in least squares
 
 
@@ -20,7 +20,7 @@ def robust_fit(features: Array, targets: Array, lower: Array, upper: Array, damp
     for _ in range(_REWEIGHTINGS):
         weighted = features.T * weights
         gram, moments = weighted @ features, weighted @ targets
-        gram += np.diag(damping + 1e-6 * gram.diagonal() + 1e-30)
+        gram += np.diag(damping + _RIDGE * gram.diagonal() + np.finfo(np.float32).tiny)
         scale = np.sqrt(gram.diagonal())
         free = np.linalg.solve(gram / scale / scale[:, None], moments / scale) / scale
         solution = free.clip(lower, upper)

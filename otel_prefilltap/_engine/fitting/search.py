@@ -28,7 +28,7 @@ _COSTS = len(StepCost._fields)
 _MIN_COST = StepCost(MIN_FLOOR, MIN_PER_TOKEN)
 _MAX_COST = StepCost(*[np.inf] * _COSTS)._replace(delay_per_token=5e-6)  # or it could stand in for prefill
 _MIN_FACTOR, _MAX_FACTOR = 0.3, 3.0  # from a prefix cache's savings to Chinese and digits
-_BUDGETS = (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
+_BUDGETS = [2**power for power in range(7, 16)]  # engines' budgets are powers of two, from 128 to 32,768
 _MAX_CHUNKS = 32  # to the mean prompt; no engine is set to less, and such runs are slow
 _CLEAR_GAIN = 0.06  # of the mismatch, for a limit to be believed
 _AHEAD_PRIOR = 0.01  # in light traffic it looks just like a longer delay, and GPU engines do it by default
@@ -36,7 +36,15 @@ _AHEAD_PRIOR = 0.01  # in light traffic it looks just like a longer delay, and G
 _PADDING_STEPS = 8
 _GAP_PADDING_STEPS = 2  # a gap is one whole step, wherever the call arrived
 _PROBE = 0.15  # the share by which a cost is changed to measure its effect; less is lost in that noise
+_MAX_EFFECT = (
+    0.6  # of a probe on a time; a call that just misses a step jumps, which says nothing of the slope
+)
 _MOVES = 4  # for each measurement of the effects
+_FURTHER = 1.5  # than the effects suggest, since their noise makes each move fall short
+_DAMPING = 1e-4  # keeps a cost that has no effect where it is
+_FULL_BATCHES = (0.75, 0.95, 1)  # quantiles of the batch's size, one of which is the limit on slots
+_LIMIT_STEP = 1.05  # between the sizes of the KV cache that are tried
+_GUESS_STEP, _MAX_REFINEMENTS = 1.25, 3  # for limits in guessed tokens, which end within 6%
 
 
 def resized(arrivals: Arrivals, size_group: Array, factors: Array) -> Arrivals:
@@ -122,8 +130,8 @@ class Search:
         calls = self._calls._replace(arrivals=self.arrivals)
         batch, context = decoding_load(calls, self._first_at, self._first_at[~np.isnan(calls.ttft)])
         # A limit that was reached shows as the largest batch, give or take the timing of its ends.
-        slots = [None, *(round(np.quantile(batch, share)) or 1 for share in (0.75, 0.95, 1))]
-        kv_tokens = [None, *(round(context.max() * by) for by in (0.9, 0.95, 1, 1.05))]
+        slots = [None, *(round(np.quantile(batch, share)) or 1 for share in _FULL_BATCHES)]
+        kv_tokens = [None, *(round(context.max() * by) for by in _LIMIT_STEP ** np.arange(-2, 2))]
         self._choose(
             [{"slots": each, "kv_tokens": None} for each in slots]
             + [{"slots": None, "kv_tokens": each} for each in kv_tokens]
@@ -145,21 +153,27 @@ class Search:
         if found := self.settings.slots:
             self._choose([{"slots": found + 1}, {"slots": max(found - 1, 1)}])
             self._choose([{"kv_tokens": each} for each in kv_tokens])
-        self._refine("kv_tokens", (1.03, 1.015))
+        self._refine("kv_tokens", np.sqrt(_LIMIT_STEP), 2)
         if (self._size_group >= 0).any():  # in guessed tokens, these are no round numbers either
-            self._refine("token_budget", (1.25, 1.1, 1.04))
-            self._refine("chunk_cap", (1.25, 1.1, 1.04))
+            self._refine("token_budget", _GUESS_STEP, _MAX_REFINEMENTS)
+            self._refine("chunk_cap", _GUESS_STEP, _MAX_REFINEMENTS)
 
-    def _refine(self, name: str, factors: tuple[float, ...]) -> None:
-        for by in factors:
+    def _refine(self, name: str, by: float, times: int) -> None:
+        """Try a limit that much lower and higher, and then ever closer."""
+        for _ in range(times):
             if limit := getattr(self.settings, name):
                 self._choose([{name: round(limit / by)}, {name: round(limit * by)}])
+            by = np.sqrt(by)
 
     def _near(self, found: int | None) -> list[int]:
         """Every usual value in the first round, and later those that better costs could make the best."""
         found = found or self.settings.token_budget or _BUDGETS[-2]
         least = (self._calls.arrivals.prompt - self._calls.arrivals.cached).mean() / _MAX_CHUNKS
-        return [each for each in _BUDGETS if each > least and (not self._rounds or 1 / 5 < each / found < 5)]
+        return [
+            each
+            for each in _BUDGETS
+            if each > least and (not self._rounds or abs(np.log2(each / found)) <= 2)
+        ]
 
     def _overtaken(self) -> frozenset[int]:
         """The tenants for whom a later arrival mostly got its first token sooner."""
@@ -181,19 +195,17 @@ class Search:
         effects = np.column_stack(
             [self._run(self._values + probe, self.settings) - self._residuals for probe in np.diag(probes)]
         )
-        # A call that just misses a step jumps. That says nothing about the slope.
-        effects = effects.clip(-_PROBE, 4 * _PROBE)
+        effects = effects.clip(-_PROBE, _MAX_EFFECT)
         reach = 1.0
         for _ in range(_MOVES):
             lower, upper = ((bound - self._values) / probes for bound in (self._lower, self._upper))
-            move = robust_fit(effects, -self._residuals, lower, upper, damping=1e-4)
+            move = robust_fit(effects, -self._residuals, lower, upper, damping=_DAMPING)
             values = (self._values + reach * move * probes).clip(self._lower, self._upper)
             residuals = self._run(values, self.settings)
             if _mismatch(residuals) < self.mismatch:
-                # Noise in the effects makes each move fall short.
-                self._values, self._residuals, reach = values, residuals, 1.5
+                self._values, self._residuals, reach = values, residuals, _FURTHER
             else:
-                reach /= 2.5
+                reach /= _FURTHER**2
 
     def _probes(self) -> Array:
         """For each value, a change that adds about _PROBE to the times that it bears on."""

@@ -14,7 +14,7 @@ the run is used, scaled to each observed wait.
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import TINY, Array
 from ..cost import attention_pairs
 from ..run import run
 from .estimate import SAME_STEP_SECONDS, decoding_load, first_token_times
@@ -27,7 +27,7 @@ _MAX_UNSEEN_SHARE = 0.2  # of prompt tokens, in calls with no first token
 _MAX_IDLE_DELAY = 0.005  # where calls never overlap, the fit cannot tell a longer delay from prefill
 _MAX_IDLE_SLOWDOWN = 2  # a wait beyond this many times the fitted cost was for something unseen
 _MAX_REORDERING = 0.2  # seconds by which tokenizing and the network may swap two arrivals
-_NO_BUDGET = 1e9
+_NO_BUDGET = 1 / TINY
 
 
 def split_waits(calls: EngineCalls, fit: EngineFit) -> Array:

@@ -6,8 +6,10 @@ for how long 2,000 slow streams stall an event loop.
 All limits are the shipped ones. The LLM is a mock in the app's process. It fails if a target is missed.
 """
 
+import resource
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -162,37 +164,54 @@ def time_exit(folder, collector, protocol, set_up, ending):
             return time.monotonic() - began
 
 
+_SLOW_SERVER = """
+    import asyncio
+    async def answer(reader, writer):
+        await reader.readuntil(b"}")
+        writer.write(b"HTTP/1.1 200 OK\\r\\ncontent-type: text/event-stream\\r\\n\\r\\n")
+        for _ in range(32):
+            await asyncio.sleep(1)
+            writer.write(b'data: {"choices":[{"delta":{"content":"Hi"}}]}\\n\\n')
+        writer.close()
+    async def main():
+        server = await asyncio.start_server(answer, "127.0.0.1", 0, backlog=2000)
+        print(server.sockets[0].getsockname()[1], flush=True)
+        await server.serve_forever()
+    asyncio.run(main())
+    """
+
+
 def stall(folder):
-    """The loop is watched from when all the streams run until each has been listed twice."""
+    """The loop is watched from when all the streams run, over real sockets, until each is listed twice."""
     code = """
-        import asyncio
-        async def reply():
-            for _ in range(32):
-                await asyncio.sleep(1)
-                os.stat(".")  # a real read lets go of the GIL too
-                yield REPLY[0]
+        import aiohttp, asyncio
+        async def read(session):
+            body = {"model": "m", "stream": True}
+            async with session.post(f"http://127.0.0.1:{PORT}/v1/chat/completions", json=body) as response:
+                async for _ in response.content:
+                    pass
         async def main():
-            transport = httpx.MockTransport(lambda _: httpx.Response(200, content=reply()))
-            client = httpx.AsyncClient(transport=transport)
-            calls = []
-            for _ in range(2000):
-                calls.append(asyncio.create_task(client.post(URL, json={"model": "m", "stream": True})))
-                await asyncio.sleep(0.0015)
-            longest, until = 0, time.monotonic() + 23
-            while (before := time.monotonic()) < until:
-                await asyncio.sleep(0.001)
-                longest = max(longest, time.monotonic() - before)
-            print(longest)
-            await asyncio.gather(*calls)
+            async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+                calls = []
+                for _ in range(2000):
+                    calls.append(asyncio.create_task(read(session)))
+                    await asyncio.sleep(0.0015)
+                longest, until = 0, time.monotonic() + 23
+                while (before := time.monotonic()) < until:
+                    await asyncio.sleep(0.001)
+                    longest = max(longest, time.monotonic() - before)
+                print(longest)
+                await asyncio.gather(*calls)
         asyncio.run(main())
         """
-    rounds = [
-        [
-            float(run_app(folder, set_up + dedent(code)).stdout)
-            for set_up in ("", "instrument(file='stall')\n")
-        ]
-        for _ in range(3)
-    ]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    with subprocess.Popen([sys.executable, "-c", dedent(_SLOW_SERVER)], stdout=subprocess.PIPE) as server:
+        try:
+            code = f"PORT = {int(server.stdout.readline())}{dedent(code)}"
+            set_ups = "", "instrument(file='stall')\n"
+            rounds = [[float(run_app(folder, each + code).stdout) for each in set_ups] for _ in range(3)]
+        finally:
+            server.terminate()
     without, with_us = map(median, zip(*rounds, strict=True))
     print(
         f"Longest stall with 2,000 streams: {with_us * 1000:.0f} ms, and {without * 1000:.0f} ms without us"

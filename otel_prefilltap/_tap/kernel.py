@@ -22,13 +22,13 @@ class TcpInfo(NamedTuple):
 
 
 def tcp_info(sock: Any) -> TcpInfo | None:
-    if sys.platform != "linux" or sock is None:
+    if sys.platform != "linux":
         return None
     try:
         sent, received, rtt = _TCP_INFO.unpack(
             sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
         )
-    except Exception:  # a Unix socket, one that is closed already, or a mock
+    except Exception:  # no socket, a Unix one, one that is closed already, or a mock
         return None
     now = clock() + _TICK_SECONDS
     return TcpInfo(rtt / 1e6, now - sent / 1e3, now - received / 1e3) if 0 < rtt < _NO_SAMPLE else None

@@ -115,8 +115,9 @@ def test_a_live_sweep_predicts_what_would_help(settings, prompt, helps):
     assert ("--max-num-seqs" in " ".join(changes)) == ("slots" in settings)
 
 
-@pytest.mark.parametrize("path", [FIRST_RELEASE, FIRST_RELEASE.with_name("sweep-0.1.0-failures.csv")])
-def test_the_first_releases_file_opens_with_every_column(reopen, path):
+@pytest.mark.parametrize("name", ["0.1.0", "0.1.0-failures", "0.2.0"])
+def test_each_releases_file_opens_with_every_column(reopen, name):
+    path = FIRST_RELEASE.with_name(f"sweep-{name}.csv")
     with open(path, newline="") as file:
         written = list(csv.DictReader(file))
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from pytest import approx
 
 from otel_prefilltap._traces.calls import ReadSummary, Stall
@@ -37,10 +38,20 @@ def test_a_file_of_release_0_1_0_still_dates_its_stall():
     assert (stall.span_id, stall.seconds) == ("ac32f77a6bf2a7bc", approx(0.6103, abs=1e-4))
 
 
-def test_a_report_that_release_0_1_0_saved_opens_whole_and_agrees_with_its_traces(report):
-    saved_path = SAMPLES / "0.1.0-demo-report.json"
+def test_a_file_of_release_0_2_0_opens_whole_with_the_call_that_was_still_running(report):
+    read = report(SAMPLES / "0.2.0.jsonl")
+    keys = "requests", "running", "output_tokens"
+    counts = {tenant: [group[key] for key in keys] for tenant, group in read["of"].items()}
+
+    assert counts == {"acme": [3, 0, 15], "globex": [1, 1, None], "initech": [1, 0, 330]}
+    assert not read["warnings"]
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_saved_report_opens_whole_and_agrees_with_its_traces(release, report):
+    saved_path = SAMPLES / f"{release}-demo-report.json"
     saved = json.loads(saved_path.read_text())
-    read = report(SAMPLES / "0.1.0-demo.jsonl.gz", "--ttft-slo", "chat", "--compare", saved_path)
+    read = report(SAMPLES / f"{release}-demo.jsonl.gz", "--ttft-slo", "chat", "--compare", saved_path)
     changes = {group["tenant"]: group for group in read["compare"]["groups"]}
 
     assert saved.keys() <= read.keys() and read["requests"] == saved["requests"]

@@ -7,46 +7,43 @@ more when its first token comes. So a reader knows its phase at any time, and it
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from secrets import randbits
 from time import time_ns
-from weakref import WeakKeyDictionary
 
 from ... import _names as names
 from ..._process import clock
 from ..running import Trace
 from ..tree import CallRecord, Event, PlainSpan, running_attributes
 
-MAX_EVENTS = 100  # on one span; SDKs and backends drop those past 128
+MAX_EVENTS = 16  # on one span, which then takes the GIL from the app for about a millisecond
 
 
 class Listing:
+    """It keeps only numbers, since thousands of new objects would set off a garbage collection in the app."""
+
     def __init__(self) -> None:
-        # For each call as it was last listed: how often its age had doubled, and whether it had a token.
-        self._stages = WeakKeyDictionary[Trace, tuple[int, bool]]()
+        self._listed: dict[int, int] = {}  # the stage at which each call was last listed, by its `id`
 
     def due(self, running: list[Trace]) -> Iterator[PlainSpan]:
         """A span's calls count as listed once the next span is asked for."""
-        now = clock()
-        due = [
-            (each, stage)
-            for each in running
-            if (doublings := int((now - each.started_at) / names.FIRST_LISTING_SECONDS).bit_length())
-            and (stage := (doublings, each.has_first_token())) != self._stages.get(each)
-        ]
-        for first in range(0, len(due), MAX_EVENTS):
-            calls = dict(due[first : first + MAX_EVENTS])
+        stages = {id(each): stage for each in running if (stage := _stage(each))}
+        listed = self._listed = {key: self._listed.get(key, 0) for key in stages}
+        due = (each for each in running if stages.get(id(each)) != listed.get(id(each)))
+        while calls := list(islice(due, MAX_EVENTS)):
             events = [_event(record) for each in calls if (record := each.record_so_far())]
-            count, now_ns = {names.IN_FLIGHT_COUNT: len(running)}, time_ns()
+            count, at = {names.IN_FLIGHT_COUNT: len(running)}, time_ns()
             yield PlainSpan(
-                names.IN_FLIGHT_SPAN,
-                now_ns - 1,
-                now_ns,
-                count,
-                events,
-                trace_id=randbits(128),
-                span_id=randbits(64),
+                names.IN_FLIGHT_SPAN, at - 1, at, count, events, trace_id=randbits(128), span_id=randbits(64)
             )
-            self._stages.update(calls)
+            for key in map(id, calls):
+                listed[key] = stages[key]
+
+
+def _stage(call: Trace) -> int:
+    """It grows whenever the call is due to be listed, and is 0 until then."""
+    doublings = int((clock() - call.started_at) / names.FIRST_LISTING_SECONDS).bit_length()
+    return doublings and doublings + call.has_first_token()
 
 
 def _event(record: CallRecord) -> Event:

@@ -22,13 +22,13 @@ _REMEDIES = {
         "What answers there does not take OTLP traces, which usually go to port 4318."
     ),
     r"refused|unknown host|UNAVAILABLE": (
-        "Check that an OTLP receiver such as Jaeger listens there, or send them elsewhere: "
+        "Check that an OTLP receiver listens there, or use "
         "instrument(endpoint=...), instrument(file='traces.jsonl') or OTEL_EXPORTER_OTLP_ENDPOINT."
     ),
     r"TLS": "Check http against https, and OTEL_EXPORTER_OTLP_CERTIFICATE.",
     r"broken": "If the receiver speaks gRPC, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc.",
-    NO_ANSWER: "The receiver is overloaded, or cannot be reached. The last batch may still have arrived.",
-    r"HTTP (408|429|50[234])": "The receiver is overloaded, or cannot be reached.",
+    NO_ANSWER: "It is too slow, or cannot be reached. The last batch may have arrived.",
+    r"HTTP (408|429|50[234])": "The receiver is overloaded, or down.",
     r"No space|quota|No such file|denied|Read-only": "Check its folder and the free space.",
     QUEUE_FULL: "OTEL_BSP_MAX_QUEUE_SIZE makes it longer.",
 }

@@ -42,7 +42,9 @@ MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.25, 4.0
 MAX_RETRY_AFTER_SECONDS = 600.0  # a receiver that asks for longer has more likely a wrong clock
 _JITTER = (1.0, 1.5)  # of a pause, so that workers do not retry together; never under what was asked for
 _LOOK_SECONDS = 1.0  # between looks at the calls under way
-_YIELD_SECONDS = 0.02  # between two spans of a listing, so that a long one does not take the GIL from the app
+_YIELD_SECONDS = (
+    0.005  # between two spans of a listing, so that a long one does not take the GIL from the app
+)
 
 
 class Outbox:

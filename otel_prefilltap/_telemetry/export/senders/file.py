@@ -58,9 +58,8 @@ class FileSender:
 
 def _set_lock(file: FileIO, operation: str) -> None:
     """Keep other writers out. Where nothing can be locked, a line is still appended by a single write."""
-    if sys.platform != "win32":
-        with suppress(OSError):
-            fcntl.flock(file, getattr(fcntl, operation))
+    with suppress(OSError, NameError):  # Windows has no fcntl
+        fcntl.flock(file, getattr(fcntl, operation))
 
 
 def _append(file: FileIO, line: bytes) -> None:

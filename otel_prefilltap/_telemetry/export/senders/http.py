@@ -21,7 +21,7 @@ from . import NO_ANSWER, ExportError
 _RETRYABLE = {408, 429, 502, 503, 504}  # the OTLP specification's, and a proxy's timeout
 _TOO_LARGE = 413
 _COMPRESSORS: dict[str, Any] = {"gzip": gzip.compress, "deflate": zlib.compress}
-_CAUSES: dict[type[BaseException], str] = {
+_CAUSES = {
     ConnectionRefusedError: "connection refused",
     socket.gaierror: "unknown host",
     ssl.SSLError: "TLS failed",

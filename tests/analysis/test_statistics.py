@@ -52,7 +52,7 @@ def test_failures_are_counted_beside_the_percentiles_and_miss_the_slo(report):
 
     assert (acme["errors"], acme["cancelled"], acme["gave_up"]) == (3, 2, 2)
     assert (acme["ttft"]["n"], acme["wait"]["n"], acme["total"]["n"]) == (7, 9, 6)
-    assert acme["slo"]["ttft"] == {"met": 5, "judged": 10, "share": 0.5}
+    assert acme["slo"]["ttft"] == {"met": 5, "judged": 9, "share": 5 / 9}  # One hung up before it was due.
 
 
 def test_a_call_must_meet_every_target_that_it_can_be_judged_on(report):

@@ -9,7 +9,7 @@ import numpy as np
 from ..._engine import Array, EngineCalls, EngineFit
 from ..._engine.arrays import quantiles_by
 from ..._engine.fitting.estimate import estimate_alone
-from ..._engine.fitting.fit import MAX_DELAY_SECONDS
+from ..._engine.fitting.fit import MAX_DELAY_SECONDS, longest_alone
 from .table import QUICK_SHARE, CallTable, Pauses
 
 _MIN_CALLS_FOR_COST = 5  # of a tenant; with fewer, its prompts cost what the others' do
@@ -89,4 +89,5 @@ class Engine:
         # In a backlog that never ends, even the quickest calls waited.
         is_backlog = len(calm) < _MIN_CALLS_FOR_COST < len(timed)
         delay = min(cost.delay, MAX_DELAY_SECONDS) if is_backlog else cost.delay
-        return np.asarray(delay + work * np.where(has_own, np.nan_to_num(own), 1))
+        alone = delay + work * np.where(has_own, np.nan_to_num(own), 1)
+        return np.asarray(np.minimum(alone, longest_alone(cost, arrivals)) if is_backlog else alone)

@@ -134,7 +134,8 @@ class Modeller:
                         assigned.where(part), next((it for it in replicas if it.trusted), None)
                     )
                 )
-                errors += min(found.error, HOPELESS_ERROR) * np.nansum(found.table.calls.ttft)
+                error = max(found.error, found.fit.unexplained) if found.fit else HOPELESS_ERROR
+                errors += min(error, HOPELESS_ERROR) * np.nansum(found.table.calls.ttft)
                 if errors > max_error * np.nansum(assigned.calls.ttft):
                     return []
         rest = np.delete(np.arange(len(table.route)), positions)

@@ -46,6 +46,11 @@ class EngineFit:
         return self.cost.alone(arrivals.prompt, arrivals.cached, chunk)
 
 
+def longest_alone(cost: StepCost, arrivals: Arrivals) -> Array:
+    """No engine reads a prompt more slowly than it writes. A longer wait was a backlog, whatever fits."""
+    return np.asarray(MAX_DELAY_SECONDS + (arrivals.prompt + 2) * cost.step(0, 0, 1, 0))
+
+
 def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> EngineFit:
     """How well this model reproduces these calls."""
     times = run(calls.arrivals, cost, settings)
@@ -55,7 +60,8 @@ def judge(calls: EngineCalls, cost: StepCost, settings: SchedulerSettings) -> En
     half_step = cost.step(0, 0, 1, 0) / 2
     missed = observed - model
     missed -= missed.clip(-half_step, half_step)
-    delay_outside_engine = max(0.0, cost.delay - MAX_DELAY_SECONDS)
+    too_slow = cost.alone(calls.arrivals.prompt, calls.arrivals.cached) - longest_alone(cost, calls.arrivals)
+    delay_outside_engine = too_slow.clip(max(0.0, cost.delay - MAX_DELAY_SECONDS))
 
     def share(part: Array, whole: Array) -> float:
         return float(np.nansum(part) / (np.nansum(whole) or 1))

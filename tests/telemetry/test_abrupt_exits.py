@@ -301,4 +301,4 @@ def test_sigterm_among_greenlets_exports_and_kills_even_if_they_are_stuck(tmp_pa
         assert status == -signal.SIGTERM
         assert "prefilltap" not in printed
 
-    assert collector.tenants() == ["acme"]
+    assert collector.tenants() == ["acme"] * 2

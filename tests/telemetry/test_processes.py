@@ -97,8 +97,8 @@ def test_a_global_provider_set_later_takes_over_and_gets_streams_left_open(tmp_p
     ("collector", "words"),
     [
         ("down", "(connection refused). Check that an OTLP receiver"),
-        ("silent", "(no answer). The receiver is overloaded"),
-        ("silent grpc", "(no answer). The receiver is overloaded"),
+        ("silent", "(no answer). It is too slow"),
+        ("silent grpc", "(no answer). It is too slow"),
     ],
 )
 def test_a_collector_that_takes_nothing_holds_up_no_exit_and_the_total_is_logged(tmp_path, collector, words):

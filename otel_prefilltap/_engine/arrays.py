@@ -27,7 +27,7 @@ def quantiles_by(group: Array, values: Array, shares: list[float], groups: int) 
     """A row for each group and a column for each share, interpolated. NaN for a group with no value."""
     counts = np.bincount(group, minlength=groups)[:, None]
     ranks = counts.cumsum(0) - counts + (counts - 1) * np.array(shares)
-    ordered = np.append(values[np.lexsort((values, group))], 0)
+    ordered = np.pad(values[np.lexsort((values, group))], (0, 1))
     return np.where(counts > 0, np.interp(ranks, np.arange(len(ordered)), ordered), np.nan)
 
 

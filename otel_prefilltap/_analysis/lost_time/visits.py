@@ -55,7 +55,7 @@ def visits_of(engine: Engine) -> tuple[Visits, Intervals]:
     admitted = np.maximum.accumulate(np.where(table.has_first_token, began, -np.inf))
     began = np.where(is_unstreamed & (admitted < first_token), np.maximum(began, admitted), began)
 
-    gone_missing = np.append(0, table.unfinished.cumsum())
+    gone_missing = np.append(0, table.unfinished.cumsum(dtype=float))
     visits = Visits(
         tenant=arrivals.tenant,
         context=arrivals.prompt + tokens / 2,

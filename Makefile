@@ -94,11 +94,11 @@ bench-whatif: .venv/.has-dev
 	tests/e2e/install.sh vllm
 	$(BIN)/python -m benchmarks.whatif $(ARGS)
 
-# Calls sent against calls received, through restarts and a collector's outage; then the time that exits take.
+# The time that exits take; then calls sent against calls received, through restarts and a collector's outage.
 .PHONY: bench-delivery
 bench-delivery: .venv/.has-dev
-	$(BIN)/python -m benchmarks.delivery
 	$(BIN)/python -m benchmarks.exits
+	$(BIN)/python -m benchmarks.delivery
 
 # How much of a blocked event loop, or a held GIL, is recorded as the client's. About 5 minutes.
 .PHONY: bench-lag

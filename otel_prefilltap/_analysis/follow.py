@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from .. import _names as names
+from .._text import moment
 from .._traces.calls import MARGIN_SECONDS, MICROSECONDS, ReadSummary, SourceError, TracedCall
 from .._traces.documents import Record
 from .._traces.source import Progress, Selection
@@ -48,7 +49,7 @@ class _RecentCalls:
 
     @property
     def since(self) -> datetime:
-        return datetime.fromtimestamp(self._since_us / MICROSECONDS, timezone.utc)
+        return moment(self._since_us / MICROSECONDS)
 
     def read(self, reading: ReadSummary, progress: Progress) -> Iterator[Record]:
         reading.add(self._reading)

@@ -140,4 +140,4 @@ def _follow(options: "Options", where: dict[str, Any]) -> None:
     where["since"] = where["since"] or datetime.now(timezone.utc) - timedelta(seconds=WINDOW_SECONDS)
     selection = select_source(**where)
     with suppress(KeyboardInterrupt):  # the way to stop it
-        print_updates(follow(selection, replace(options, service=selection.service, hosted=selection.hosted)))
+        print_updates(follow(selection, replace(options, **selection.options)))

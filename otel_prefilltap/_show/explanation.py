@@ -1,13 +1,11 @@
 """What `explain` prints. The page shows the same heading, sentences, waterfall and table."""
 
-from datetime import datetime, timezone
-
 from rich.text import Text
 
 from .. import _names as names
 from .._analysis.explain.lookup import Answer
 from .._analysis.explain.result import Explanation
-from .._text import MISSING, counted, duration, escape_controls, name_of
+from .._text import MISSING, counted, duration, escape_controls, moment, name_of
 from . import waterfall
 from .screen import Screen
 from .tables import Table
@@ -43,7 +41,7 @@ def print_answer(answer: Answer) -> None:
 
 
 def heading(call: Explanation) -> str:
-    start = datetime.fromtimestamp(call.start, timezone.utc).isoformat(" ", "milliseconds")[:-6]
+    start = moment(call.start).isoformat(" ", "milliseconds")[:-6]
     replica = f", replica {name_of(call.replica)}" if call.replica else ""
     return (
         f"{name_of(call.tenant)} at {start} UTC, {name_of(call.model, 'model')} "

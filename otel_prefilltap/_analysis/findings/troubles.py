@@ -58,10 +58,11 @@ class Troubles:
         # A trouble is worth telling if it is the largest for some tenant on some server.
         _, cell = np.unique(lost.tenant * len(self._total) + self.places["pool_id"], return_inverse=True)
         largest = self.largest_by(cell)[np.bincount(cell, lost.slow.any(0)) >= MIN_SLOW_CALLS]
+        told = {0, *largest.tolist()}
         self.worth_telling = [
             trouble
             for number, trouble in enumerate(self.all)
-            if (number in (0, *largest) or trouble.culprit)
+            if (number in told or trouble.culprit)
             and not (
                 trouble.cause == BEHIND_TENANTS and self.places["pool_id"][trouble.rows[0]] in named_pools
             )

@@ -28,6 +28,7 @@ from .forks import PerProcess
 from .threads import Work, native_threads, pause, start_thread
 from .unpatched import time
 
+_YIELD_SECONDS = 0.5  # ample for an export, and leaves more than that of the exit's time
 _is_intercepting = False
 # How the process is about to end. The first counts, since without us it would have ended by then.
 _endings = PerProcess[list[Work]](list)
@@ -48,8 +49,10 @@ class _Handler(int):
             # This may be the hub's greenlet, which cannot wait. And the app may never let another one run.
             start_thread(partial(_export_and_end, die))
             start_thread(lambda: (time.sleep(shutdown.EXIT_SECONDS), die()), native)
-            with suppress(Exception):  # any other greenlet must not go on
-                pause(shutdown.EXIT_SECONDS)
+            # Any other greenlet yields to the export, but not to the end: the export may need it. It may be
+            # the one that sends, or hold a lock.
+            with suppress(Exception):
+                pause(_YIELD_SECONDS)
         else:
             _export_and_end(die)
 

@@ -1,7 +1,5 @@
 """Background work that the app does not notice, also where gevent or eventlet has made threads greenlets."""
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]  # `signal` takes 0.2 ms to turn a mask's numbers into names
 import _thread
 import sys

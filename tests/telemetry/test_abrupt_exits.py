@@ -302,3 +302,21 @@ def test_sigterm_among_greenlets_exports_and_kills_even_if_they_are_stuck(tmp_pa
         assert "prefilltap" not in printed
 
     assert collector.tenants() == ["acme"] * 2
+
+
+@pytest.mark.parametrize("patch", GREEN.values(), ids=GREEN)
+def test_sigterm_exports_even_if_it_interrupts_the_greenlet_that_sends(tmp_path, collector, patch):
+    code = """
+        import _signal
+        from otel_prefilltap._telemetry.export.bell import Bell
+        def interrupted(self, seconds, wait=Bell.wait):
+            Bell.wait = wait
+            _signal.getsignal(_signal.SIGTERM)(_signal.SIGTERM, None)
+        instrument(); call()
+        Bell.wait = interrupted
+        time.sleep(600)
+        """
+    with started_app(tmp_path, code, prelude=patch + PRELUDE) as app:
+        assert app.wait(50) == -signal.SIGTERM
+
+    assert collector.tenants() == ["acme"]

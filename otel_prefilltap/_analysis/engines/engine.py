@@ -77,17 +77,21 @@ class Engine:
         cost = estimate_alone(self.table.calls._replace(ttft=prefill).where(some))._replace(free_tokens=0)
         work, tenant = cost.prompt_work(arrivals.prompt, arrivals.cached), arrivals.tenant
         ratios = (prefill - cost.delay).clip(0) / work.clip(cost.per_token)
-        # A tenant that nearly always queues is judged by the few calls that did not.
+        # A tenant that nearly always queues is judged by the few calls that did not. With too few of those,
+        # its waits say nothing of its prompts, which then cost no more than everyone's.
         calm = timed[self.table.calls.found_no_queue[timed]]
-        own = np.fmin(
-            *(
-                quantiles_by(tenant[calls], ratios[calls], [share], tenant.max() + 1)[tenant, 0]
+
+        def typical(group: Array) -> Array:
+            quick, unqueued = (
+                quantiles_by(group[calls], ratios[calls], [share], group.max() + 1)[group, 0]
                 for calls, share in ((timed, QUICK_SHARE), (calm, 1 / 2))
             )
-        )
-        has_own = np.bincount(tenant, self.table.has_first_token)[tenant] >= _MIN_CALLS_FOR_COST
+            return np.asarray(np.fmin(quick, unqueued))
+
+        has_own = np.bincount(tenant[calm], None, tenant.max() + 1)[tenant] >= _MIN_CALLS_FOR_COST
+        factor = np.where(has_own, typical(tenant), typical(0 * tenant))
         # In a backlog that never ends, even the quickest calls waited.
         is_backlog = len(calm) < _MIN_CALLS_FOR_COST < len(timed)
         delay = min(cost.delay, MAX_DELAY_SECONDS) if is_backlog else cost.delay
-        alone = delay + work * np.where(has_own, np.nan_to_num(own), 1)
+        alone = delay + work * factor
         return np.asarray(np.minimum(alone, longest_alone(cost, arrivals)) if is_backlog else alone)

@@ -44,7 +44,7 @@ class Obstruction(NamedTuple):
 class Contention:
     """Seconds have a row for BEFORE and one for AFTER. In a sample they are those behind the calls seen."""
 
-    def __init__(self, visits: Visits, stalls: Intervals, *, is_sample: bool) -> None:
+    def __init__(self, visits: Visits, stalls: Intervals, *, is_sample: bool, is_modelled: bool) -> None:
         self.visits, self._size = visits, len(visits.arrived)
         self.queued = Intervals.of_calls(visits.arrived, visits.began, ~visits.is_unstreamed)
         running = Intervals.of_calls(visits.began, visits.ended)
@@ -82,16 +82,28 @@ class Contention:
             2 * stretches.seconds_in(~moving, each_stall, len(stalls.call)) > stalls.end - stalls.start
         )
         prompts = stretches.on_clock(speed, work)
+        own_work = (prompts.end - prompts.start) * prompts.weight
+        waits = prompts._replace(weight=np.ones(len(own_work)))
+        side_by_side = Obstruction(BEFORE, "prefill_wait", waits, prompts, own_work)
         self.is_queue = is_queue = not _waits_are_random(visits)
         longer_prefill = (visits.first_token - visits.began - visits.alone) * ~visits.is_unstreamed
         self._obstructions = [
             obstruction(BEFORE, "slots", slot_speed * is_queue, self.queued, running),
             obstruction(BEFORE, "prefill_wait", speed * ~(full & moving) * is_queue, self.queued, work),
-            _beside(BEFORE, "prefill_wait", prompts, longer_prefill * is_queue),
+            _capped(side_by_side, longer_prefill * is_queue),
             obstruction(AFTER, "stalls", speed * ~moving, stalls.where(is_shared), work),
         ]
-        if _pace_follows_number(visits, decoding):
-            self._obstructions.append(_beside(AFTER, "replica", decoding, visits.slowed))
+        in_steps, slowed = obstruction(AFTER, "stalls", speed * moving, decoding, work), visits.slowed
+        for each in (
+            in_steps,
+            Obstruction(AFTER, "replica", decoding, decoding, decoding.end - decoding.start),
+        ):
+            load = np.bincount(each.waits.call, overlap(each.waits, each.obstacles) - each.own, self._size)
+            seconds = (visits.ended - visits.first_token)[decoding.call]
+            follows = _correlation(load[decoding.call] / seconds, slowed[decoding.call] / seconds)
+            if is_modelled or follows > _MIN_CORRELATION:
+                self._obstructions.append(_capped(each, slowed))
+                slowed = (slowed - load).clip(0)
 
     def behind(self, causes: Array | None = None) -> Array:
         """Each call's seconds behind the marked calls, or behind any."""
@@ -138,14 +150,14 @@ class Contention:
         return indexed
 
 
-def _beside(part: int, remedy: str, calls: Intervals, at_most: Array) -> Obstruction:
+def _capped(beside: Obstruction, at_most: Array) -> Obstruction:
     """Calls that run side by side slow each other, but each by no more than it took beyond its own work."""
-    waits = calls._replace(weight=np.ones(len(calls.call)))
-    own = (calls.end - calls.start) * calls.weight
-    others = overlap(waits, calls) - own
-    share = np.minimum(at_most[calls.call] / others.clip(TINY), 1)
+    others = overlap(beside.waits, beside.obstacles) - beside.own
+    share = np.minimum(at_most[beside.waits.call] / others.clip(TINY), 1)
     keep = (others > np.sqrt(TINY)) & (share > 0)
-    return Obstruction(part, remedy, waits._replace(weight=share).where(keep), calls, (own * share)[keep])
+    return beside._replace(
+        waits=beside.waits._replace(weight=share).where(keep), own=(beside.own * share)[keep]
+    )
 
 
 def _waits_are_random(visits: Visits) -> bool:
@@ -159,9 +171,3 @@ def _correlation(these: Array, those: Array) -> float:
     """NaN, which is neither high nor low, if either does not vary."""
     varies = len(these) and min(these.std(), those.std()) > TINY
     return float(np.corrcoef(these, those)[0, 1] if varies else np.nan)
-
-
-def _pace_follows_number(visits: Visits, decoding: Intervals) -> bool:
-    seconds = decoding.end - decoding.start
-    streams, slowed = overlap(decoding, decoding) / seconds, visits.slowed[decoding.call] / seconds
-    return _correlation(streams, slowed) > _MIN_CORRELATION

@@ -73,13 +73,19 @@ class EngineTime:
     def _find_suspects(self, stalls: Intervals) -> None:
         """A suspect is on another replica if it is out of line with the others, who wait without it too."""
         visits, everything = self.visits, np.ones((2, len(self.visits.arrived)), bool)
-        self.contention = Contention(visits, stalls, is_sample=self.scale > 1)
+        self.contention = Contention(
+            visits, stalls, is_sample=self.scale > 1, is_modelled=self.engine.trusted
+        )
         self.harm = self.contention.caused(everything)
         self.suspects: list[Suspect] = find_suspects(visits, self.harm)
         for suspect in self.suspects:
             own = visits.tenant == suspect.tenant
             if (self.engine.replica is None or self.engine.is_inferred) and is_out_of_order(visits, own):
-                apart = Contention(*_moved_apart(visits, stalls, own), is_sample=self.scale > 1)
+                apart = Contention(
+                    *_moved_apart(visits, stalls, own),
+                    is_sample=self.scale > 1,
+                    is_modelled=self.engine.trusted,
+                )
                 without, beside = (each.behind()[:, ~own].sum() for each in (apart, self.contention))
                 if without > _MOST_WAITING * beside:
                     self.contention = apart

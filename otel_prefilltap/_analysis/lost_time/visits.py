@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine import Array
+from ..._engine import MAX_ERROR, Array
+from ..._engine.fitting.estimate import decoding_load
 from ..engines import Engine
 from ..engines.table import CLEARLY_MORE, QUICK_SHARE, Source
 from .intervals import Intervals
@@ -40,17 +41,19 @@ def visits_of(engine: Engine) -> tuple[Visits, Intervals]:
     tokens = np.where(np.isfinite(arrivals.patience), 0, arrivals.output)
     steps = table.step[table.step > 0]
     quick_step = np.quantile(steps, QUICK_SHARE) if len(steps) else 0.0
+    if engine.fit and engine.fit.decode_error <= MAX_ERROR:  # under overload, every step has prompts in it
+        load = np.quantile(decoding_load(table.calls, first_token, first_token), QUICK_SHARE, axis=1)
+        quick_step = min(quick_step, engine.fit.cost.step(0, 0, *load))
 
     # A call that is not streamed had its first token at least its quickest decode before its end.
     first_token -= is_unstreamed * np.minimum(tokens * quick_step, table.prefill - alone)
-    # Engines work on prompts just before their first tokens, so the start of an unsplit wait is queue. So is
-    # the start of an estimated prefill, for as long as this prompt and the next could still be done in time.
+    # Engines work on prompts just before their first tokens. So where the split is unknown or a guess, a call
+    # was queued for as long as its prompt and the later ones could still be done in time.
     order, work = np.argsort(first_token, kind="stable"), CLEARLY_MORE * alone
-    done = work[order].cumsum()
+    done = alone[order].cumsum()
     latest = np.minimum.accumulate((first_token[order] - done)[::-1])[::-1] + done
-    by_source = [first_token - work, latest[np.argsort(order)] - work]
-    is_guess = [table.has_first_token & (table.source == it) for it in (Source.UNKNOWN, Source.ESTIMATED)]
-    began = np.maximum(began, np.select(is_guess, by_source, began))
+    is_guess = table.has_first_token & (table.source <= Source.ESTIMATED)
+    began = np.where(is_guess, np.maximum(began, latest[np.argsort(order)] - work), began)
     # They admit calls in order, so one that is not streamed began after those that came before it.
     admitted = np.maximum.accumulate(np.where(table.has_first_token, began, -np.inf))
     began = np.where(is_unstreamed & (admitted < first_token), np.maximum(began, admitted), began)

@@ -1,6 +1,8 @@
 # Each target sets up what it needs in .venv, given Python 3.10+ and make.
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled on first use, not at install. Without the cache, every process compiles them again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint hosts e2e
 

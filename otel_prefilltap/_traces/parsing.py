@@ -20,7 +20,7 @@ from .calls import ReadSummary, Stall, TracedCall
 
 _Label = TypeVar("_Label")
 
-_BYTES_BEFORE_WORKERS = 128 * 2**20  # about as long to parse as workers take to start
+_BYTES_BEFORE_WORKERS = 32 * 2**20  # about as long to parse as workers take to start
 _LARGEST_SENT_BYTES = 16 * 2**20  # since several pieces are in flight, each in two copies
 _WORKERS = min(os.cpu_count() or 1, 4)
 # A worker runs the main script again, which only our own command is known to allow.

@@ -8,7 +8,7 @@ from pytest import approx
 
 from otel_prefilltap import _names as names
 from otel_prefilltap._analysis.analysis import analysed
-from otel_prefilltap._analysis.lost_time import table
+from otel_prefilltap._analysis.findings import blame
 from otel_prefilltap._analysis.lost_time.intervals import Intervals, overlap
 from otel_prefilltap._traces.files import Files
 from tests.support.traces import bursts, call, numbered, served, spaced, timed_out
@@ -112,8 +112,7 @@ def test_a_hosted_api_gets_no_blame_and_no_engine_flags(report):
 def test_every_second_is_accounted_for_when_only_the_largest_causes_are_named(report, monkeypatch):
     calls = bursts(small=[f"t{n}" for n in range(30)])
     whole = sum(pairs(report(calls)).values())
-    monkeypatch.setattr(table, "_MAX_PASSES", 2)
-    monkeypatch.setattr(table, "_MIN_PASSES", 2)
+    monkeypatch.setattr(blame, "_MAX_PASSES", 2)
     read = report(calls)
     accounted = sum(
         entry["seconds"] for key in ("blame", "blame_other_causes", "unexplained") for entry in read[key]
@@ -205,8 +204,8 @@ def test_each_second_of_a_call_has_exactly_one_cause(seed, write):
     with analysed(Files([write(calls)])) as analysis:
         by_cause = sum(seconds.sum(0) for seconds in analysis.lost.seconds.values())
         totals = analysis.store.arrays("SELECT total FROM calls ORDER BY rowid")["total"]
-        [time] = analysis.lost.engines.values()
-        by_tenant = sum(seconds for _, seconds in analysis.lost.by_tenant(time))
+        [time] = analysis.lost.engines
+        by_tenant = sum(map(time.behind, range(len(analysis.store.tenants))))
 
     assert by_cause == approx(totals, abs=1e-3)
     assert by_tenant == approx(time.explained, abs=1e-3)

@@ -4,10 +4,12 @@ import json
 import random
 from datetime import datetime
 
+import numpy as np
 import pytest
 from pytest import approx
 
 from otel_prefilltap import _names as names
+from otel_prefilltap._engine import Arrivals, SchedulerSettings, StepCost, run
 from tests.load.servers import prefilltap
 from tests.support.floods import flood
 from tests.support.traces import EPOCH_S, call, numbered, served
@@ -153,3 +155,44 @@ def test_waits_on_another_unnamed_replica_are_not_blamed_on_a_heavy_tenant(seed,
     heavy = [("globex", at, rng.uniform(1, 2), 0.3) for _, at, *_ in at_random(rng, "", 0.4, until=45)]
 
     assert "noisy_tenant" not in kinds(report(numbered(full + served(heavy, slots=2)), *SLO))
+
+
+def overloaded(seed, tenants, *, source):
+    """Like calls, a third more than an engine can take whose every step is full of prompts."""
+    rng, count = np.random.default_rng(seed), 500
+    at, prompt = rng.exponential(0.03, count).cumsum(), rng.integers(100, 700, count)
+    tenant, output = tenants(rng, count), rng.integers(20, 60, count)
+    arrivals = Arrivals(at, prompt, 0 * prompt, output, tenant, np.full(count, np.inf))
+    times = run(arrivals, StepCost(0.01, 9e-5), SchedulerSettings(token_budget=1024))
+    calls = []
+    for n, (began, first, ended, _) in enumerate(np.transpose(times).tolist()):
+        attributes = {
+            names.INPUT_TOKENS: int(prompt[n]),
+            **dict.fromkeys([names.OUTPUT_TOKENS, names.CHUNKS], int(output[n])),
+            names.TPOT: (ended - first) / int(output[n] - 1),
+        }
+        queue = began * (source == "server")
+        phases = {"queue": queue, "prefill": first - queue, "decode": ended - first}
+        calls.append(call(f"team-{tenant[n]}", at[n], **phases, source=source, attributes=attributes))
+    return calls
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_steps_that_a_flood_keeps_full_of_prompts_are_not_the_victims_own_decoding(seed, report):
+    calls = overloaded(seed, lambda rng, count: 1 * (rng.random(count) < 0.1), source="server")
+
+    finding = report(calls, "--tpot-slo", "20ms")["findings"][0]
+
+    assert (finding["kind"], finding["about"]) == ("noisy_tenant", ["team-0", "team-1"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tenant_that_only_ever_met_a_backlog_is_not_taken_for_one_with_heavy_prompts(seed, report):
+    calls = overloaded(seed, lambda rng, count: rng.integers(0, 3, count), source="unknown")
+    for spans in calls[::7]:  # some replies that no model of one engine explains
+        spans[0]["attributes"][names.DURATION[names.DECODE]] *= 6
+    late = [
+        spans for n, spans in enumerate(calls) if n > 60 or spans[0]["attributes"][names.TENANT] != "team-0"
+    ]
+
+    assert "noisy_tenant" not in kinds(report(late, *SLO))

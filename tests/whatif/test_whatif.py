@@ -288,4 +288,6 @@ def test_percentiles_agree_with_numpys(calls):
     figures = Figures.of(tenant, np.array([seconds] * 3), np.full((3, 4), np.nan))
 
     for each in set(tenant):
-        assert figures.ttft[each] == pytest.approx(np.percentile(seconds[tenant == each], [50, 95]))
+        assert figures.percentiles[each, :2] == pytest.approx(
+            np.percentile(seconds[tenant == each], [50, 95])
+        )

@@ -13,7 +13,8 @@ import numpy as np
 from ..._engine import Array, EngineCalls, StepCost
 from ..._engine.arrays import pairs_in_ranges
 from ..._engine.fitting.estimate import SAME_STEP_SECONDS, first_token_times
-from .table import Pauses
+from ..._engine.fitting.regression import robust_fit
+from .table import CLEARLY_MORE, Pauses
 
 _MIN_WINDOW, _MAX_WINDOW = 16, 128  # how many calls before and after one can bear on it
 _OWN_NOISE, _OTHERS_NOISE = 0.004, 0.06  # shares of a call's own steps, and of the time beyond them
@@ -49,33 +50,32 @@ class Equations:
         self._i, self._j, self._work = i, j, work
         self._links = _links(pauses._replace(call=self._rank[pauses.call]), arrivals.tenant, self._oldest)
 
-    def solve(self, speeds: Array, beam_width: int, prior: Array | None = None) -> tuple[float, Array]:
+    def solve(self, speed: Array, prior: Array, beam_width: int) -> tuple[float, Array]:
         """The best assignment's surprise (minus its log likelihood), and its replica for each call.
 
-        `speeds` has a row for each replica: its floor, and its factor on the work of other calls. `prior` has
-        a row for each call: the surprise of its being on each replica.
+        `speed` is the replicas' floor, and their factor on the work of other calls. `prior` has a row for
+        each call: the surprise of its being on each replica.
         """
         i, j, work, count = self._i, self._j, self._work, len(self._rank)
-        floors, factors = speeds.T
-        prior = np.zeros((count, len(speeds))) if prior is None else prior[self._order]
-        excess = (self._decode[:, None] - self._steps[:, None] * floors) / factors
-        noise = SAME_STEP_SECONDS + _OWN_NOISE * self._decode + _OTHERS_NOISE * excess.max(1).clip(0)
+        (floor, factor), prior = speed, prior[self._order]
+        excess = (self._decode - self._steps * floor) / factor
+        noise = SAME_STEP_SECONDS + _OWN_NOISE * self._decode + _OTHERS_NOISE * excess.clip(0)
         bounds = np.searchsorted(i, np.arange(count + 1))
         done = np.concatenate([[0], np.cumsum(work)])
         to_come = done[bounds[i + 1]] - done[1:]
         later = np.flatnonzero(j >= i)
         later = later[np.argsort(j[later], kind="stable")]
         by_call = np.split(later, np.searchsorted(j[later], np.arange(1, count)))
-        choices, keys = np.arange(len(speeds)), np.sqrt(np.arange(_MAX_WINDOW + 1) + np.pi)
+        choices, keys = prior.shape[1], np.sqrt(np.arange(_MAX_WINDOW + 1) + np.pi)
 
         # For each assignment in the beam and each recent call: its replica, and the excess still unexplained.
         replicas, left, scores = np.zeros((1, 0), int), np.zeros((1, 0)), np.zeros(1)
         history = []
         for call, (oldest, pairs) in enumerate(zip(self._oldest.tolist(), by_call, strict=True)):
-            parent, choice = np.divmod(np.arange(len(scores) * len(choices)), len(choices))
+            parent, choice = np.divmod(np.arange(len(scores) * choices), choices)
             recent = slice(replicas.shape[1] - (call - oldest), None)
             replicas = np.column_stack([replicas[parent, recent], choice])
-            left = np.column_stack([left[parent, recent], excess[call, choice]])
+            left = np.column_stack([left[parent, recent], excess[call].repeat(len(choice))])
             scores = scores[parent] + prior[call, choice]
             shared = replicas == choice[:, None]
             if self._timed[call]:
@@ -98,17 +98,15 @@ class Equations:
 
         replica, beam = np.empty(count, int), 0
         for call in reversed(range(count)):
-            beam, replica[call] = divmod(history[call][beam], len(choices))
+            beam, replica[call] = divmod(history[call][beam], choices)
         return float(scores[0]), replica[self._rank]
 
-    def terms(self, replica: Array) -> Array:
-        """Each call's steps and the work of the others on its replica, over its decode time, or NaN."""
+    def fit_speed(self, replica: Array, speed: Array) -> Array:
+        """The speed near this one that best explains the decode times, given each call's replica."""
         own = replica[self._order]
         others = np.bincount(self._i, self._work * (own[self._i] == own[self._j]), len(own))
-        terms: Array = (
-            np.column_stack([self._steps, others]) / np.where(self._timed, self._decode, np.nan)[:, None]
-        )
-        return terms[self._rank]
+        terms = np.column_stack([self._steps, others])[self._timed] / self._decode[self._timed, None]
+        return robust_fit(terms, np.ones(len(terms)), speed / CLEARLY_MORE, speed * CLEARLY_MORE)
 
 
 def _links(pauses: Pauses, tenant: Array, oldest: Array) -> dict[int, list[tuple[int, float]]]:

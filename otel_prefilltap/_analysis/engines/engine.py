@@ -30,7 +30,6 @@ class Engine:
     is_certain: bool = False  # an inferred replica whose calls stand apart even with no fit
     # If its speed changed: the position of the first call since. `fit` covers only those calls.
     changed_at: int = 0
-    earlier_fit: EngineFit | None = None
     slowness: Slowness | None = None  # against the other replicas, or against the time before `changed_at`
     busier_by: float | None = None  # times as many calls as the other replicas get, if clearly more
 

@@ -92,7 +92,6 @@ class Modeller:
             later,
             table=table.with_arrivals(Arrivals(*map(np.concatenate, columns))),
             changed_at=position,
-            earlier_fit=earlier.fit,
             slowness=Slowness("slowdown", factor) if factor > 1 else None,
         )
 

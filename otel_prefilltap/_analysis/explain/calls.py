@@ -49,7 +49,7 @@ def explain_rows(analysis: Analysis, rows: Collection[int], max_listed: int) -> 
     sizes = store.arrays("SELECT coalesce(input_tokens, 0) AS tokens FROM calls ORDER BY rowid")["tokens"]
     places = {
         int(time.rows[at]): (time, at)
-        for time in lost.engines.values()
+        for time in lost.engines
         for at in np.flatnonzero(np.isin(time.rows, list(rows))).tolist()
     }
     usuals = {row["row"]: msgspec.convert(row, Usual) for row in store.select(_USUAL, rows)}

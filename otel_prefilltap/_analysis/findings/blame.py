@@ -13,6 +13,7 @@ from ..result import Blame, Remainder
 NOTICEABLE_SECONDS = 1e-4  # less is rounding
 OTHER_TENANTS, UNEXPLAINED = -1, -2  # in place of a `tenant_id`
 _CAUSES_PER_VICTIM = 10  # on each engine; nobody reads further
+_MAX_PASSES, _PASSED_CALLS = 100, 2 * 10**6  # each tenant's share takes a pass over the calls
 _BEHIND_NO_CALL = {"unexplained", "unseen_load", "outside_engine", "sampled", "unknown_replicas", "stalls"}
 
 
@@ -28,14 +29,15 @@ def delays(lost: LostTime) -> Iterator[tuple[str, Array, int, Array]]:
     Where calls are slow, only what made them slow counts, so that a tenant's share is the one in the verdict.
     """
     felt = lost.slow if lost.slow.any() else np.tile(lost.counted, (2, 1))
-    for time in lost.engines.values():
+    passes = np.clip(_PASSED_CALLS // len(lost.tenant), _CAUSES_PER_VICTIM, _MAX_PASSES)
+    for time in lost.engines:
         rows, name = time.rows, time.engine.pool_name
         yield name, rows, UNEXPLAINED, unexplained_seconds(lost, rows) * felt[:, rows]
         unnamed = (
             lost.seconds[BEHIND_TENANTS][:, rows] if BEHIND_TENANTS in lost.seconds else 0 * time.explained
         )
-        for tenant, seconds in lost.by_tenant(time):
-            seconds = np.minimum(seconds, unnamed)
+        for tenant in _largest(time.harm)[:passes]:
+            seconds = np.minimum(time.behind(tenant), unnamed)
             unnamed = unnamed - seconds
             yield name, rows, tenant, seconds * felt[:, rows]
         yield name, rows, OTHER_TENANTS, unnamed * felt[:, rows]

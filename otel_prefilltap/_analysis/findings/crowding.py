@@ -6,18 +6,19 @@ from ..._engine import Array
 from ..._text import counted, duration, listed, moment, name_of, percent
 from ..groups import EXAMPLES
 from ..lost_time import LostTime
+from ..lost_time.contention import REMEDIES
 from ..lost_time.engine import EngineTime
 from ..lost_time.suspects import FAR_MORE, MOST_WORK, Suspect
 from ..result import Finding
 from .troubles import Trouble
 
 _NOTABLE_SHARE = 0.25  # of a trouble's time, for a kind of wait to be named and given a remedy
-_WAITS = {
-    "slots": "for a free slot",
-    "prefill_wait": "behind other calls' prompts",
-    "stalls": "in stalls behind other calls' prompts",
-    "replica": "in steps that other streams made longer",
-}
+_WAITS = (  # for each of REMEDIES
+    "for a free slot",
+    "behind other calls' prompts",
+    "in stalls behind other calls' prompts",
+    "in steps that other streams made longer",
+)
 
 
 def name_culprit(
@@ -26,7 +27,7 @@ def name_culprit(
     """Write the headline and the evidence. Return the remedies, and the row of the most harmful call."""
     tenant, own = lost.tenants[suspect.tenant], time.visits.tenant == suspect.tenant
     felt, victims = lost.slow[:, time.rows] & ~own, finding.about
-    harm, remedies = _harm(time, felt, own)
+    harm = time.contention.caused(felt) * own
     seconds = (time.behind(suspect.tenant) * felt).sum(1)
     harms = np.compress(seconds > _NOTABLE_SHARE * seconds.sum(), ["queueing", "slower streams"])
     whom = f"{name_of(tenant)}, a noisy tenant" if tenant else "calls with no tenant"
@@ -43,7 +44,7 @@ def name_culprit(
         f"{share} of the time that {counted(trouble.victims, 'slow call')} of other tenants lost. "
         + _how_it_stands_out(time, suspect, own, lost.origin)
     )
-    return remedies, time.rows[harm.argmax()]
+    return _remedies(harm.sum(1)), time.rows[harm.sum(0).argmax()]
 
 
 def _how_it_stands_out(time: EngineTime, suspect: Suspect, own: Array, origin: float) -> str:
@@ -76,17 +77,16 @@ def _how_it_stands_out(time: EngineTime, suspect: Suspect, own: Array, origin: f
 
 def explain_full(finding: Finding, pool: list[EngineTime], lost: LostTime) -> list[str]:
     """Say what calls wait for, and whose calls those are. Return the remedies."""
-    fullest = max(pool, key=lambda time: time.explained.sum())
-    _, remedies = _harm(fullest, lost.slow[:, fullest.rows], True)
-    behind = np.zeros(len(lost.tenants))
+    behind, by_kind = np.zeros(len(lost.tenants)), np.zeros(len(REMEDIES))
     for time in pool:
-        felt = lost.slow[:, time.rows]
-        for tenant in np.argsort(-np.bincount(time.visits.tenant, _harm(time, felt, True)[0]))[:EXAMPLES]:
+        harm = time.contention.caused(felt := lost.slow[:, time.rows])
+        by_kind += harm.sum(1)
+        for tenant in np.argsort(-np.bincount(time.visits.tenant, harm.sum(0)))[:EXAMPLES]:
             behind[tenant] += (time.behind(tenant) * felt).sum()
     largest = np.argsort(-behind)[: min(EXAMPLES, np.count_nonzero(behind))].tolist()
     shares = {name_of(lost.tenants[each]): min(behind[each] / finding.seconds, 1) for each in largest}
     server, *slowed = finding.about
-    finding.evidence += f" They waited mostly {_WAITS[remedies[0]]}."
+    finding.evidence += f" They waited mostly {_WAITS[by_kind.argmax()]}."
     if len(lost.tenants) == 1:
         finding.headline = f"{server} is full."
     else:
@@ -94,12 +94,11 @@ def explain_full(finding: Finding, pool: list[EngineTime], lost: LostTime) -> li
         finding.evidence += f" The largest shares of that time: {said}."
         if shares.get(slowed[0], 0) > (MOST_WORK if slowed[1:] else 1 / 2):
             finding.headline = f"{slowed[0]} waits behind its own calls, which fill {server}."
-    return remedies
+    return _remedies(by_kind)
 
 
-def _harm(time: EngineTime, felt: Array, causes: Array | bool) -> tuple[Array, list[str]]:
-    """What each of the `causes` cost the `felt` parts of calls, and its remedies, the largest first."""
-    by_remedy = {name: seconds * causes for name, seconds in time.contention.caused(felt).items()}
-    harm = np.sum(list(by_remedy.values()), axis=0)
-    ranked = sorted(by_remedy, key=lambda name: -by_remedy[name].sum())
-    return harm, [name for name in ranked if by_remedy[name].sum() >= _NOTABLE_SHARE * harm.sum()]
+def _remedies(by_kind: Array) -> list[str]:
+    """For the kinds of wait that took much of the time, the largest first."""
+    return [
+        REMEDIES[kind] for kind in np.argsort(-by_kind) if by_kind[kind] >= _NOTABLE_SHARE * by_kind.sum()
+    ]

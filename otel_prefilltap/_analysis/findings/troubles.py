@@ -46,9 +46,12 @@ class Troubles:
         self._seconds = {cause: lost.seconds_that_made_slow(cause) for cause in list(lost.seconds)}
         self._total = np.sum(list(self._seconds.values()), axis=0)
         self.all: list[Trouble] = []
-        named_pools = [pool_id for pool_id, pool in lost.pools.items() if self._name_tenants(pool)]
-        for pool_id in lost.pools.keys() - named_pools:
-            self._explain_full(lost.pools[pool_id])
+        named_pools = []
+        for pool_id in {time.engine.pool_id for time in lost.engines}:
+            if self._name_tenants(pool := lost.pool(pool_id)):
+                named_pools.append(pool_id)
+            else:
+                self._explain_full(pool)
         for cause, seconds in self._seconds.items():
             rows, per = np.flatnonzero(seconds), CAUSES[cause].per
             places = positions_by_value(self.places[per][rows] if per else 0 * rows)
@@ -134,6 +137,6 @@ def _doubt(pool: list[EngineTime], tenant: int, lost: LostTime) -> float:
     for time in (time for time in pool if time.scale > 1):
         own = time.visits.tenant == tenant
         felt = lost.slow[:, time.rows] & ~own
-        draws.append(np.sum(list(time.contention.caused(felt).values()), axis=0)[own])
+        draws.append(time.contention.caused(felt).sum(0)[own])
     seconds = np.concatenate(draws)
     return float(np.exp(2 * np.linalg.norm(seconds) / (seconds.sum() or 1)))

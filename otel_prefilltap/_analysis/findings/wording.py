@@ -74,7 +74,7 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles,
         more, worst = name_culprit(finding, trouble, *trouble.culprit, lost)
         examples, remedies = [worst, *examples[:-1]], remedies + more
     elif trouble.cause == BEHIND_TENANTS:
-        remedies = explain_full(finding, lost.pools[engine.pool_id], lost) + remedies
+        remedies = explain_full(finding, lost.pool(engine.pool_id), lost) + remedies
     elif (trouble.cause == "pool" and set(slowed) <= set(options.limited)) or (
         trouble.cause in ("errors", "retries")
         and facts["error"] == _TOO_MANY_REQUESTS

@@ -7,6 +7,7 @@ believed only if calls waited mainly at that level. So no queue is claimed unles
 import numpy as np
 
 from ..._engine import Array
+from ..._engine.arrays import TINY
 from .intervals import Intervals, Stretches
 from .visits import Visits
 
@@ -18,28 +19,35 @@ _MIN_SHARE_OF_WAITING = 0.1  # that no prefill explains, for a limit to be looke
 
 
 def when_full(
-    visits: Visits, stretches: Stretches, waiting: Array, unexplained: Array
-) -> tuple[Array, Array]:
-    """Whether the engine was full in each stretch, and how much of the limit each call holds.
+    visits: Visits, stretches: Stretches, queued: Intervals, behind_no_prompt: Array
+) -> tuple[Array, Intervals]:
+    """Whether the engine was full in each stretch, and the running calls, weighted by what each holds of it.
 
-    `waiting` is the seconds that calls spent queued in each stretch, and `unexplained` the part of it that
-    no prefill accounts for.
+    `behind_no_prompt` is the share of each stretch that no prefill accounts for.
     """
-    slots = np.ones(len(visits.arrived))
+    _, began, first_token, ended, *_ = stretches.places
+    running, waiting = Intervals.of_calls(began, ended), stretches.total(queued) * stretches.seconds
+    unexplained = waiting * behind_no_prompt
     if unexplained.sum() > _MIN_SHARE_OF_WAITING * waiting.sum():
-        running = Intervals.of_calls(visits.began, visits.ended)
         # Only the times of first tokens are certain, so only the streams that have one show the limit.
-        decoding = Intervals.of_calls(visits.first_token, visits.ended)
+        decoding = Intervals.of_calls(first_token, ended)
         next_in_line = np.searchsorted(
             np.maximum.accumulate(visits.began)[:-1], stretches.edges[:-1], "right"
         )
-        for size in slots, visits.context:
+        for size in np.ones(len(began)), visits.context:
             limit = _highest(stretches.total(decoding, size[decoding.call]), stretches.seconds)
             held = np.rint(stretches.total(running, size[running.call]))
             full = (held > 0) & (held + size[next_in_line] >= (1 - _TOLERANCE) * limit + 1)
             if 2 * unexplained[full].sum() >= unexplained.sum():
-                return full, size
-    return np.zeros(len(waiting), bool), slots
+                return full, running._replace(weight=size[running.call])
+    return np.zeros(len(waiting), bool), running
+
+
+def slot_share(visits: Visits, stretches: Stretches, running: Intervals) -> Array:
+    """For each stretch, one over all that is held. Calls that the traces lack hold slots too."""
+    unfinished = np.interp(stretches.edges[:-1], visits.arrived, visits.unfinished)
+    usual = running.weight.sum() / max(len(running.call), 1)
+    return np.asarray(1 / (stretches.total(running, running.weight) + usual * unfinished).clip(TINY))
 
 
 def _highest(level: Array, seconds: Array) -> float:

@@ -8,7 +8,8 @@ that other calls make longer.
 - If the engine was full and its streams were moving, a moment in the queue goes to the calls that held it.
 - A wait counts only if waits follow load: those that come at random are behind nobody.
 - A stall counts only if the engine's other streams paused too.
-- Slower steps go to the other streams, if the engine's pace follows their number.
+- Slower steps go to the prompts in them, and then to the other streams. That too must follow load, unless a
+  model of the engine reproduces the calls.
 
 Comparing every wait with every call would take quadratic time under overload. So each second of a wait is
 shared among the calls then in its way, and we add up the share per call once, as a running total. We call
@@ -23,22 +24,27 @@ import numpy as np
 from ..._engine import MIN_CALLS, Array
 from ..._engine.arrays import TINY
 from ..engines.table import CLEARLY_MORE
-from .capacity import when_full
+from .capacity import slot_share, when_full
 from .intervals import Intervals, Stretches, overlap
 from .visits import AFTER, BEFORE, Visits
 
-_MIN_CORRELATION = 0.6  # between the streams' paces and their number, for the one to follow the other
+REMEDIES = ("slots", "prefill_wait", "stalls", "replica")  # one for each kind of wait
+SLOTS, PROMPTS, STALLS, STREAMS = range(len(REMEDIES))
+_MIN_CORRELATION = 0.6  # between the streams' paces and their load, for the one to follow the other
 _RANDOM_CORRELATION = 0.2  # chance gives less, from 100 calls on; a queue gives far more
 
 
 class Obstruction(NamedTuple):
     """One kind of wait and the calls that can cause it, both on the clock that belongs to the pair."""
 
-    part: int  # BEFORE or AFTER
-    remedy: str
+    kind: int
     waits: Intervals
     obstacles: Intervals
     own: Array | float = 0.0  # of each wait's overlap, the part that is with the waiting call itself
+
+    @property
+    def part(self) -> int:
+        return BEFORE if self.kind in (SLOTS, PROMPTS) else AFTER
 
 
 class Contention:
@@ -46,83 +52,82 @@ class Contention:
 
     def __init__(self, visits: Visits, stalls: Intervals, *, is_sample: bool, is_modelled: bool) -> None:
         self.visits, self._size = visits, len(visits.arrived)
-        self.queued = Intervals.of_calls(visits.arrived, visits.began, ~visits.is_unstreamed)
-        running = Intervals.of_calls(visits.began, visits.ended)
-        decoding = Intervals.of_calls(visits.first_token, visits.ended, ~visits.is_unstreamed)
-        work = Intervals.of_calls(visits.began, visits.first_token, visits.alone)
-        self.stretches = stretches = Stretches(self.queued, running, work, stalls, decoding)
+        self.stretches = stretches = Stretches(
+            visits.arrived, visits.began, visits.first_token, visits.ended, stalls.start, stalls.end
+        )
+        arrived, began, first_token, ended, stalled_at, resumed_at = stretches.places
+        prefill, decode = visits.first_token - visits.began, visits.ended - visits.first_token
+        self.queued = Intervals.of_calls(arrived, began, ~visits.is_unstreamed)
+        work = Intervals.of_calls(began, first_token, visits.alone / prefill.clip(TINY))
+        decoding = Intervals.of_calls(first_token, ended, ~visits.is_unstreamed)
+        stalls = stalls._replace(start=stalled_at, end=resumed_at)
 
         # `busy` is the share of each stretch that the prompts then under way can account for.
-        work = work._replace(weight=work.weight / (work.end - work.start))
         self.busy = busy = stretches.total(work, np.minimum(CLEARLY_MORE * work.weight, 1)).clip(0, 1)
         speed = np.where(busy > TINY, busy / stretches.total(work, work.weight).clip(TINY), 0)
-        stalled = stretches.total(stalls.where(visits.shows_stalls[stalls.call]))
-        moving = 2 * stalled < stretches.total(decoding.where(visits.shows_stalls[decoding.call]))
+        moving, is_shared = _when_moving(visits, stretches, stalls, decoding)
         self.paused = (stretches.total(stalls) > 0) & ~moving
+        behind_no_prompt = ~self.paused * (not is_sample) * (1 - busy)
+        full, running = when_full(visits, stretches, self.queued, behind_no_prompt)
 
-        waiting = stretches.total(self.queued) * stretches.seconds
-        full, size = when_full(
-            visits, stretches, waiting, waiting * (1 - busy) * ~self.paused * (not is_sample)
-        )
-        running = running._replace(weight=size[running.call])
-        # Calls that the traces lack hold slots too, and their share is laid on nobody.
-        unfinished = size.mean() * np.interp(stretches.edges[:-1], visits.arrived, visits.unfinished)
-        held = (stretches.total(running, running.weight) + unfinished).clip(TINY)
-        slot_speed = (full & ~self.paused) * np.where(moving, 1, 1 - busy) / held
+        def on_clock(kind: int, speed: Array, waits: Intervals, calls: Intervals) -> Obstruction:
+            waits, calls = stretches.on_clock(speed, waits, calls)
+            return Obstruction(kind, waits, calls)
 
-        def obstruction(
-            part: int, remedy: str, speed: Array, waits: Intervals, calls: Intervals
-        ) -> Obstruction:
-            return Obstruction(
-                part, remedy, stretches.on_clock(speed, waits), stretches.on_clock(speed, calls)
-            )
-
-        each_stall = stalls._replace(call=np.arange(len(stalls.call)))
-        is_shared = (
-            2 * stretches.seconds_in(~moving, each_stall, len(stalls.call)) > stalls.end - stalls.start
-        )
-        prompts = stretches.on_clock(speed, work)
-        own_work = (prompts.end - prompts.start) * prompts.weight
-        waits = prompts._replace(weight=np.ones(len(own_work)))
-        side_by_side = Obstruction(BEFORE, "prefill_wait", waits, prompts, own_work)
-        self.is_queue = is_queue = not _waits_are_random(visits)
-        longer_prefill = (visits.first_token - visits.began - visits.alone) * ~visits.is_unstreamed
-        self._obstructions = [
-            obstruction(BEFORE, "slots", slot_speed * is_queue, self.queued, running),
-            obstruction(BEFORE, "prefill_wait", speed * ~(full & moving) * is_queue, self.queued, work),
-            _capped(side_by_side, longer_prefill * is_queue),
-            obstruction(AFTER, "stalls", speed * ~moving, stalls.where(is_shared), work),
-        ]
-        in_steps, slowed = obstruction(AFTER, "stalls", speed * moving, decoding, work), visits.slowed
+        self._obstructions = [on_clock(STALLS, speed * ~moving, stalls.where(is_shared), work)]
+        self.is_queue = not _waits_are_random(visits)
+        if self.is_queue:
+            self._obstructions += [
+                on_clock(
+                    SLOTS,
+                    slot_share(visits, stretches, running) * (full & ~self.paused) * (1 - busy * ~moving),
+                    self.queued,
+                    running,
+                ),
+                on_clock(PROMPTS, speed * ~(full & moving), self.queued, work),
+            ]
+            longer_prefill = (prefill - visits.alone) * ~visits.is_unstreamed
+            self._add_at_most(longer_prefill, _side_by_side(PROMPTS, *stretches.on_clock(speed, work)))
+        slowed = visits.slowed
         for each in (
-            in_steps,
-            Obstruction(AFTER, "replica", decoding, decoding, decoding.end - decoding.start),
+            on_clock(STALLS, speed * moving, decoding, work),
+            _side_by_side(STREAMS, *stretches.on_clock(True, decoding)),
         ):
             load = np.bincount(each.waits.call, overlap(each.waits, each.obstacles) - each.own, self._size)
-            seconds = (visits.ended - visits.first_token)[decoding.call]
-            follows = _correlation(load[decoding.call] / seconds, slowed[decoding.call] / seconds)
-            if is_modelled or follows > _MIN_CORRELATION:
-                self._obstructions.append(_capped(each, slowed))
-                slowed = (slowed - load).clip(0)
+            per_second = (seconds[decoding.call] / decode[decoding.call] for seconds in (load, slowed))
+            if is_modelled or _correlation(*per_second) > _MIN_CORRELATION:
+                self._add_at_most(slowed, each)
+                slowed = slowed - load
+
+    def _add_at_most(self, seconds: Array, beside: Obstruction) -> None:
+        """Calls that share steps slow each other, but each by no more than it took beyond its own work."""
+        kind, waits, obstacles, own = beside
+        others = overlap(waits, obstacles) - own
+        share = np.minimum(seconds[waits.call] / others.clip(TINY), 1)
+        keep = (others > np.sqrt(TINY)) & (share > 0)
+        waits = waits._replace(weight=share).where(keep)
+        self._obstructions.append(Obstruction(kind, waits, obstacles, (own * share)[keep]))
 
     def behind(self, causes: Array | None = None) -> Array:
         """Each call's seconds behind the marked calls, or behind any."""
         seconds = np.zeros((2, self._size))
-        for part, _, waits, obstacles, own in self._obstructions:
+        for each in self._obstructions:
+            _, waits, obstacles, own = each
             if causes is not None:
                 obstacles, own = obstacles.where(causes[obstacles.call]), own * causes[waits.call]
-            seconds[part] += np.bincount(waits.call, (overlap(waits, obstacles) - own).clip(0), self._size)
+            behind = (overlap(waits, obstacles) - own).clip(0)
+            seconds[each.part] += np.bincount(waits.call, behind, self._size)
         return seconds
 
-    def caused(self, felt: Array) -> dict[str, Array]:
-        """The seconds that each call cost the marked parts of calls, by the remedy for that kind of wait."""
-        by_remedy: dict[str, Array] = {}
-        for part, remedy, waits, obstacles, own in self._obstructions:
-            is_felt = felt[part][waits.call]
-            seconds = np.bincount(obstacles.call, overlap(obstacles, waits.where(is_felt)), self._size)
-            seconds = (seconds - np.bincount(waits.call, own * is_felt, self._size)).clip(0)
-            by_remedy[remedy] = seconds + by_remedy.get(remedy, 0)
-        return by_remedy
+    def caused(self, felt: Array) -> Array:
+        """The seconds that each call cost the marked parts of calls, with a row for each of REMEDIES."""
+        seconds = np.zeros((len(REMEDIES), self._size))
+        for each in self._obstructions:
+            kind, waits, obstacles, own = each
+            is_felt = felt[each.part][waits.call]
+            to_all = np.bincount(obstacles.call, overlap(obstacles, waits.where(is_felt)), self._size)
+            seconds[kind] += (to_all - np.bincount(waits.call, own * is_felt, self._size)).clip(0)
+        return seconds
 
     def in_the_way_of(self, call: int) -> dict[int, list[float]]:
         """The seconds that other calls cost this one, by their position."""
@@ -143,21 +148,29 @@ class Contention:
     def _by_time(self) -> list[tuple[int, Intervals, Intervals, Array]]:
         """Waits by call, obstacles by their start, and the latest end among the obstacles up to each."""
         indexed = []
-        for part, _, waits, obstacles, _ in self._obstructions:
-            obstacles = obstacles.where(np.argsort(obstacles.start, kind="stable"))
-            waits = waits.where(np.argsort(waits.call, kind="stable"))
-            indexed.append((part, waits, obstacles, np.maximum.accumulate(obstacles.end)))
+        for each in self._obstructions:
+            obstacles = each.obstacles.where(np.argsort(each.obstacles.start, kind="stable"))
+            waits = each.waits.where(np.argsort(each.waits.call, kind="stable"))
+            indexed.append((each.part, waits, obstacles, np.maximum.accumulate(obstacles.end)))
         return indexed
 
 
-def _capped(beside: Obstruction, at_most: Array) -> Obstruction:
-    """Calls that run side by side slow each other, but each by no more than it took beyond its own work."""
-    others = overlap(beside.waits, beside.obstacles) - beside.own
-    share = np.minimum(at_most[beside.waits.call] / others.clip(TINY), 1)
-    keep = (others > np.sqrt(TINY)) & (share > 0)
-    return beside._replace(
-        waits=beside.waits._replace(weight=share).where(keep), own=(beside.own * share)[keep]
+def _when_moving(
+    visits: Visits, stretches: Stretches, stalls: Intervals, decoding: Intervals
+) -> tuple[Array, Array]:
+    """The stretches in which most streams were not stalled, and the stalls that mostly lie outside those."""
+    stalled, streams = (
+        stretches.total(each.where(visits.shows_stalls[each.call])) for each in (stalls, decoding)
     )
+    moving = 2 * stalled < streams
+    balance = stretches.clock(np.where(moving, -1, 1))
+    return moving, balance[stalls.end] > balance[stalls.start]
+
+
+def _side_by_side(kind: int, calls: Intervals) -> Obstruction:
+    """Each of the calls both waits, and is in the way of the others."""
+    waits = calls._replace(weight=np.ones(len(calls.call)))
+    return Obstruction(kind, waits, calls, (calls.end - calls.start) * calls.weight)
 
 
 def _waits_are_random(visits: Visits) -> bool:

@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -31,17 +32,16 @@ class EngineTime:
     def __init__(self, engine: Engine) -> None:
         self.engine, table, self.rows = engine, engine.table, engine.table.calls.row
         self.scale = float(table.represents.mean())  # how many calls each stands for
-        self.visits, stalls = visits_of(engine)
+        visits, stalls = visits_of(engine)
+        self.visits = visits
         self._find_suspects(stalls)
-        visits, seen = self.visits, self.contention.behind()
 
         # A prefill may take somewhat longer than its cost with nothing in its way.
         own_prefill = np.minimum(visits.first_token - visits.began, CLEARLY_MORE * visits.alone)
         waited = (table.waited - own_prefill) * ~visits.is_unstreamed
-        self._lost = np.maximum(seen, [waited, table.stalled])
+        self._lost = np.maximum(self._seen, [waited, table.stalled])
         self._at_usual_speed = np.arange(len(waited)) < (engine.changed_at if engine.slowness else np.inf)
-        self._seen = seen
-        self.explained = self._scaled(seen)
+        self.explained = self._scaled(self._seen)
         self._add_backlogs()
 
     def by_cause(self) -> Iterator[tuple[str, int, Array]]:
@@ -72,23 +72,23 @@ class EngineTime:
 
     def _find_suspects(self, stalls: Intervals) -> None:
         """A suspect is on another replica if it is out of line with the others, who wait without it too."""
-        visits, everything = self.visits, np.ones((2, len(self.visits.arrived)), bool)
-        self.contention = Contention(
-            visits, stalls, is_sample=self.scale > 1, is_modelled=self.engine.trusted
+        visits, contend = (
+            self.visits,
+            partial(Contention, is_sample=self.scale > 1, is_modelled=self.engine.trusted),
         )
-        self.harm = self.contention.caused(everything)
-        self.suspects: list[Suspect] = find_suspects(visits, self.harm)
+        self.contention = contend(visits, stalls)
+        self._seen, caused = (
+            self.contention.behind(),
+            self.contention.caused(np.ones((2, len(self.rows)), bool)),
+        )
+        self.harm = np.bincount(visits.tenant, caused.sum(0))  # by tenant
+        self.suspects: list[Suspect] = find_suspects(visits, caused)
         for suspect in self.suspects:
             own = visits.tenant == suspect.tenant
             if (self.engine.replica is None or self.engine.is_inferred) and is_out_of_order(visits, own):
-                apart = Contention(
-                    *_moved_apart(visits, stalls, own),
-                    is_sample=self.scale > 1,
-                    is_modelled=self.engine.trusted,
-                )
-                without, beside = (each.behind()[:, ~own].sum() for each in (apart, self.contention))
-                if without > _MOST_WAITING * beside:
-                    self.contention = apart
+                apart = contend(*_moved_apart(visits, stalls, own))
+                if (seen := apart.behind())[:, ~own].sum() > _MOST_WAITING * self._seen[:, ~own].sum():
+                    self.contention, self._seen = apart, seen
 
     def _scaled(self, seen: Array) -> Array:
         """In a sample, most calls that were in the way are not seen. The suspects' calls, and the others',

@@ -24,31 +24,30 @@ class Intervals(NamedTuple):
 
 
 class Stretches:
-    """Time cut at every start and end of some intervals, so that nothing changes within a stretch."""
+    """Time cut at some moments, so that nothing changes within a stretch.
 
-    def __init__(self, *parts: Intervals) -> None:
-        edges = np.sort(np.concatenate([[0.0], *(edge for part in parts for edge in (part.start, part.end))]))
-        self.edges = edges[np.diff(edges, prepend=-np.inf) > 0]  # several times as fast as np.unique
+    The intervals that its methods take begin and end at `places`, which are positions in `edges`.
+    """
+
+    def __init__(self, *moments: Array) -> None:
+        self.edges, places = np.unique(np.concatenate(moments), return_inverse=True)
+        self.places = np.split(places.astype(np.int32), np.cumsum(list(map(len, moments[:-1]))))
         self.seconds = np.diff(self.edges)
 
     def total(self, part: Intervals, weight: Array | None = None) -> Array:
         """For each stretch, how many of these intervals cover it, or the sum of their `weight`."""
-        opened, closed = (
-            np.bincount(np.searchsorted(self.edges, edge), weight, len(self.edges))
-            for edge in (part.start, part.end)
-        )
+        opened, closed = (np.bincount(place, weight, len(self.edges)) for place in (part.start, part.end))
         return np.cumsum(opened - closed)[:-1]
 
-    def seconds_in(self, marked: Array, part: Intervals, calls: int) -> Array:
-        """For each call, how long its intervals lie in the marked stretches."""
-        inside = self.on_clock(marked, part)
-        return np.bincount(inside.call, inside.end - inside.start, calls)
+    def clock(self, speed: Array | bool) -> Array:
+        """What a clock that runs at `speed` in each stretch shows at each edge."""
+        return np.append(0, np.cumsum(self.seconds * speed))
 
-    def on_clock(self, speed: Array, part: Intervals) -> Intervals:
-        """The intervals as read on a clock that runs at `speed` in each stretch, less those left empty."""
-        clock = np.concatenate([[0], np.cumsum(self.seconds * speed)])
-        start, end = (np.interp(edge, self.edges, clock) for edge in (part.start, part.end))
-        return part._replace(start=start, end=end).where(end > start)
+    def on_clock(self, speed: Array | bool, *parts: Intervals) -> list[Intervals]:
+        """The intervals as read on such a clock, less those left empty."""
+        clock = self.clock(speed)
+        read = (part._replace(start=clock[part.start], end=clock[part.end]) for part in parts)
+        return [part.where(part.end > part.start) for part in read]
 
 
 def overlap(each: Intervals, others: Intervals) -> Array:

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..._engine import Array
 from ..._engine.arrays import TINY, weighted_quantile
 from ..._engine.fitting.estimate import SAME_STEP_SECONDS
+from .contention import PROMPTS, STALLS
 from .visits import Visits
 
 FAR_MORE = 3  # times as heavy, or as frequent; tenants that are alike do not differ so much by chance
@@ -37,12 +38,12 @@ class Suspect(NamedTuple):
     work_share: float
 
 
-def find_suspects(visits: Visits, harm: dict[str, Array]) -> list[Suspect]:
+def find_suspects(visits: Visits, harm: Array) -> list[Suspect]:
     """The most harmful first. `harm` is what `Contention.caused` gives."""
-    total = np.sum(list(harm.values()), axis=0)
+    total = harm.sum(0)
     by_tenant, runs = np.bincount(visits.tenant, total), visits.ended - visits.began
     # The work is of whichever the engine is short of.
-    work = visits.alone if 2 * (harm["prefill_wait"] + harm["stalls"]).sum() > total.sum() else runs
+    work = visits.alone if 2 * harm[[PROMPTS, STALLS]].sum() > total.sum() else runs
     suspects = []
     for tenant in np.argsort(-by_tenant)[: np.sum(by_tenant > _MIN_HARM_SHARE * by_tenant.sum())].tolist():
         own = visits.tenant == tenant

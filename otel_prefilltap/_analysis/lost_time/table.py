@@ -1,7 +1,6 @@
 """The table of lost time: for each cause, part and call, its seconds. And which of them made a call slow."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from .visits import AFTER, BEFORE
 
 _AT_THE_SERVER = ("queue", "prefill", "unknown", "decode", "stalls")  # which an engine's calls divide anew
 _SURELY_NOTICED_SECONDS = 1.0  # from NOTICED_SECONDS up to this, a delay is weighed against the reply's time
-_MAX_PASSES, _MIN_PASSES, _PASSED_CALLS = 100, 10, 10**7  # each tenant's share takes a pass over the calls
 _FACTS = """tenant_id, counted AND NOT retried AS counted, failed AND NOT gave_up AS failed, buffered,
     coalesce(output_tokens, chunks, 1) - 1 AS steps, coalesce(app_total, 'nan') AS app_total"""
 
@@ -43,8 +41,7 @@ class LostTime:
             if calls[column].any():
                 self.seconds[cause][int(part)] = calls.pop(column)
 
-        self.engines: dict[int, EngineTime] = {}  # by `engine_id`
-        self.pools: dict[int, list[EngineTime]] = defaultdict(list)  # the same, by `pool_id`
+        self.engines: list[EngineTime] = []
         self.withheld: dict[int, str] = {}  # why an engine's time is not divided among its tenants
         for engine_id, engine in enumerate(fleet.engines):
             if is_cut_off:
@@ -52,8 +49,7 @@ class LostTime:
             elif store.servers[engine.server_id]["software"] == HOSTED:
                 self.withheld[engine_id] = "a hosted API is shared with callers that these traces cannot show"
             elif len(engine.table.route):
-                time = self.engines[engine_id] = EngineTime(engine)
-                self.pools[engine.pool_id].append(time)
+                self.engines.append(time := EngineTime(engine))
                 self._divide_anew(time, ~calls["buffered"][time.rows])
         for cause in list(self.seconds):
             if whole := CAUSES[cause].part_of:
@@ -67,12 +63,8 @@ class LostTime:
         weights = self._own_weights if CAUSES[cause].is_own_work else self.slow
         return np.asarray((self.seconds[cause] * weights).sum(0))
 
-    def by_tenant(self, time: EngineTime) -> Iterator[tuple[int, Array]]:
-        """The tenants that cost an engine's calls most, and each call's seconds behind them."""
-        harm = np.bincount(time.visits.tenant, np.sum(list(time.harm.values()), axis=0))
-        passes = np.clip(_PASSED_CALLS // len(self.tenant), _MIN_PASSES, _MAX_PASSES)
-        for tenant in np.argsort(-harm, kind="stable")[: min(passes, np.count_nonzero(harm))].tolist():
-            yield tenant, time.behind(tenant)
+    def pool(self, pool_id: int) -> list[EngineTime]:
+        return [time for time in self.engines if time.engine.pool_id == pool_id]
 
     def _divide_anew(self, time: EngineTime, is_timed: Array) -> None:
         rows = time.rows[is_timed]

@@ -9,17 +9,15 @@ from ..._engine.arrays import quantiles_by
 from ..slo import USUAL_SHARE, is_missed, meets, meets_all
 
 PERCENTILES = {"p50": 1 / 2, "p95": USUAL_SHARE}
-_MIN_CALLS_TO_JUDGE = round(
-    1 / (1 - USUAL_SHARE)
-)  # with fewer, one slow call is a miss, so such tenants are judged together
+# With fewer, one slow call is a miss, so such tenants are judged together.
+_MIN_CALLS_TO_JUDGE = round(1 / (1 - USUAL_SHARE))
 
 
 class Figures(NamedTuple):
     """Arrays by tenant id."""
 
     calls: Array
-    ttft: Array  # a column for each of PERCENTILES; NaN where no call has the figure
-    tpot: Array
+    percentiles: Array  # columns for PERCENTILES of TTFT, then of time per token; NaN where no call has one
     met: Array
     judged: Array
 
@@ -29,15 +27,11 @@ class Figures(NamedTuple):
         count, met = targets.shape[1], meets_all(meets(seconds, targets[:, tenant]))
         known = np.isfinite(seconds) & (seconds > 0)
         shares = list(PERCENTILES.values())
-        ttft, tpot = (
+        percentiles = [
             quantiles_by(tenant[known[row]], seconds[row, known[row]], shares, count) for row in (0, 1)
-        )
+        ]
         met, judged = (np.bincount(tenant, marks, count) for marks in (met == 1, np.isfinite(met)))
-        return cls(np.bincount(tenant, minlength=count), ttft, tpot, met, judged)
-
-    @property
-    def percentiles(self) -> Array:
-        return np.hstack([self.ttft, self.tpot])
+        return cls(np.bincount(tenant, minlength=count), np.hstack(percentiles), met, judged)
 
     def share_met(self, tenants: Array | slice | int = slice(None)) -> float | None:
         judged = self.judged[tenants].sum()

@@ -20,50 +20,46 @@ _NOTABLE_RATIO = 1.2  # between two percentiles, for a sentence to mention it
 def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
     """As `--json` gives it."""
     outcome = deployment.run(change)
-    estimates, doubts = [outcome.figures.percentiles], []
+    others, doubts = [], []  # outcomes that are as likely, and why
     if (kv_tokens := smallest_kv_cache(deployment, outcome)) is not None:
-        estimates.append(deployment.run(change, kv_tokens).figures.percentiles)
+        others.append(deployment.run(change, kv_tokens))
         doubts.append(
             f"A replica would need {outcome.peak_kv_tokens / kv_tokens:.1f} times the KV cache seen in the "
             f"traces ({kv_tokens:,} tokens), so it may fill. The range goes from a cache that never fills to "
             "one that only just held today's calls. Give its real size with --current kv-tokens=N."
         )
     if change.chunk_cap and deployment.full_kv_tokens:
-        estimates.append(deployment.run(change, deployment.full_kv_tokens // 2).figures.percentiles)
+        others.append(deployment.run(change, deployment.full_kv_tokens // 2))
         doubts.append(
             "The KV cache is full, and chunks let more long prompts begin than it can hold, so the engine "
             "would preempt calls and compute them again. The range allows for losing half the cache to that."
         )
-    arrivals, replicas = deployment.calls.arrivals, len(deployment.fits)
-    if (
-        change.replicas or 0
-    ) > replicas and arrivals.cached.sum() > _NOTABLE_CACHE_SHARE * arrivals.prompt.sum():
-        estimates.append(
-            deployment.run(change, cache_hits=replicas / (change.replicas or 1)).figures.percentiles
-        )
+    arrivals, now_running = deployment.calls.arrivals, len(deployment.fits)
+    replicas = change.replicas or now_running
+    if replicas > now_running and arrivals.cached.sum() > _NOTABLE_CACHE_SHARE * arrivals.prompt.sum():
+        others.append(deployment.run(change, cache_hits=now_running / replicas))
         doubts.append(
             "Prompts seem to hit the prefix cache. The range allows for fewer hits on more replicas."
         )
     if (error := max(deployment.mismatch, *(fit.worst_error for fit in deployment.fits))) > _GOOD_MATCH:
         # Near its capacity, an engine that is a little faster has far shorter waits.
-        estimates += [
-            _at_speed(deployment, speed).run(change).figures.percentiles
-            for speed in (1 + error, 1 / (1 + error))
-        ]
+        others += [_at_speed(deployment, speed).run(change) for speed in (1 + error, 1 / (1 + error))]
         doubts.append(
             f"The unchanged replay is up to {percent(error)} off, so the range allows for an engine that "
             "much faster or slower."
         )
     if not deployment.keeps_up(outcome) or outcome.backlogs[1] > BACKLOG_SHARE:
         doubts.append("A queue would keep growing, so the waits depend on how long such traffic lasts.")
-    if any(calls % (change.replicas or replicas) for calls in change.limits.values()):
+    if any(calls % replicas for calls in change.limits.values()):
         doubts.append("A limit is rounded up to the same number of calls on each replica.")
-    bounds = {"low": np.min(estimates, axis=0), "high": np.max(estimates, axis=0)} if estimates[1:] else {}
+    estimates = [each.figures.percentiles for each in (outcome, *others)]
+    bounds = {"low": np.min(estimates, axis=0), "high": np.max(estimates, axis=0)} if others else {}
     now, then = deployment.observed, outcome.figures
-    percentiles_now = now.percentiles
 
-    def figures(of: Figures, percentiles: Array, tenant: int) -> dict[str, Any] | None:
-        return _nested(percentiles[tenant]) | {"slo_met": of.share_met(tenant)} if of.calls[tenant] else None
+    def figures(of: Figures, tenant: int) -> dict[str, Any] | None:
+        return (
+            _nested(of.percentiles[tenant]) | {"slo_met": of.share_met(tenant)} if of.calls[tenant] else None
+        )
 
     return {
         "change": change.given,
@@ -74,8 +70,8 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
             {
                 "tenant": deployment.tenants[tenant],
                 "calls": int(now.calls[tenant]),
-                "now": figures(now, percentiles_now, tenant),
-                "predicted": figures(then, estimates[0], tenant),
+                "now": figures(now, tenant),
+                "predicted": figures(then, tenant),
                 "range": {end: _nested(bound[tenant]) for end, bound in bounds.items()} or None,
             }
             for tenant in np.argsort(-now.calls, kind="stable")[: np.count_nonzero(now.calls)].tolist()

@@ -41,7 +41,9 @@ def score(deployment: Deployment, outcome: Outcome) -> float:
     victims[list(deployment.culprits)] = False
     within = ~figures.missing(deployment.slo_share) + figures.met / figures.judged.clip(1)
     return float(
-        np.mean((within - _TAIL_WEIGHT * np.log(np.fmax(figures.ttft[:, 1], NOTICED_SECONDS)))[victims])
+        np.mean(
+            (within - _TAIL_WEIGHT * np.log(np.fmax(figures.percentiles[:, 1], NOTICED_SECONDS)))[victims]
+        )
     )
 
 

@@ -109,13 +109,13 @@ def fit_engine(
     ]
     for search in sorted(searches, key=lambda search: search.mismatch):
         search.improve()
-        if not try_all and result(search).worst_error <= CLOSE_ERROR:
+        # A run that is off by more than the times themselves is not of this kind of engine at all.
+        if not (try_all or CLOSE_ERROR < result(search).worst_error < 1):
             break
     best = min(searches, key=lambda search: search.mismatch)
     for _ in range(_MAX_ROUNDS if try_all or result(best).worst_error < HOPELESS_ERROR else 0):
         before = best.mismatch
-        if "ahead" not in known:
-            best.choose_ahead()
+        best.choose_ahead()
         best.improve()
         if best.mismatch > (1 - _WORTHWHILE_GAIN) * before:
             break

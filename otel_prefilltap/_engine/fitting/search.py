@@ -109,13 +109,10 @@ class Search:
 
     def choose_ahead(self) -> None:
         """Try the other way, with the delay changed by the step that it adds or takes away."""
-        values, settings, residuals = self._values, self.settings, self._residuals
-        cost = self.cost._replace(delay=self.cost.delay + self.cost.floor * (1 if settings.ahead else -1))
-        self._values = np.append(cost, self.factors).clip(self._lower, self._upper)
-        self.settings = replace(settings, ahead=not settings.ahead)
-        self._residuals = self._run(self._values, self.settings)
-        if _penalised(settings, residuals) <= _penalised(self.settings, self._residuals):
-            self._values, self.settings, self._residuals = values, settings, residuals
+        cost = self.cost._replace(
+            delay=self.cost.delay + self.cost.floor * (1 if self.settings.ahead else -1)
+        )
+        self._choose([{"ahead": not self.settings.ahead}], np.append(cost, self.factors).clip(self._lower))
 
     def _run(self, values: Array, settings: SchedulerSettings) -> Array:
         arrivals = resized(self._calls.arrivals, self._size_group, values[_COSTS:])
@@ -181,14 +178,18 @@ class Search:
         overtaken = calls.first_token_of_later(0) < calls.arrivals.at + calls.ttft - SAME_STEP_SECONDS
         return frozenset(np.flatnonzero(2 * np.bincount(tenant, overtaken) > np.bincount(tenant)).tolist())
 
-    def _choose(self, changes: list[dict[str, Any]]) -> None:
-        tried = [(self.settings, self._residuals)]
+    def _choose(self, changes: list[dict[str, Any]], values: Array | None = None) -> None:
+        """Keep the best of these changes to the settings, if any is better. `values` come with them."""
+        tried, values = (
+            [(self.settings, self._residuals, self._values)],
+            self._values if values is None else values,
+        )
         for change in changes:
             free = {name: value for name, value in change.items() if name not in self._fixed}
             settings = replace(self.settings, **free)
-            if all(settings != other for other, _ in tried):
-                tried.append((settings, self._run(self._values, settings)))
-        self.settings, self._residuals = min(tried, key=lambda each: _penalised(*each))
+            if all(settings != other for other, *_ in tried):
+                tried.append((settings, self._run(values, settings), values))
+        self.settings, self._residuals, self._values = min(tried, key=lambda each: _penalised(*each[:2]))
 
     def _move_costs(self) -> None:
         probes = self._probes()

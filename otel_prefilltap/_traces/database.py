@@ -16,7 +16,7 @@ import msgspec
 from .calls import SourceError, Stall, TracedCall
 from .documents import Record
 
-_MEMORY_LIMIT = "750MB"  # past this, tables move to the temporary folder
+_MEMORY_LIMIT = "600MB"  # past this, tables move to the temporary folder
 _BATCH_RECORDS = 20_000  # enough that DuckDB's cost per statement does not matter
 _TABLES: dict[type[Record], str] = {TracedCall: "raw_calls", Stall: "raw_stalls"}
 _SQL_TYPES = {"StrType": "VARCHAR", "IntType": "BIGINT", "FloatType": "DOUBLE", "BoolType": "BOOLEAN"}

@@ -221,9 +221,8 @@ def _from_otlp(span: _Span, shared: dict[str, Any], reading: ReadSummary) -> Ite
         return
     if "client_lag" in own:  # any other call is as long as its phases
         own["duration"] = max(span.end_time_unix_nano - span.start_time_unix_nano, 0) / 1e9
-    yield from _call(
-        shared | own | ids(span.trace_id, span.span_id), span.start_time_unix_nano // 1000, reading
-    )
+    fields = {**shared, **own, **ids(span.trace_id, span.span_id)}
+    yield from _call(fields, span.start_time_unix_nano // 1000, reading)
 
 
 def _from_jaeger(span: _JaegerSpan, process: _Process, reading: ReadSummary) -> Iterator[Record]:

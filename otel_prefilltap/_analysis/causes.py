@@ -3,7 +3,8 @@
 A row's name is the `kind` of its finding. Its seconds are SQL on the columns of `store.py`, for the time up
 to the first token and the time after it. Where we can see an engine, `lost_time/engine.py` then divides the
 time at the server anew, and it alone gives seconds to the causes that have no SQL. A new cause that explains
-some of a call's prefill or decode says so with `part_of`, so that no second is counted twice.
+some of a call's own work says so with `part_of`, so that no second is counted twice. Before the first token
+that work is `prefill`, or `unknown` where the wait is not split.
 
 A headline may use {whom}, the server or service that the finding is about, {slowed}, who lost time,
 {share}, how many of their calls did, and {factor}, by which a replica differs.
@@ -26,7 +27,7 @@ class Cause(NamedTuple):
     per: Literal["pool_id", "engine_id", "service", None] = None  # there is a finding for each of these
     detail: str = ""
     is_own_work: bool = False  # what the call would take alone, which is not lost
-    part_of: str | None = None  # the cause of own work that these seconds are taken out of
+    part_of: tuple[str, ...] = ()  # the causes of own work that these seconds are taken out of, in turn
     symptom: str | None = None  # a group's `bound_by`, where that is not the name of the cause
 
 
@@ -135,7 +136,7 @@ CAUSES = {
         symptom=WAIT,
     ),
     "slowdown": Cause(
-        "{whom} became {factor} times as slow.",
+        "{whom} had a slow period: {factor} times as slow as at other times.",
         "to that, and more traffic does not explain it",
         "slow_engine",
         per="engine_id",
@@ -213,6 +214,6 @@ FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "cache_hits": ("sum(cached_tokens) / nullif(sum(input_tokens), 0)", percent),
     "token": ("median(per_token) FILTER (NOT from_chunks)", duration),
     "chunk": ("median(per_token) FILTER (from_chunks)", duration),
-    "estimated": (f"avg((source IN ('{ESTIMATED}', '{FROM_MODEL}'))::INT)", percent),
+    "estimated": (f"nullif(avg((source IN ('{ESTIMATED}', '{FROM_MODEL}'))::INT), 0)", percent),
     "gave_up": ("nullif(count(*) FILTER (gave_up), 0)", "{:,}".format),
 }

@@ -98,7 +98,8 @@ _REMEDIES: dict[str, tuple[str, dict[str, str]]] = {
         {"vllm": "--enable-per-request-metrics", "ollama": "call /api/chat, not /v1"},
     ),
     "unseen": (
-        "Find the other clients of the server, such as batch jobs or embeddings, and trace or move them",
+        "Find the other clients of the server, such as batch jobs or embeddings, and trace or move them. "
+        "If it has none, look in its log for a pause",
         {},
     ),
     "gateway": (

@@ -7,7 +7,7 @@ from .._traces.source import Progress, Readable
 from .analysis import Analysis, analysed
 from .findings import blame
 from .findings.notes import list_notes
-from .findings.verdict import MIN_CALLS, diagnose_groups, usual_time, when_all_is_well
+from .findings.verdict import MIN_GROUP_CALLS, diagnose_groups, usual_time, when_all_is_well
 from .findings.wording import finding_of
 from .groups import EXAMPLES
 from .lost_time.engine import BEHIND_TENANTS
@@ -36,7 +36,7 @@ def make_report(analysis: Analysis) -> Report:
     )
     overall, groups = describe(store, options, end - start)
     diagnose_groups(troubles, overall, groups, options)
-    told = troubles.worth_telling[:_MAX_FINDINGS] if overall.requests >= MIN_CALLS else []
+    told = troubles.worth_telling[:_MAX_FINDINGS] if overall.requests >= MIN_GROUP_CALLS else []
     findings = [finding_of(trouble, store, analysis.fleet, troubles, options) for trouble in told]
     crowded: dict[int, Finding] = {}  # the first finding about each pool's queue
     for trouble, finding in zip(told, findings, strict=True):

@@ -6,6 +6,7 @@ import pytest
 
 from otel_prefilltap._analysis import follow as following
 from otel_prefilltap._analysis.options import Options
+from otel_prefilltap._traces import recent
 from otel_prefilltap._traces.backends import Jaeger
 from otel_prefilltap._traces.files import Files
 from otel_prefilltap._traces.source import Selection
@@ -57,7 +58,7 @@ def test_only_the_last_minutes_and_so_many_calls_are_kept(follow, write, monkeyp
     reports = follow(Files([path := write(spaced(100, every=10))]))
     assert next(reports).requests == 31
 
-    monkeypatch.setattr(following, "_MAX_RECORDS", 20)
+    monkeypatch.setattr(recent, "_MAX_RECORDS", 20)
     append(path, lines(spaced(500, at=1000, every=0.01)))
     assert next(reports).requests == 20
 

@@ -196,3 +196,51 @@ def test_a_tenant_that_only_ever_met_a_backlog_is_not_taken_for_one_with_heavy_p
     ]
 
     assert "noisy_tenant" not in kinds(report(late, *SLO))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_backlog_of_a_pause_is_not_blamed_on_the_tenant_with_long_replies(seed, report):
+    rng = random.Random(seed)
+    arrivals = [each for name in ("acme", "initech") for each in at_random(rng, name, 1)]
+    arrivals += [
+        (name, at, prefill, 4 * decode) for name, at, prefill, decode in at_random(rng, "writer", 0.8)
+    ]
+    pause = [("nobody", 60, 0, 20)] * 8
+    calls = [
+        spans
+        for spans in served(arrivals + pause, slots=8)
+        if spans[0]["attributes"][names.TENANT] != "nobody"
+    ]
+
+    assert kinds(report(numbered(calls), "--ttft-slo", "2s")) == ["unseen_load"]
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, 60), (40, 80), (60, 120)])
+def test_a_slow_period_is_found_wherever_it_lies(start, stop, report):
+    rng, calls = random.Random(0), []
+    for number in range(120):
+        step, prompt = 0.02 * (3 if start <= number < stop else 1), rng.randint(100, 1000)
+        attributes = {names.INPUT_TOKENS: prompt, names.OUTPUT_TOKENS: 51, names.TPOT: step}
+        calls.append(
+            call(at=10 * number, prefill=step * prompt / 100, decode=50 * step, attributes=attributes)
+        )
+
+    [finding] = report(calls, "--tpot-slo", "40ms")["findings"]
+
+    assert finding["kind"] == "slowdown" and "3.0 times as slow" in finding["headline"]
+    assert (bool(finding["since"]), bool(finding["until"])) == (start > 0, stop < 120)
+
+
+def test_calls_that_fail_after_their_retries_are_errors(report):
+    calls = []
+    for at in range(0, 200, 10):
+        failure = {names.ERROR_TYPE: "500"}
+        calls.append(first := call(at=at, server=0.01, outcome="error", attributes=failure))
+        retry = {names.RETRY_OF: first[0]["span_id"], names.RETRY_ELAPSED: 1.5}
+        calls.append(call(at=at + 1.5, server=0.01, outcome="error", attributes=failure | retry))
+
+    assert kinds(report(calls, *SLO)) == ["errors"]
+
+
+def test_calls_that_took_no_time_are_not_said_to_be_slow_for_a_reason(report):
+    assert kinds(report([call(at=at, network=0, server=0) for at in range(20)])) == ["unknown"]

@@ -95,7 +95,9 @@ def test_a_cache_that_no_span_reports_is_not_spoken_of(report):
 
 
 def test_a_new_cause_is_one_row(report, monkeypatch):
-    row = Cause("{slowed} think long.", "thinking", "decode", after="reasoning_tokens / 10", part_of="decode")
+    row = Cause(
+        "{slowed} think long.", "thinking", "decode", after="reasoning_tokens / 10", part_of=("decode",)
+    )
     monkeypatch.setitem(CAUSES, "thinking", row)
     calls = spaced(30, decode=10, attributes={names.REASONING_TOKENS: 90})
     [finding] = report(calls, "--total-slo", "5s")["findings"]

@@ -14,7 +14,7 @@ from ..._text import duration, listed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
 from ..._traces.source import Progress
-from ..findings.verdict import MIN_CALLS
+from ..findings.verdict import MIN_GROUP_CALLS
 from ..groups import SHARES, Group
 from ..options import Options
 from ..report import analyse
@@ -86,7 +86,9 @@ class Comparison:
             for groups in (baseline.groups, report.groups)
         )
         shared = [key for key in after if key in before]
-        comparable = [key for key in shared if min(before[key].requests, after[key].requests) >= MIN_CALLS]
+        comparable = [
+            key for key in shared if min(before[key].requests, after[key].requests) >= MIN_GROUP_CALLS
+        ]
         moves = dict(
             zip(comparable, find_moves([(before[key], after[key]) for key in comparable]), strict=True)
         )

@@ -19,6 +19,7 @@ _COSTED_CALLS = 5000  # spread over the traffic; more do not make the estimate b
 class Slowness(NamedTuple):
     cause: str  # in `causes.py`
     factor: float
+    calls: slice = slice(None)  # the positions of those that it slowed
 
 
 @dataclass(eq=False)
@@ -28,9 +29,10 @@ class Engine:
     size_factors: dict[int, float] = field(default_factory=dict)  # by tenant; see `sizes.py`
     mixed: bool = False  # its calls seem to come from several replicas that could not be told apart
     is_certain: bool = False  # an inferred replica whose calls stand apart even with no fit
-    # If its speed changed: the position of the first call since. `fit` covers only those calls.
-    changed_at: int = 0
-    slowness: Slowness | None = None  # against the other replicas, or against the time before `changed_at`
+    covered: Array | slice = field(
+        default_factory=lambda: slice(None)
+    )  # by `fit`: the calls at its latest speed
+    slowness: Slowness | None = None  # against the other replicas, or against other times
     busier_by: float | None = None  # times as many calls as the other replicas get, if clearly more
 
     # `fleet.py` fills in the rest.
@@ -53,7 +55,7 @@ class Engine:
 
     @property
     def fitted_calls(self) -> EngineCalls:
-        return self.table.calls.where(slice(self.changed_at, None))
+        return self.table.calls.where(self.covered)
 
     @property
     def tokens_estimated(self) -> bool:

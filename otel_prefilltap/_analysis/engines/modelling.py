@@ -1,6 +1,6 @@
 """Find the simplest explanation of one route's calls that a fitted run reproduces.
 
-That is one engine. If it does not fit, it may be one engine whose speed changed, or several replicas, or a
+That is one engine. If it does not fit, it may be one engine with a slow period, or several replicas, or a
 prefix cache that the server does not report. Each of those is kept only if it fits clearly better. A slow
 replica shows in the streams' paces, and needs no fit.
 
@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._engine import CARRIED, MAX_ERROR, MIN_CALLS, Arrivals, fit_engine, judge
+from ..._engine import CARRIED, MAX_ERROR, MIN_CALLS, fit_engine, judge
 from ..._engine.fitting.cache import guess_cached
 from ..._engine.fitting.fit import CLOSE_ERROR, HOPELESS_ERROR, MAX_FIT_CALLS
-from .engine import Engine, Slowness
-from .paces import find_speed_change, on_slow_replica
+from .engine import Engine
+from .paces import find_slow_period, on_slow_replica
 from .replicas import around_slowest, has_one_queue, infer_replicas, seem_mixed
 from .sizes import resize, size_groups
 from .table import CallTable, Pauses, positions_by_value
@@ -44,7 +44,7 @@ class Modeller:
             self._siblings.setdefault(model, whole)
         if whole.error > CLOSE_ERROR and (by_pace := self._by_pace(table, pauses)):
             return by_pace
-        if whole.fit and (changed := self._with_speed_change(table)):
+        if whole.fit and (changed := self._with_slow_period(table)):
             return [changed]
         if whole.fit is None or whole.error <= CLOSE_ERROR:
             return [whole]
@@ -80,20 +80,24 @@ class Modeller:
             table, judge(table.sample(max_calls), similar.cost, similar.settings), sibling.size_factors
         )
 
-    def _with_speed_change(self, table: CallTable) -> Engine | None:
-        if not (change := find_speed_change(table)):
+    def _with_slow_period(self, table: CallTable) -> Engine | None:
+        """That period and the other times must each have a model, which does not fit the other."""
+        if not (slowness := find_slow_period(table)):
             return None
-        position, factor = change
-        earlier = self._fit(table.where(slice(position)))
-        if not (earlier.trusted and (later := self._fit(table.where(slice(position, None)))).trusted):
-            return None
-        columns = zip(earlier.table.calls.arrivals, later.table.calls.arrivals, strict=True)
-        return replace(
-            later,
-            table=table.with_arrivals(Arrivals(*map(np.concatenate, columns))),
-            changed_at=position,
-            slowness=Slowness("slowdown", factor) if factor > 1 else None,
-        )
+        others = np.delete(np.arange(len(table.route)), slowness.calls)
+        usual, slow = self._fit(table.where(others)), self._fit(table.where(slowness.calls))
+        for one, other in (usual, slow), (slow, usual):
+            # Where few calls queued, a model cannot have taken a backlog for a cost, so it need only match.
+            is_calm = one.error <= MAX_ERROR and 2 * one.table.calls.found_no_queue.mean() > 1
+            if not (one.fit and (one.trusted or is_calm)):
+                return None
+            if (
+                judge(other.table.sample(_FIRST_FIT_CALLS), one.fit.cost, one.fit.settings).worst_error
+                <= MAX_ERROR
+            ):
+                return None
+        latest, covered = (usual, others) if slowness.calls.stop else (slow, slowness.calls)
+        return replace(latest, table=resize(table, latest.size_factors), covered=covered, slowness=slowness)
 
     def _with_cache(self, table: CallTable, max_error: float) -> list[Engine]:
         arrivals = table.calls.arrivals._replace(cached=guess_cached(table.calls, table.cache_unknown))

@@ -1,4 +1,4 @@
-"""What the streams' paces show: a slow replica, named or not, an overloaded one, and a change of speed.
+"""What the streams' paces show: a slow replica, named or not, an overloaded one, and a slow period.
 
 One engine gives all its streams a token in the same step. So however busy it is, a stream cannot get more
 tokens than another that ran for all of that time. This needs no fit, and holds in a sample too.
@@ -70,7 +70,7 @@ def on_slow_replica(table: CallTable) -> Array | None:
         np.minimum(*tenants).sum() < _MIN_COMMON_SHARE
         or _count_outpaced(calls.where(some), step[some], slow[some])
         < max(_MIN_OUTPACED, _MIN_OUTPACED_SHARE * slow[some].sum())
-        or _pace_without_prompts(calls, slow) < CLEARLY_MORE * np.median(decode_paces(calls.where(~slow)))
+        or _slower_by(calls, slow) < CLEARLY_MORE
     ):
         return None
     marked = np.zeros(len(table.step), bool)
@@ -78,24 +78,34 @@ def on_slow_replica(table: CallTable) -> Array | None:
     return marked
 
 
-def find_speed_change(table: CallTable) -> tuple[int, float] | None:
-    """The position of the first call since the pace changed for good, and how many times as slow it is now.
+def find_slow_period(table: CallTable) -> Slowness | None:
+    """The calls in a row whose pace lies furthest above the mean in sum, if they are clearly slower.
 
-    The quickest streams must show it, and the traffic must not have changed the same way. Busy is not slow.
+    The quickest streams must show it, and the traffic must not have grown meanwhile. Busy is not slow.
     """
     calls, arrivals = table.calls, table.calls.arrivals
     paces = (calls.total - calls.ttft - table.stalled) / (arrivals.output - 1).clip(1)
     if len(timed := np.flatnonzero((paces > 0) & (arrivals.output > 1))) < 2 * MIN_CALLS:
         return None
-    between = _between_parts(np.log(paces[timed]))[MIN_CALLS - 1 : len(timed) - MIN_CALLS + 1]
-    parts = np.split(timed, [MIN_CALLS + between.argmax()])
-    (old_pace, old_load), (pace, load) = (
-        (np.quantile(paces[part], QUICK_SHARE), arrivals.prompt[part].sum() / np.ptp(arrivals.at[part]))
-        for part in parts
-    )
-    slower, busier = np.log([pace / old_pace, load / old_load])
-    is_change = abs(slower) > np.log(_MIN_SPEED_CHANGE) and busier * np.sign(slower) < np.log(CLEARLY_MORE)
-    return (int(parts[1][0]), float(pace / old_pace)) if is_change else None
+    excess = np.append(0, np.cumsum(np.log(paces[timed]) - np.log(paces[timed]).mean(dtype=float)))
+    stop = np.argmax(excess - np.minimum.accumulate(excess))
+    start = np.argmin(excess[: stop + 1])
+    is_slow = np.zeros(len(timed), bool)
+    is_slow[start:stop] = True
+    slow, usual = timed[is_slow], timed[~is_slow]
+    if min(len(slow), len(usual)) < MIN_CALLS:
+        return None
+    factor = np.quantile(paces[slow], QUICK_SHARE) / np.quantile(paces[usual], QUICK_SHARE)
+    seconds = np.ptp(arrivals.at[slow])
+    usual_load = arrivals.prompt[usual].sum() / max(np.ptp(arrivals.at) - seconds, TINY)
+    if (
+        factor < _MIN_SPEED_CHANGE
+        or arrivals.prompt[slow].sum() >= CLEARLY_MORE * usual_load * seconds
+        or _slower_by(calls.where(timed), is_slow) < _MIN_SPEED_CHANGE
+    ):
+        return None
+    has_ended = len(timed) - stop >= MIN_CALLS
+    return Slowness("slowdown", float(factor), slice(slow[0], slow[-1] + 1 if has_ended else None))
 
 
 def _between_parts(values: Array) -> Array:
@@ -117,10 +127,12 @@ def _count_outpaced(calls: EngineCalls, step: Array, slow: Array) -> int:
     return len(np.unique(one[outpaced]))
 
 
-def _pace_without_prompts(calls: EngineCalls, slow: Array) -> float:
-    """The slow streams' usual pace, less what their prompts cost the quick replicas. Busy is not slow."""
-    own = calls.where(slow)
-    work = estimate_alone(calls.where(~slow)).prompt_work(own.arrivals.prompt, own.arrivals.cached)
+def _slower_by(calls: EngineCalls, slow: Array) -> float:
+    """The slow streams' usual pace over the others', less the work of their prompts. Busy is not slow."""
+    own, others = calls.where(slow), calls.where(~slow)
+    work = estimate_alone(others).prompt_work(own.arrivals.prompt, own.arrivals.cached)
     start, end = own.arrivals.at + own.ttft, own.arrivals.at + own.total
     meanwhile = sum_until(start, work, end) - sum_until(start, work, start)
-    return float(np.median((end - start - meanwhile) / (own.arrivals.output - 1)))
+    return float(
+        np.median((end - start - meanwhile) / (own.arrivals.output - 1)) / np.median(decode_paces(others))
+    )

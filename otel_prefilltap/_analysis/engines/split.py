@@ -11,14 +11,15 @@ _MODEL_NOISE = 0.2  # the share by which one step may differ from its fitted cos
 
 def with_better_split(engine: Engine, software: str | None) -> CallTable:
     """Of the calls that its model covers."""
-    fit, covered = engine.fit, slice(engine.changed_at, None)
+    fit = engine.fit
     prefill, source = engine.table.prefill.copy(), engine.table.source.copy()
     if fit and fit.trusted:
-        table = engine.table.where(covered)
+        table = engine.table.where(engine.covered)
         found = split_waits(table.calls, fit)
         better = _beats_estimate(table, fit, found) | _beats_server(table, fit, found, software)
         better &= np.isfinite(found)
-        prefill[covered][better], source[covered][better] = found[better], Source.MODEL
+        calls = np.arange(len(prefill))[engine.covered][better]
+        prefill[calls], source[calls] = found[better], Source.MODEL
     return engine.table._replace(prefill=prefill, source=source)
 
 

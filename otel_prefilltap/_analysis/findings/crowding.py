@@ -6,19 +6,13 @@ from ..._engine import Array
 from ..._text import counted, duration, listed, moment, name_of, percent
 from ..groups import EXAMPLES
 from ..lost_time import LostTime
-from ..lost_time.contention import REMEDIES
+from ..lost_time.contention import WAITS
 from ..lost_time.engine import EngineTime
 from ..lost_time.suspects import FAR_MORE, MOST_WORK, Suspect
 from ..result import Finding
 from .troubles import Trouble
 
 _NOTABLE_SHARE = 0.25  # of a trouble's time, for a kind of wait to be named and given a remedy
-_WAITS = (  # for each of REMEDIES
-    "for a free slot",
-    "behind other calls' prompts",
-    "in stalls behind other calls' prompts",
-    "in steps that other streams made longer",
-)
 
 
 def name_culprit(
@@ -77,7 +71,7 @@ def _how_it_stands_out(time: EngineTime, suspect: Suspect, own: Array, origin: f
 
 def explain_full(finding: Finding, pool: list[EngineTime], lost: LostTime) -> list[str]:
     """Say what calls wait for, and whose calls those are. Return the remedies."""
-    behind, by_kind = np.zeros(len(lost.tenants)), np.zeros(len(REMEDIES))
+    behind, by_kind = np.zeros(len(lost.tenants)), np.zeros(len(WAITS))
     for time in pool:
         harm = time.contention.caused(felt := lost.slow[:, time.rows])
         by_kind += harm.sum(1)
@@ -86,7 +80,7 @@ def explain_full(finding: Finding, pool: list[EngineTime], lost: LostTime) -> li
     largest = np.argsort(-behind)[: min(EXAMPLES, np.count_nonzero(behind))].tolist()
     shares = {name_of(lost.tenants[each]): min(behind[each] / finding.seconds, 1) for each in largest}
     server, *slowed = finding.about
-    finding.evidence += f" They waited mostly {_WAITS[by_kind.argmax()]}."
+    finding.evidence += f" They waited mostly {WAITS[by_kind.argmax()][0]}."
     if len(lost.tenants) == 1:
         finding.headline = f"{server} is full."
     else:
@@ -100,5 +94,5 @@ def explain_full(finding: Finding, pool: list[EngineTime], lost: LostTime) -> li
 def _remedies(by_kind: Array) -> list[str]:
     """For the kinds of wait that took much of the time, the largest first."""
     return [
-        REMEDIES[kind] for kind in np.argsort(-by_kind) if by_kind[kind] >= _NOTABLE_SHARE * by_kind.sum()
+        WAITS[kind][1] for kind in np.argsort(-by_kind) if by_kind[kind] >= _NOTABLE_SHARE * by_kind.sum()
     ]

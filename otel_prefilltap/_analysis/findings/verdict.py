@@ -10,9 +10,8 @@ from ..options import Options
 from ..result import Finding
 from .troubles import Trouble, Troubles
 
-MIN_CALLS = 10  # of a group, for anything to be said of it
+MIN_GROUP_CALLS = 10  # of a group, for anything to be said of it
 _SYMPTOMS = {
-    WAIT: "calls wait in the server's queue before it starts on them (queue-bound)",
     "scheduling": "most calls start promptly, but the slowest wait long in the server's queue",
     "gave_up": "calls time out or are cancelled while they wait for a first token",
     "failing": "calls fail before they are answered",
@@ -40,17 +39,16 @@ def diagnose_groups(troubles: Troubles, overall: Group, groups: list[Group], opt
                 symptom = "stalls"
             elif symptom == WAIT and 0 < 2 * late[number] < group.requests:
                 symptom = "scheduling"
-            group.bound_by = symptom if group.requests >= MIN_CALLS else "too_few"
+            group.bound_by = symptom if group.requests >= MIN_GROUP_CALLS else "too_few"
             words = _SYMPTOMS.get(group.bound_by) or CAUSES[symptom].headline.removeprefix("{slowed}: ")[:-1]
             group.diagnosis = f"{group.name}: {words}. {_met(group)}".rstrip()
 
 
 def when_all_is_well(overall: Group, groups: list[Group]) -> Finding | None:
     """None if no SLO judges the calls, though there are enough of them."""
-    if overall.requests < MIN_CALLS:
-        evidence = (
-            f"{counted(overall.requests, 'call')}, and a diagnosis needs {MIN_CALLS}: collect more traffic."
-        )
+    if overall.requests < MIN_GROUP_CALLS:
+        calls = counted(overall.requests, "call")
+        evidence = f"{calls}, and a diagnosis needs {MIN_GROUP_CALLS}: collect more traffic."
         about = [group.name for group in groups]
         return Finding(
             kind="too_few",
@@ -72,7 +70,7 @@ def when_all_is_well(overall: Group, groups: list[Group]) -> Finding | None:
 def usual_time(troubles: Troubles) -> Trouble:
     """Where most of all the calls' time goes, though none is slow. All kinds of wait count as `queue`."""
     lost = troubles.lost
-    seconds = dict.fromkeys(CAUSES, np.zeros(len(lost.counted)))
+    seconds = dict.fromkeys(["unknown", *CAUSES], np.zeros(len(lost.counted)))
     for cause, parts in lost.seconds.items():
         name = "unknown" if cause == "unexplained" else WAIT if CAUSES[cause].symptom == WAIT else cause
         seconds[name] = seconds[name] + parts.sum(0) * lost.counted

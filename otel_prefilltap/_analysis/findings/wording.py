@@ -43,14 +43,14 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles,
     engine, tenant = fleet.engines[facts["engine_id"]], lost.tenant[rows]
     software = store.servers[engine.server_id]["software"]
     in_pool = lost.counted & (troubles.places["pool_id"] == engine.pool_id)
-    felt = trouble.seconds * (tenant != (trouble.culprit[1].tenant if trouble.culprit else -1))
-    by_tenant = np.bincount(tenant, felt)
+    victims_seconds = trouble.seconds * (tenant != (trouble.culprit[1].tenant if trouble.culprit else -1))
+    by_tenant = np.bincount(tenant, victims_seconds)
     slowed = [name_of(lost.tenants[each]) for each in np.argsort(-by_tenant)[: np.count_nonzero(by_tenant)]]
     is_slowed = np.isin(lost.tenant, tenant) & lost.counted
 
     places = {"pool_id": engine.pool_name, "engine_id": engine.name, "service": facts["service"]}
     whom = name_of(places.get(cause.per or ""), "service name")
-    words = {name: write(facts[name]) for name, (_, write) in FACTS.items() if facts[name]} | {
+    words = {name: write(facts[name]) for name, (_, write) in FACTS.items() if facts[name] is not None} | {
         "whom": whom,
         "slowed": listed(slowed),
         "share": percent(len(rows) / max(is_slowed.sum(), 1)),
@@ -69,7 +69,10 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles,
         else f"{counted(len(rows), 'call')} failed.",
         seconds=float(trouble.seconds.sum()),
     )
-    examples, remedies = rows[np.argsort(-felt)[:EXAMPLES]].tolist(), _applicable(cause.remedies, facts)
+    examples, remedies = (
+        rows[np.argsort(-victims_seconds)[:EXAMPLES]].tolist(),
+        _applicable(cause.remedies, facts),
+    )
     if trouble.culprit:
         more, worst = name_culprit(finding, trouble, *trouble.culprit, lost)
         examples, remedies = [worst, *examples[:-1]], remedies + more

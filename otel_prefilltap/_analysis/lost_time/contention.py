@@ -28,8 +28,14 @@ from .capacity import slot_share, when_full
 from .intervals import Intervals, Stretches, overlap
 from .visits import AFTER, BEFORE, Visits
 
-REMEDIES = ("slots", "prefill_wait", "stalls", "replica")  # one for each kind of wait
-SLOTS, PROMPTS, STALLS, STREAMS = range(len(REMEDIES))
+# The kinds of wait behind other calls: how a finding says each, and its name in `remedies.py`.
+WAITS = (
+    ("for a free slot", "slots"),
+    ("behind other calls' prompts", "prefill_wait"),
+    ("in stalls behind other calls' prompts", "stalls"),
+    ("in steps that other streams made longer", "replica"),
+)
+SLOTS, PROMPTS, STALLS, STREAMS = range(len(WAITS))
 _MIN_CORRELATION = 0.6  # between the streams' paces and their load, for the one to follow the other
 _RANDOM_CORRELATION = 0.2  # chance gives less, from 100 calls on; a queue gives far more
 
@@ -120,8 +126,8 @@ class Contention:
         return seconds
 
     def caused(self, felt: Array) -> Array:
-        """The seconds that each call cost the marked parts of calls, with a row for each of REMEDIES."""
-        seconds = np.zeros((len(REMEDIES), self._size))
+        """The seconds that each call cost the marked parts of calls, with a row for each of WAITS."""
+        seconds = np.zeros((len(WAITS), self._size))
         for each in self._obstructions:
             kind, waits, obstacles, own = each
             is_felt = felt[each.part][waits.call]

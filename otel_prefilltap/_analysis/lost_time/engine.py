@@ -23,11 +23,17 @@ from .visits import AFTER, BEFORE, Visits, visits_of
 
 BEHIND_TENANTS = "no_cause"  # the cause of that time, until `findings` names one of the tenants
 _MIN_PAUSED_SHARE = 0.1  # of the time in which calls waited behind nothing, to show that the engine was busy
-_MOST_WAITING = 0.8  # if others keep this share of their wait without a suspect, it is on another replica
+_STILL_WAITING = (
+    0.8  # if the others keep this share of their wait without a suspect, it is on another replica
+)
 
 
 class EngineTime:
-    """Seconds have a row for BEFORE and one for AFTER, and a column for each of the engine's calls."""
+    """Seconds have a row for BEFORE and one for AFTER, and a column for each of the engine's calls.
+
+    `_lost` is all that a call lost, `_seen` the part that was behind calls in the traces, and `explained` the
+    part that is laid on tenants: more than was seen in a sample, and less in a backlog that is not theirs.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self.engine, table, self.rows = engine, engine.table, engine.table.calls.row
@@ -40,7 +46,9 @@ class EngineTime:
         own_prefill = np.minimum(visits.first_token - visits.began, CLEARLY_MORE * visits.alone)
         waited = (table.waited - own_prefill) * ~visits.is_unstreamed
         self._lost = np.maximum(self._seen, [waited, table.stalled])
-        self._at_usual_speed = np.arange(len(waited)) < (engine.changed_at if engine.slowness else np.inf)
+        self._at_usual_speed = np.ones(len(waited), bool)
+        if engine.slowness:
+            self._at_usual_speed[engine.slowness.calls] = False
         self.explained = self._scaled(self._seen)
         self._add_backlogs()
 
@@ -87,12 +95,13 @@ class EngineTime:
             own = visits.tenant == suspect.tenant
             if (self.engine.replica is None or self.engine.is_inferred) and is_out_of_order(visits, own):
                 apart = contend(*_moved_apart(visits, stalls, own))
-                if (seen := apart.behind())[:, ~own].sum() > _MOST_WAITING * self._seen[:, ~own].sum():
+                if (seen := apart.behind())[:, ~own].sum() > _STILL_WAITING * self._seen[:, ~own].sum():
                     self.contention, self._seen = apart, seen
 
     def _scaled(self, seen: Array) -> Array:
-        """In a sample, most calls that were in the way are not seen. The suspects' calls, and the others',
-        then each lose their time in the proportions that all of them together show.
+        """In a sample, most calls that were in the way are not seen, so one call's seconds say little. If a
+        tenth of the calls are seen and these account for 3% of all the lost time, each call is taken to have
+        lost 30% of its own to them. The suspects' calls are reckoned apart from the others'.
         """
         if self.scale <= 1:
             return seen
@@ -106,21 +115,24 @@ class EngineTime:
     def _add_backlogs(self) -> None:
         """Without a suspect, a call saves its time behind that suspect's calls. In a queue it also moves up
         as far as the call before it did. The other tenants' shares shrink by that much.
+
+        What held calls up behind no traced call leaves a backlog too, which is not the fault of those in it.
         """
         in_line = np.flatnonzero(~self.visits.is_unstreamed & (self.scale <= 1))
         tenants = [suspect.tenant for suspect in self.suspects]
-        direct = np.zeros((len(tenants), *self.explained.shape))
-        for each, tenant in zip(direct, tenants, strict=True):
-            each += self._scaled(self.contention.behind(self.visits.tenant == tenant))
-        saved = direct.copy()
+        direct = [self._scaled(self.contention.behind(self.visits.tenant == tenant)) for tenant in tenants]
+        behind_nothing = (self._lost - self.explained).clip(0)
+        saved = np.array([*direct, behind_nothing])
         for waits in saved[:, BEFORE]:
             steps = zip(waits[in_line].tolist(), self._lost[BEFORE, in_line].tolist(), strict=True)
             moved_up = accumulate(steps, lambda before, call: min(max(call[0], before), call[1]), initial=0.0)
             waits[in_line] = list(moved_up)[1:]
+        saved[-1] -= behind_nothing
         saved *= (self.explained / saved.sum(0).clip(TINY)).clip(0, 1)  # where either would save a second
-        self._of_suspect = dict(zip(tenants, saved, strict=True))
-        left, left_directly = self.explained - saved.sum(0), self.explained - direct.sum(0)
+        self._of_suspect = dict(zip(tenants, saved, strict=False))
+        left, left_directly = self.explained - saved.sum(0), self.explained - sum(direct)
         self._share_left = (left / left_directly.clip(TINY)).clip(0, 1)
+        self.explained = self.explained - saved[-1]
 
     def _behind_nothing(self, seconds: Array) -> Iterator[tuple[str, Array]]:
         table, visits, contention = self.engine.table, self.visits, self.contention

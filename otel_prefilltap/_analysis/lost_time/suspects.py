@@ -61,7 +61,9 @@ def find_suspects(visits: Visits, harm: Array) -> list[Suspect]:
 
 
 def _find_rise(visits: Visits, own: Array, harm: Array) -> Rise | None:
-    """Compare the stretches in which it sent about as fast as when it did its harm with all other times."""
+    """Find the tenant's rate around its harmful calls. Its busy stretches are those with at least half of
+    that rate. Compare them with the rest of the time.
+    """
     at, seconds = visits.arrived[own], np.ptp(visits.arrived)
     if len(at) <= _RATE_CALLS:
         return None

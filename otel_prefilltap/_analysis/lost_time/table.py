@@ -35,7 +35,8 @@ class LostTime:
         calls = store.arrays(f"SELECT {_FACTS}, {', '.join(columns)} FROM served ORDER BY row")
         self.tenants, self.origin = store.tenants, fleet.origin_us / MICROSECONDS
         self.tenant, self.counted = calls["tenant_id"], calls["counted"]
-        self.seconds: dict[str, Array] = defaultdict(lambda: np.zeros((2, store.distinct), np.float32))
+        nothing = np.zeros((2, store.distinct), np.float32)
+        self.seconds: dict[str, Array] = defaultdict(nothing.copy, unknown=nothing.copy())
         for column in [name for name in calls if " " in name]:
             cause, part = column.split()
             if calls[column].any():
@@ -52,9 +53,12 @@ class LostTime:
                 self.engines.append(time := EngineTime(engine))
                 self._divide_anew(time, ~calls["buffered"][time.rows])
         for cause in list(self.seconds):
-            if whole := CAUSES[cause].part_of:
-                self.seconds[cause] = np.minimum(self.seconds[cause], self.seconds[whole])
-                self.seconds[whole] -= self.seconds[cause]
+            if wholes := CAUSES[cause].part_of:
+                wanted, self.seconds[cause] = self.seconds[cause], nothing.copy()
+                for whole in wholes:
+                    taken = np.minimum(wanted - self.seconds[cause], self.seconds[whole])
+                    self.seconds[whole] -= taken
+                    self.seconds[cause] += taken
         self._move_failures(calls["failed"], calls["app_total"])
         self._mark_slow(store, options, calls)
 
@@ -75,10 +79,10 @@ class LostTime:
                 self.seconds[cause][part, rows] = seconds[is_timed]
 
     def _move_failures(self, failed: Array, totals: Array) -> None:
-        """A call that failed loses its own work, and at least the time of a usual call to make it again."""
+        """A call that failed loses its own work and its retries, and at least the time of a usual call."""
         if failed.any():
             wasted = np.zeros(failed.sum())
-            for cause in [name for name in self.seconds if CAUSES[name].is_own_work]:
+            for cause in [name for name in self.seconds if CAUSES[name].is_own_work or name == "retries"]:
                 wasted += self.seconds[cause][:, failed].sum(0)
                 self.seconds[cause][:, failed] = 0
             usual = np.nanmedian(totals) if np.isfinite(totals).any() else NOTICED_SECONDS

@@ -119,8 +119,8 @@ def _notes(analysis: Analysis, deployment: Deployment) -> list[str]:
         )
     if deployment.sample_size < modelled:
         notes.append(f"Predicted from a sample: {deployment.sample_size:,} of {modelled:,} calls.")
-    if any(engine.changed_at for engine in deployment.engines):
-        notes.append("The engine's speed changed, so only the calls since then are used.")
+    if any(len(engine.fitted_calls.row) < len(engine.table.route) for engine in deployment.engines):
+        notes.append("The engine's speed changed, so only the calls at its latest speed are used.")
     if any(engine.tokens_estimated for engine in deployment.engines):
         notes.append("Most calls have no usage, so sizes in tokens are estimates. Set include_usage.")
     return notes

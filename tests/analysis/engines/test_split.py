@@ -100,13 +100,13 @@ def test_a_server_that_became_slower_for_good_is_not_queue():
     fitted = in_turn(100, slowed_from=60).fit()
 
     (engine,) = fitted.fleet.engines
-    assert (engine.changed_at, engine.slowness.factor) == (60, approx(2, rel=0.05))
+    assert (engine.slowness.calls, engine.slowness.factor) == (slice(60, None), approx(2, rel=0.05))
     assert engine.fit.trusted
     assert queue_share(fitted.rows) < 0.05
 
 
 def test_a_steady_server_has_no_change_of_speed():
-    assert in_turn(100).fit().fleet.engines[0].changed_at == 0
+    assert in_turn(100).fit().fleet.engines[0].slowness is None
 
 
 def test_a_prefix_cache_that_the_server_does_not_report_is_allowed_for():

@@ -29,7 +29,7 @@ def compare_replicas(engines: list[Engine]) -> None:
     """Mark each engine that is slower than the others of its pool, or gets more calls than they do."""
     pools = defaultdict[int, dict[str, list[Engine]]](dict)
     for engine in engines:
-        if engine.replica is not None and (not engine.is_inferred or engine.is_certain or engine.trusted):
+        if engine.replica is not None:
             # A replica that has a name is compared as a whole, whatever was inferred behind that name.
             pools[engine.pool_id].setdefault(engine.replica.partition("/inferred-")[0], []).append(engine)
     for pool in pools.values():
@@ -46,7 +46,8 @@ def compare_replicas(engines: list[Engine]) -> None:
             pace, calls, prompt = own / np.median([figures[other] for other in figures if other != name], 0)
             # Replicas that serve other kinds of call are kept apart on purpose.
             for engine in pool[name] if max(prompt, 1 / prompt) <= 2 * CLEARLY_MORE else ():
-                if pace > CLEARLY_MORE >= max(calls, calls * prompt):
+                is_known = not engine.is_inferred or engine.is_certain or engine.trusted
+                if is_known and pace > CLEARLY_MORE >= max(calls, calls * prompt):
                     engine.slowness = engine.slowness or Slowness("slow_replica", pace)
                 elif calls > CLEARLY_MORE:
                     engine.busier_by = calls

@@ -49,6 +49,10 @@ class EngineTime:
         self._at_usual_speed = np.ones(len(waited), bool)
         if engine.slowness:
             self._at_usual_speed[engine.slowness.calls] = False
+        # Calls that came while the first of the traces still waited may have met a backlog from before them.
+        self._is_early = np.logical_and.accumulate(
+            visits.arrived <= np.roll(np.maximum.accumulate(visits.began), 1)
+        )
         self.explained = self._scaled(self._seen)
         self._add_backlogs()
 
@@ -121,25 +125,22 @@ class EngineTime:
         in_line = np.flatnonzero(~self.visits.is_unstreamed & (self.scale <= 1))
         tenants = [suspect.tenant for suspect in self.suspects]
         direct = [self._scaled(self.contention.behind(self.visits.tenant == tenant)) for tenant in tenants]
-        behind_nothing = (self._lost - self.explained).clip(0)
+        behind_nothing = (self._lost - self.explained).clip(0) * ~self._is_early
         saved = np.array([*direct, behind_nothing])
         for waits in saved[:, BEFORE]:
             steps = zip(waits[in_line].tolist(), self._lost[BEFORE, in_line].tolist(), strict=True)
             moved_up = accumulate(steps, lambda before, call: min(max(call[0], before), call[1]), initial=0.0)
             waits[in_line] = list(moved_up)[1:]
-        saved[-1] -= behind_nothing
+        saved[-1] = (saved[-1] - behind_nothing).clip(0)
         saved *= (self.explained / saved.sum(0).clip(TINY)).clip(0, 1)  # where either would save a second
         self._of_suspect = dict(zip(tenants, saved, strict=False))
         left, left_directly = self.explained - saved.sum(0), self.explained - sum(direct)
         self._share_left = (left / left_directly.clip(TINY)).clip(0, 1)
-        self.explained = self.explained - saved[-1]
+        self.explained = (self.explained - saved[-1]).clip(0)
 
     def _behind_nothing(self, seconds: Array) -> Iterator[tuple[str, Array]]:
         table, visits, contention = self.engine.table, self.visits, self.contention
-        # Calls that came while the first of the traces still waited may have met a backlog from before them.
-        is_early = np.logical_and.accumulate(
-            visits.arrived <= np.roll(np.maximum.accumulate(visits.began), 1)
-        )
+        is_early = self._is_early
         stretches = contention.stretches
         idle = (
             stretches.total(contention.queued.where(~is_early[contention.queued.call])) > 0

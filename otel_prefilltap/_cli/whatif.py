@@ -19,6 +19,9 @@ _CURRENT: dict[str, tuple[str, Any]] = {  # the name of each in the model, and i
     "long-prefill-token-threshold": ("chunk_cap", click.IntRange(0, 10**8)),
     "kv-tokens": ("kv_tokens", _COUNT["type"]),
     "async-scheduling": ("ahead", click.BOOL),
+    "max-running-requests": ("slots", _COUNT["type"]),
+    "chunked-prefill-size": ("token_budget", _COUNT["type"]),
+    "enable-mixed-chunk": ("prefill_first", lambda text: not click.BOOL(text)),
     "replicas": ("replicas", _REPLICAS),
 }
 
@@ -45,9 +48,14 @@ def _setting(text: str) -> tuple[str, Any]:
 @click.option("--fair", is_flag=True, help="Admit first the tenant that was served the fewest tokens.")
 @click.option("--replicas", type=_REPLICAS, metavar="N", help="In all, with round-robin routing.")
 @click.option("--traffic", type=factor, metavar="FACTOR", help="The calls arrive this many times as fast.")
-@click.option("--max-num-seqs", "slots", help="Calls that a replica runs at once.", **_COUNT)
-@click.option("--max-num-batched-tokens", "token_budget", help="Tokens in a step.", **_COUNT)
+@click.option(
+    "--max-num-seqs", "--max-running-requests", "slots", help="Calls that a replica runs at once.", **_COUNT
+)
+@click.option(
+    "--max-num-batched-tokens", "--chunked-prefill-size", "token_budget", help="Tokens in a step.", **_COUNT
+)
 @click.option("--long-prefill-token-threshold", "chunk_cap", help="Tokens of one prompt in a step.", **_COUNT)
+@click.option("--enable-mixed-chunk", "mixed_chunk", is_flag=True, help="SGLang: decode beside prompts.")
 @click.option(
     "--current",
     type=_setting,

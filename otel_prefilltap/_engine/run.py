@@ -49,15 +49,19 @@ def run(calls: Arrivals, cost: StepCost, settings: SchedulerSettings) -> RunTime
         scheduler.submit(job, at)
         if seconds < inf:
             scheduler.cancel(job, at + seconds)
-    now, step_ends, step_starts = -inf, [], []
+    now, steps = -inf, []  # for each that gave tokens: its end, the streams' gap, and when that gap began
     while scheduler.busy:
-        now = scheduler.step(now, jump=True)
-        step_ends.append(now)
-        step_starts.append(scheduler.last_step_at)
+        began, now = now, scheduler.step(now, jump=True)
+        if not scheduler.is_pausing:
+            steps.append((now, now - scheduler.last_step_at + scheduler.paused, began - scheduler.paused))
+    ends, gaps, gap_starts = np.array([*steps, (inf, 0, 0), (inf, 0, 0)]).T
     moments = np.array([(job.started_at, job.first_token_at, job.ended_at) for job in jobs]).T
-    decoding = np.searchsorted(step_ends, moments[1:], "right")
-    seconds = np.append(np.subtract(step_ends, step_starts), 0)
-    longest = np.maximum.reduceat(seconds, decoding.T.ravel())[::2] * (decoding[1] > decoding[0])
+    first, stop = np.searchsorted(ends[:-2], moments[1:], "right")
+    # A stream that began within a pause felt only the rest of it.
+    longest = np.fmax(
+        (gaps[first] - (moments[1] - gap_starts[first]).clip(0)) * (stop > first),
+        np.maximum.reduceat(gaps, np.ravel([first + 1, stop], "F"))[::2] * (stop > first + 1),
+    )
     return RunTimes(*np.vstack([moments - calls.at, longest])[:, np.argsort(order)])
 
 

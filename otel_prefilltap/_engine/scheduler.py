@@ -7,6 +7,8 @@ each step as the one before it starts, so it learns of arrivals and of freed slo
 takes up KV cache only chunk by chunk, so those under way can outgrow it. The call that was admitted last is
 then preempted, and starts again. Decoding alone never causes that.
 
+SGLang puts prefill first: while any prompt can be computed, steps hold only prompts, and every stream waits.
+
 Decoding calls are kept as a count, a sum of contexts and the step at which each ends. So a step's work does
 not grow with the batch, and a run of steps that only decode is taken in one jump.
 """
@@ -35,6 +37,7 @@ class SchedulerSettings:
     ahead: bool = False  # --async-scheduling
     chunk_cap: int | None = None  # --long-prefill-token-threshold, which spares a call that is alone
     kv_tokens: int | None = None
+    prefill_first: bool = False  # SGLang, without --enable-mixed-chunk
     fair: bool = False  # admit by tokens served to each tenant, and not by priority and arrival
     low_priority: frozenset[int] = frozenset()  # tenants that are admitted only when no other is waiting
     tenant_limits: Mapping[int, int] = field(default_factory=dict)  # calls at once; the rest wait outside
@@ -60,6 +63,10 @@ class Scheduler:
         self._shared = 0.0  # of the running calls' tokens, those that take no KV cache of their own
         self._steps = 0
         self.last_step_at = -inf  # when the last step began
+        self.paused = (
+            0.0  # seconds of steps with only prompts, since the streams' last token before this step
+        )
+        self.is_pausing = False  # the last step held only prompts
         self._ended: list[Job] = []  # in the last step
 
     @property
@@ -102,7 +109,10 @@ class Scheduler:
         if not (tokens or decodes):
             self._ended, self.last_step_at = [], now
             return now
-        seconds = self._cost.step(tokens, pairs, decodes, self._context)
+        self.paused = (self.paused + now - self.last_step_at) if self.is_pausing else 0.0
+        self.is_pausing = self._settings.prefill_first and tokens > 0
+        load = (0, 0.0) if self.is_pausing else (decodes, self._context)
+        seconds = self._cost.step(tokens, pairs, *load)
         if jump and not tokens and not (self._waiting_count and self._ended):
             steps = decoding[0][0] - self._steps
             news_at = arriving[0][0] if arriving else inf
@@ -113,8 +123,9 @@ class Scheduler:
             seconds += self._cost.per_context * decodes * (steps - 1) / 2  # the mean, as contexts grow
         now += steps * seconds
         self.last_step_at = now - seconds
-        self._steps += steps
-        self._context += decodes * steps
+        if not self.is_pausing:
+            self._steps += steps
+            self._context += decodes * steps
         self._ended = []
         if tokens:
             self._give_first_tokens(now)
@@ -141,7 +152,7 @@ class Scheduler:
     def _fill(self, now: float) -> tuple[float, float]:
         """Give out the step's budget to prompts. Returns their tokens and attention pairs."""
         settings, prefilling = self._settings, self._prefilling
-        budget = (settings.token_budget or inf) - len(self._decoding)
+        budget = (settings.token_budget or inf) - (0 if settings.prefill_first else len(self._decoding))
         cap = settings.chunk_cap or inf
         if len(self._decoding) + len(prefilling) + self._waiting_count == 1:
             cap = inf

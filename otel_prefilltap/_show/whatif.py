@@ -16,6 +16,7 @@ _LIMITS = {
     "slots": "at most {:,} running",
     "chunk_cap": "chunks of {:,} tokens",
     "kv_tokens": "a KV cache of {:,} tokens",
+    "prefill_first": "prefill before any decoding",
 }
 _COLUMNS = {"TTFT\np50": ("ttft", "p50"), "TTFT\np95": ("ttft", "p95")}
 _COLUMNS |= {"per token\np50": ("tpot", "p50"), "per token\np95": ("tpot", "p95")}

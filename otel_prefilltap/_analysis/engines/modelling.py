@@ -22,7 +22,12 @@ from .table import CallTable, Pauses, positions_by_value
 
 _BETTER_ERROR_SHARE = 0.6  # another explanation must cut the error to this share
 _MAX_UNSIZED_SHARE = 0.2  # of calls, with neither tokens nor bytes; more leave the load unknown
-_NEVER_AHEAD = ("llama.cpp", "ollama")  # their one loop plans a step and then runs it
+_ONE_LOOP = {"ahead": False, "prefill_first": False}  # it plans a step and then runs it
+_KNOWN_SETTINGS: dict[str | None, dict[str, bool]] = {
+    "llama.cpp": _ONE_LOOP,
+    "ollama": _ONE_LOOP,
+    "vllm": {"prefill_first": False},
+}
 _FIRST_FIT_CALLS = MAX_FIT_CALLS // 2  # a fit that is neither close nor hopeless on these is redone on more
 _ALLOWANCE = 8000  # calls, at a few milliseconds each
 _MAX_ASSIGNED_CALLS = 20_000  # to inferred replicas, at a tenth of a millisecond each
@@ -38,7 +43,7 @@ class Modeller:
     def engines(
         self, table: CallTable, pauses: Pauses, software: str | None, model: str | None
     ) -> list[Engine]:
-        self._known = {"ahead": False} if software in _NEVER_AHEAD else {}
+        self._known = _KNOWN_SETTINGS.get(software, {})
         whole = self._fit(table, self._siblings.get(model))
         if whole.trusted:
             self._siblings.setdefault(model, whole)

@@ -11,7 +11,7 @@ from ..._text import counted, listed, name_of
 from ..._traces.source import Progress, Source
 from ..analysis import Analysis, analysed
 from ..options import Options
-from .change import Change
+from .change import FLAGS, Change
 from .deployment import Deployment, Outcome
 from .pools import deploy
 from .prediction import predict
@@ -23,11 +23,11 @@ _MAX_CHANGES = 4  # that a search lists
 _POOLS = f"""
     SELECT server_id, server, model, count(*) AS calls FROM calls JOIN servers USING (server_id)
     GROUP BY ALL ORDER BY any_value(software) IS NOT DISTINCT FROM '{HOSTED}', calls DESC, server, model"""
-_SETTINGS = ("token_budget", "slots", "chunk_cap", "kv_tokens", "ahead")
+_SETTINGS = ("token_budget", "slots", "chunk_cap", "kv_tokens", "ahead", "prefill_first")
 
 
 class BadQuestion(Exception):
-    """It names a tenant, model or server that the traces do not have."""
+    """It names a tenant, model or server that the traces do not have, or a setting that the engine lacks."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +50,7 @@ def ask(source: Source, question: WhatIf, options: Options, progress: Progress) 
         server = analysis.store.servers[deployment.engines[0].server_id]["server"]
         notes = analysis.reading.notes + _notes(analysis, deployment)
     _check_tenants(deployment, change)
+    _check_settings(deployment, change)
     answer = {
         "deployment": _describe(server, deployment, question),
         "slo": {
@@ -89,6 +90,17 @@ def _check_tenants(deployment: Deployment, change: Change) -> None:
         )
     if set(present) <= set(change.without):
         raise BadQuestion("--without leaves no call.")
+
+
+def _check_settings(deployment: Deployment, change: Change) -> None:
+    software, is_prefill_first = deployment.likely_software, deployment.fits[0].settings.prefill_first
+    if change.mixed_chunk and not is_prefill_first:
+        raise BadQuestion("--enable-mixed-chunk changes nothing: this engine already decodes beside prompts.")
+    if change.chunk_cap and software not in FLAGS["chunk_cap"]:
+        engine = deployment.software or "An engine that puts prefill first, as this one does,"
+        raise BadQuestion(
+            f"{engine} has no --long-prefill-token-threshold. Give no change to see what it has."
+        )
 
 
 def _describe(server: str | None, deployment: Deployment, question: WhatIf) -> dict[str, Any]:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from ..._engine import SchedulerSettings
 from ..._text import counted, listed, name_of
 
-# For each scheduler setting, the flag of each engine that has one. An unknown engine is taken for vLLM.
+# For each scheduler setting, the flag of each engine that has one.
 FLAGS = {
     "slots": {
         "vllm": "--max-num-seqs {}",
@@ -22,6 +23,7 @@ FLAGS = {
         "llama.cpp": "--batch-size {}",
     },
     "chunk_cap": {"vllm": "--long-prefill-token-threshold {}"},
+    "mixed_chunk": {"sglang": "--enable-mixed-chunk"},
     "low_priority": {
         "vllm": "--scheduling-policy priority, and priority 10 in its requests",
         "sglang": "--enable-priority-scheduling, and priority 10 in the others' requests",
@@ -32,6 +34,11 @@ SETTINGS = {  # those that a change can set, in words
     "token_budget": "compute up to {:,} tokens a step",
     "chunk_cap": "prefill long prompts in chunks of {:,} tokens",
 }
+
+
+def likely_software(named: str | None, found: SchedulerSettings) -> str:
+    """SGLang's chat replies do not name it, but its order of work shows."""
+    return named or ("sglang" if found.prefill_first else "vllm")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +54,7 @@ class Change:
     slots: int | None = None
     token_budget: int | None = None
     chunk_cap: int | None = None
+    mixed_chunk: bool = False  # streams get a token in the steps that compute prompts too
 
     @property
     def given(self) -> dict[str, Any]:
@@ -56,19 +64,21 @@ class Change:
     def tenants(self) -> list[str]:
         return [*self.without, *self.limits, *self.low_priority]
 
-    def describe(self, software: str | None) -> str:
-        """As an instruction, with the engine's flags."""
-        text = listed(self._parts(software), len(fields(self)) + len(self.tenants))
+    def describe(self, software: str, *, is_guess: bool) -> str:
+        """As an instruction, with the flags of the engine, or of the one that it behaves like."""
+        text = listed(self._parts(software, "in " * is_guess), len(fields(self)) + len(self.tenants))
         return text[:1].upper() + text[1:]
 
-    def _parts(self, software: str | None) -> Iterator[str]:
+    def _parts(self, software: str, prefix: str) -> Iterator[str]:
         def flag(name: str) -> str:
-            text = FLAGS[name].get(software or "vllm", "").format(getattr(self, name))
-            return text and f" ({software or 'in vllm'}: {text})"
+            text = FLAGS[name].get(software, "").format(getattr(self, name))
+            return text and f" ({prefix}{software}: {text})"
 
         for name, words in SETTINGS.items():
             if getattr(self, name):
                 yield words.format(getattr(self, name)) + flag(name)
+        if self.mixed_chunk:
+            yield "keep streams going while prompts are computed" + flag("mixed_chunk")
         for tenant, calls in self.limits.items():
             yield f"limit {name_of(tenant)} to {counted(calls, 'call')} at once (in the app or at a gateway)"
         if self.low_priority:

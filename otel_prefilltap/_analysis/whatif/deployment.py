@@ -21,7 +21,7 @@ from ..._engine import (
     stretches_from,
 )
 from ..engines import Engine
-from .change import SETTINGS, Change
+from .change import SETTINGS, Change, likely_software
 from .figures import Figures
 
 _STRETCH_CALLS = 1000  # long enough to hold whole bursts, and short enough for a sample to cover the day
@@ -54,6 +54,10 @@ class Deployment:
     slo_share: float
     software: str | None
     max_calls: int  # to simulate in one run
+
+    @property
+    def likely_software(self) -> str:
+        return likely_software(self.software, self.fits[0].settings)
 
     @cached_property
     def observed(self) -> Figures:
@@ -143,6 +147,7 @@ class Deployment:
         replicas = change.replicas or len(self.fits)  # each is simulated apart, with its share of a limit
         limits = {self.tenants.index(name): ceil(calls / replicas) for name, calls in change.limits.items()}
         given = {name: getattr(change, name) or getattr(found, name) for name in SETTINGS}
+        given["prefill_first"] = found.prefill_first and not change.mixed_chunk
         last = found.low_priority | set(self._ids(change.low_priority))
         return replace(
             found, **given, fair=change.fair or found.fair, low_priority=last, tenant_limits=limits

@@ -63,7 +63,7 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
 
     return {
         "change": change.given,
-        "description": change.describe(deployment.software),
+        "description": change.describe(deployment.likely_software, is_guess=not deployment.software),
         "effect": _describe_effect(deployment, then, list(bounds.values())),
         "slo_met": {"now": now.share_met(), "predicted": then.share_met()},
         "groups": [

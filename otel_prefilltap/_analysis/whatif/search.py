@@ -90,7 +90,7 @@ def _first_to_meet(
 
 def _candidates(deployment: Deployment) -> Iterator[list[Change]]:
     """A list for each kind of change that the engine allows, from the most drastic value to the mildest."""
-    software, replicas = deployment.software or "vllm", len(deployment.fits)
+    software, replicas = deployment.likely_software, len(deployment.fits)
     found = deployment.fits[0].settings
     longest = float(np.max(deployment.calls.arrivals.prompt - deployment.calls.arrivals.cached))
     factors = [2**power for power in range(_DOUBLINGS)]
@@ -102,7 +102,10 @@ def _candidates(deployment: Deployment) -> Iterator[list[Change]]:
         budget = found.token_budget or above_longest
         sizes = [budget // factor for factor in factors[-2:0:-1]] + [budget * by for by in factors[2:0:-1]]
         least = max(2 * MIN_CHUNK_TOKENS, found.slots or 0)
-        yield [Change(token_budget=size) for size in sizes if size >= least]
+        # Where prefill goes first, streams wait through all of a prompt's chunks, however small.
+        mixed = found.prefill_first and software in FLAGS["mixed_chunk"]
+        changes = [Change(token_budget=size, mixed_chunk=mixed) for size in sizes if size >= least]
+        yield changes + [Change(mixed_chunk=True)] * mixed
     if found.slots:
         yield [Change(slots=found.slots * factor) for factor in factors[-2:0:-1]]
     # Only a tenant that is the cause is limited or put last.

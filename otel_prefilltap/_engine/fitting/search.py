@@ -145,6 +145,9 @@ class Search:
             ]
             + [{"token_budget": None, "chunk_cap": cap, "low_priority": frozenset()} for cap in caps]
         )
+        if "prefill_first" not in self._fixed:  # large mixed steps look much like it, so budgets go with it
+            other = {"prefill_first": not self.settings.prefill_first, "chunk_cap": None}
+            self._choose([other | {"token_budget": each} for each in budgets[::2]])
         if cap := self.settings.chunk_cap:
             self._choose([{"token_budget": each} for each in _BUDGETS if each > cap])
         if found := self.settings.slots:
@@ -243,5 +246,6 @@ def _penalised(settings: SchedulerSettings, residuals: Array) -> float:
         settings.chunk_cap,
         settings.kv_tokens,
         settings.low_priority,
+        settings.prefill_first,
     )
     return _mismatch(residuals) * (1 + _CLEAR_GAIN * sum(map(bool, limits)) - _AHEAD_PRIOR * settings.ahead)

@@ -67,6 +67,8 @@ def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
     tokens = np.add.reduceat((arrivals.prompt - arrivals.cached).clip(1)[order], starts)
     pairs = np.add.reduceat(attention_pairs(arrivals.prompt, arrivals.cached)[order], starts)
     batch, context = decoding_load(calls, first_at, end - SAME_STEP_SECONDS)
+    if settings.prefill_first:  # no stream shares a prompt's steps
+        batch = context = np.zeros(len(end))
     decode_step = cost.floor + cost.per_decode * batch + cost.per_context * context
     budget = ((settings.token_budget or _NO_BUDGET) - batch).clip(1)
 

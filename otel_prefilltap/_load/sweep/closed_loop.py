@@ -36,7 +36,8 @@ def rank_changes(
     found, kinds = fit.settings, [[Change(replicas=2)]]
     if found.slots and found.slots < loop.streams:
         kinds.append([Change(slots=loop.streams)])
-    if (software or "vllm") in FLAGS["token_budget"]:
+    likely = likely_software(software, found)
+    if likely in FLAGS["token_budget"]:
         budget = found.token_budget or 2 ** round(np.log2(loop.input_tokens * loop.streams))
         sizes = (budget * _STEP, budget // _STEP, budget // _STEP**2)
         kinds.append([Change(token_budget=size) for size in sizes if size > 2 * loop.streams])
@@ -45,7 +46,7 @@ def rank_changes(
         (min(kind, key=lambda each: each[0][figure]) for kind in results), key=lambda e: e[0][figure]
     )
     return [
-        f"{change.describe(software)}. Predicted at {loop.input_tokens:,} tokens and {loop.streams:,} at once"
+        f"{change.describe(likely, is_guess=not software)}. Predicted at {loop.input_tokens:,} tokens and {loop.streams:,} at once"
         f"{', if the KV cache holds them' if change.slots else ''}: "
         + "; ".join(
             f"{_WORDS[name]} p95 from {duration(now[name])} to {duration(then[name])}" for name in now

@@ -54,11 +54,19 @@ def find_engines(store: Store, interest: Callable[[Route], float], view: str = "
     positions, modeller = positions_by_value(joined[table.route]), Modeller()
     engines: list[Engine] = []
     first_engine, pool_ids = np.zeros(len(routes), int), dict[tuple[int, str | None], int]()
-    for key, own in sorted(members.items(), key=lambda item: -max(map(interest, item[1]))):
-        at = positions.get(key, np.array([], int))
+    pending = sorted(members, key=lambda key: -max(map(interest, members[key])))
+    while pending:
+        own, at = members[key := pending.pop(0)], positions.get(key, np.array([], int))
         found = [Engine(table if len(at) == len(table.route) else table.where(at))]
         if max(map(interest, own)):
             found = modeller.engines(found[0].table, pauses.of(at), own[0]["software"], own[0]["model"])
+            # Where no pauses show it, another address may still lead here, as a proxy's does.
+            for other in [it for it in pending if it in positions and _may_be_one(own[0], members[it][0])][
+                :1
+            ]:
+                if both := modeller.as_one(table.where(np.union1d(at, positions[other])), found):
+                    found, joined[joined == other] = [both], key
+                    pending.remove(other)
         # The address that names a replica, if any does, is the one that has a pool of them.
         route = next((route for route in own if route["replica"] is not None), own[0])
         pool_id = pool_ids.setdefault((route["server_id"], route["model"]), len(pool_ids))
@@ -78,6 +86,10 @@ def find_engines(store: Store, interest: Callable[[Route], float], view: str = "
         call, start, end = (column[own_pauses.get(number, [])] for column in pauses)
         engine.pauses = Pauses(place[table.calls.row[call]], start, end)
     return Fleet(engines, origin_us, {hosts[host]: seconds for host, seconds in offsets.items() if seconds})
+
+
+def _may_be_one(one: Route, other: Route) -> bool:
+    return one["server_id"] != other["server_id"] and all(one[it] == other[it] for it in ("model", "replica"))
 
 
 def _name(engine: Engine, route: Route, number: int | None) -> None:

@@ -58,6 +58,13 @@ class Modeller:
             self._as_replicas(whole, pauses, max_error) or self._with_cache(whole.table, max_error) or [whole]
         )
 
+    def as_one(self, table: CallTable, found: list[Engine]) -> Engine | None:
+        """One engine for a route's calls and some others, if it fits where what was `found` does not."""
+        if not found[0].fit or any(engine.trusted for engine in found):
+            return None
+        both = self._fit(table)
+        return both if both.trusted and both.error <= _BETTER_ERROR_SHARE * found[0].error else None
+
     def _fit(self, table: CallTable, sibling: Engine | None = None) -> Engine:
         engine = self._fit_sample(table, _FIRST_FIT_CALLS, sibling)
         if CLOSE_ERROR / 2 < engine.error < HOPELESS_ERROR and len(table.route) > _FIRST_FIT_CALLS:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._analysis.slo import USUAL_SHARE
-from ..._analysis.whatif.change import FLAGS, SETTINGS, Change
+from ..._analysis.whatif.change import FLAGS, SETTINGS, Change, likely_software
 from ..._engine import EngineFit, Job, Scheduler
 from ..._text import duration
 
@@ -46,7 +46,8 @@ def rank_changes(
         (min(kind, key=lambda each: each[0][figure]) for kind in results), key=lambda e: e[0][figure]
     )
     return [
-        f"{change.describe(likely, is_guess=not software)}. Predicted at {loop.input_tokens:,} tokens and {loop.streams:,} at once"
+        f"{change.describe(likely, is_guess=not software)}. "
+        f"Predicted at {loop.input_tokens:,} tokens and {loop.streams:,} at once"
         f"{', if the KV cache holds them' if change.slots else ''}: "
         + "; ".join(
             f"{_WORDS[name]} p95 from {duration(now[name])} to {duration(then[name])}" for name in now

@@ -181,8 +181,10 @@ def _side_by_side(kind: int, calls: Intervals) -> Obstruction:
 
 def _waits_are_random(visits: Visits) -> bool:
     """Whether a call's wait has nothing to do with how long the calls before it still had to wait."""
-    ahead = (np.maximum.accumulate(visits.first_token)[:-1] - visits.arrived[1:]).clip(0)
-    waited = (visits.first_token - visits.arrived - visits.alone)[1:].clip(0)
+    order = np.argsort(visits.arrived, kind="stable")  # some calls may have been moved apart from the rest
+    arrived, first_token = visits.arrived[order], visits.first_token[order]
+    ahead = (np.maximum.accumulate(first_token)[:-1] - arrived[1:]).clip(0)
+    waited = (first_token - arrived - visits.alone[order])[1:].clip(0)
     return len(ahead) > MIN_CALLS and _correlation(np.sqrt(ahead), np.sqrt(waited)) < _RANDOM_CORRELATION
 
 

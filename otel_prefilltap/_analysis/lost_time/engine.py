@@ -121,11 +121,12 @@ class EngineTime:
         as far as the call before it did. The other tenants' shares shrink by that much.
 
         What held calls up behind no traced call leaves a backlog too, which is not the fault of those in it.
+        There is none if a model reproduces the waits from the traced calls alone.
         """
         in_line = np.flatnonzero(~self.visits.is_unstreamed & (self.scale <= 1))
         tenants = [suspect.tenant for suspect in self.suspects]
         direct = [self._scaled(self.contention.behind(self.visits.tenant == tenant)) for tenant in tenants]
-        behind_nothing = (self._lost - self.explained).clip(0) * ~self._is_early
+        behind_nothing = (self._lost - self.explained).clip(0) * ~(self._is_early | self.engine.trusted)
         saved = np.array([*direct, behind_nothing])
         for waits in saved[:, BEFORE]:
             steps = zip(waits[in_line].tolist(), self._lost[BEFORE, in_line].tolist(), strict=True)

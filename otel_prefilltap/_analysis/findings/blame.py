@@ -70,4 +70,4 @@ def add_up(lost: LostTime) -> tuple[list[Blame], list[Remainder], list[Remainder
 
 def _largest(seconds: Array) -> list[int]:
     """The positions of those that are more than rounding, largest first."""
-    return list(np.argsort(-seconds, kind="stable")[: np.sum(seconds > NOTICEABLE_SECONDS)])
+    return list(map(int, np.argsort(-seconds, kind="stable")[: np.sum(seconds > NOTICEABLE_SECONDS)]))

@@ -3,9 +3,10 @@
     make bench-whatif
 
 For each engine profile of the rig it fits on one run, traced by four workers with no server timing. The error
-is the mean relative error of all tenants' p50 and p95, of TTFT and of time per token. It then reruns the
-change that the search ranks first, and checks that no other does better. Runs that the folder lacks are
-recorded first, in about 80 s each, for which the machine must be quiet. It exits 1 if a target is missed.
+is the mean relative error of all tenants' p50 and p95, of TTFT and of time per token. Where there is a
+range, it counts the percentiles that the rerun has inside it. It then reruns the change that the search ranks
+first, and checks that no other does better. Runs that the folder lacks are recorded first, in about 80 s each,
+for which the machine must be quiet. It exits 1 if a target is missed.
 """
 
 import argparse
@@ -24,32 +25,32 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.rig.recorder import record
-from benchmarks.rig.runs import HELD_OUT, RUNS
-from tests.support import recordings, traces
+from benchmarks.rig.runs import CHANGES, HELD_OUT, LOW_PRIORITY, PRIORITY_FLAGS, RUNS
+from otel_prefilltap._analysis.whatif.change import FLAGS
+from tests.support import floods, recordings, traces
 
-CHANGES = {
-    "without-globex": ["--without", "globex"],
-    "limit-2": ["--limit", "globex=2"],
-    "low-priority": ["--low-priority", "globex"],
-    "chunks-512": ["--long-prefill-token-threshold", "512"],
-    "budget-2048": ["--max-num-batched-tokens", "2048"],
-    "slots-16": ["--max-num-seqs", "16"],
-    "replicas-2": ["--replicas", "2"],
-}
-FLAGS = {
-    "slots": "--max-num-seqs",
-    "token_budget": "--max-num-batched-tokens",
-    "chunk_cap": "--long-prefill-token-threshold",
-}
-MAX_MEAN_ERROR, MAX_ERROR, MAX_SHORTFALL = 0.08, 0.15, 0.1
+# For each engine, the most that the mean error and any one may be.
+MAX_ERRORS = {"vllm": (0.08, 0.15), "sglang": (0.06, 0.12), "dynamo": (0.12, 0.12)}
+MAX_FLOOD_ERROR, MIN_INSIDE_RANGE, MAX_SHORTFALL = 0.1, 0.9, 0.1
+FLOOD_LIMIT = 10  # calls a second, at the proxy of the `-limited` runs
 TIMED_CALLS, MAX_SECONDS = 10_000, 10
 TTFT_SLO = 0.5  # whatif's default
+inside_range = []  # for each percentile that had a range, in all the runs so far
 VTC = Path(__file__).resolve().parents[2] / "shared/gpu/vtc"
 
 
+def prefilltap(command, path, *options):
+    arguments = [sys.executable, "-m", "otel_prefilltap", command, str(path), *options, "--json"]
+    return json.loads(subprocess.run(arguments, stdout=subprocess.PIPE).stdout)
+
+
 def whatif(path, *options):
-    command = [sys.executable, "-m", "otel_prefilltap", "whatif", str(path), *options, "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
+    return prefilltap("whatif", path, *options)
+
+
+def settings_of(answer):
+    found = answer["deployment"]["replicas"][0]
+    return {name: value for name, value in found.items() if value and name != "step_cost"}
 
 
 def measured(calls):
@@ -63,19 +64,32 @@ def measured(calls):
         )
 
 
-def error(answer, calls):
-    by_tenant = defaultdict(list)
+def percentiles(answer, calls):
+    """Each tenant's, as measured: its group in the answer, the figure, the percentile and the seconds."""
+    by_tenant, groups = defaultdict(list), {group["tenant"]: group for group in answer["groups"]}
     for tenant, *times in calls:
         by_tenant[tenant].append(times)
-    predicted = {group["tenant"]: group["predicted"] for group in answer["groups"]}
-    return np.mean(
-        [
-            abs(predicted[tenant][name][f"p{percentile}"] / np.percentile(values, percentile) - 1)
-            for tenant, times in by_tenant.items()
-            for name, values in zip(("ttft", "tpot"), zip(*times, strict=True), strict=True)
-            for percentile in (50, 95)
-        ]
-    )
+    return [
+        (groups[tenant], name, f"p{percentile}", np.percentile(values, percentile))
+        for tenant, times in by_tenant.items()
+        for name, values in zip(("ttft", "tpot"), zip(*times, strict=True), strict=True)
+        for percentile in (50, 95)
+    ]
+
+
+def error(answer, calls):
+    figures = percentiles(answer, calls)
+    return np.mean([abs(group["predicted"][name][at] / true - 1) for group, name, at, true in figures])
+
+
+def count_inside(answer, calls):
+    inside = [
+        group["range"]["low"][name][at] <= true <= group["range"]["high"][name][at]
+        for group, name, at, true in percentiles(answer, calls)
+        if group["range"]
+    ]
+    inside_range.extend(inside)
+    return f"{sum(inside)} of {len(inside)} in range" if inside else ""
 
 
 def slo_met(calls):
@@ -95,50 +109,55 @@ def rerun(folder, name, run):
 
 def changed(run, change):
     """The rig's run for one of whatif's changes."""
-    flags = [part for name, flag in FLAGS.items() if name in change for part in (flag, str(change[name]))]
-    flags += ["--scheduling-policy", "priority"] if "low_priority" in change else []
+    settings = ("slots", "token_budget", "chunk_cap", "mixed_chunk")
+    flags = " ".join(
+        FLAGS[name][run.engine].format(change[name]) for name in settings if name in change
+    ).split()
+    flags += PRIORITY_FLAGS[run.engine] if "low_priority" in change else []
     return replace(
         run,
         flags=tuple(flags),
         paces=run.paces * change.get("replicas", 1),
         limits=change.get("limits", {}),
-        priorities=dict.fromkeys(change.get("low_priority", ()), 1),
+        priorities=dict.fromkeys(change.get("low_priority", ()), LOW_PRIORITY.get(run.engine)),
     )
 
 
 def score_profile(profile, folder, path, *, may_record, seed):
     """Print its rows, and return whether it met the targets."""
-    run = HELD_OUT.get(profile) if may_record else None
-    run = run and replace(run, seed=seed or run.seed)
+    run = RUNS[f"{profile}/bursts"]
+    engine, run = run.engine, replace(run, seed=seed or run.seed) if may_record and profile != "gpu" else None
     if not (base := rerun(folder, f"{profile}/bursts", run)):
         return True
     recordings.trace(base, path, workers=4)
     if "refused" in (searched := whatif(path)):
         print(f"\n{profile}: {searched['refused']}")
         return False
-    found = {
-        name: value for name, value in searched["deployment"]["replicas"][0].items() if name != "step_cost"
-    }
+    found = settings_of(searched)
     print(
         f"\n{profile}: {len(base)} calls, unchanged {error(searched, measured(base)):.1%} off, found {found}"
     )
+    verdict = prefilltap("report", path, "--ttft-slo", f"{TTFT_SLO}s")["findings"][0]
+    print(f"  Verdict: {verdict['headline']}")
     print(f"  {'change':<28}{'error':>7}   SLO met: predicted, measured")
     errors, shares = [], {}
 
     def compare(name, answer, calls):
         shares[name] = answer["slo_met"]["predicted"], slo_met(measured(calls))
         off = error(answer, measured(calls))
-        print(f"  {name:<28}{off:>7.1%}   {shares[name][0]:.0%}, {shares[name][1]:.0%}")
+        print(
+            f"  {name:<28}{off:>7.1%}   {shares[name][0]:.0%}, {shares[name][1]:<4.0%}  {count_inside(answer, measured(calls))}"
+        )
         return off
 
-    for name, options in CHANGES.items():
+    for name, (options, _) in CHANGES[engine].items():
         if calls := rerun(
             folder, f"{profile}/{name}", run and replace(RUNS[f"{profile}/{name}"], seed=run.seed)
         ):
             errors.append(compare(name, whatif(path, *options), calls))
     shares.pop("without-globex", None)  # sending a tenant away is no remedy
     first, among = max(shares, key=lambda name: shares[name][0]), "these changes"
-    best = next(each for each in searched["best_changes"] if "fair" not in each["change"])  # vLLM cannot
+    best = next(each for each in searched["best_changes"] if "fair" not in each["change"])  # no engine can
     name = "-".join(re.findall(r"\w+", str(best["change"])))
     if calls := rerun(folder, f"{profile}/{name}", run and changed(run, best["change"])):
         first, among = name, "the search"
@@ -146,8 +165,38 @@ def score_profile(profile, folder, path, *, may_record, seed):
     shortfall = 1 - shares[first][1] / max(share for _, share in shares.values())
     print(f"  Mean error {np.mean(errors):.1%} over {len(errors)} changes, worst {max(errors):.1%}.")
     print(f"  Ranked first of {among}: {first}, measured {shortfall:.1%} short of the best.")
-    met = np.mean(errors) <= MAX_MEAN_ERROR and max(errors) <= MAX_ERROR and shortfall <= MAX_SHORTFALL
+    max_mean, max_error = MAX_ERRORS[engine]
+    met = np.mean(errors) <= max_mean and max(errors) <= max_error and shortfall <= MAX_SHORTFALL
+    met &= (verdict["kind"], verdict["about"][0]) == ("noisy_tenant", "globex")
     return met or profile not in HELD_OUT
+
+
+def score_floods(path):
+    """Fit on a real GPU's run, and predict its pair: without the calls that a limit refuses, or the flooder."""
+    pairs = {
+        f"{run}-limited": (run, "excess") for run in ("a100-sglang", "a100-vllm", "a100-vllm-overloaded")
+    }
+    errors = []
+    print()
+    for name, (run, without) in (pairs | {"70b-vllm-alone": ("70b-vllm-limited", "flooder")}).items():
+        path.write_text(traces.lines(floods.flood(run, limit=FLOOD_LIMIT * (without == "excess"))))
+        if "refused" in (answer := whatif(path, "--without", without)):
+            print(f"{name}: {answer['refused']}")
+            errors.append(1.0)
+            continue
+        calls = [
+            (
+                row["tenant"],
+                ttft,
+                (float(row["total_latency_ms"]) / 1e3 - ttft) / (int(row["tokens_out"]) - 1),
+            )
+            for row in floods.flood_rows(name)
+            if (ttft := float(row["ttft_ms"]) / 1e3) > 0 and not row["error"] and int(row["tokens_out"]) > 1
+        ]
+        errors.append(error(answer, calls))
+        print(f"{name:30}{errors[-1]:7.1%}  {count_inside(answer, calls):20}{settings_of(answer)}")
+    print(f"Mean error on the floods: {np.mean(errors):.1%}")
+    return np.mean(errors) <= MAX_FLOOD_ERROR
 
 
 def score_fair(workload, path):
@@ -197,7 +246,7 @@ def time_large(path):
     ]
     recordings.trace(calls[:TIMED_CALLS], path, workers=4)
     seconds = []
-    for what, options in (("A prediction", CHANGES["limit-2"]), ("A search", [])):
+    for what, options in (("A prediction", ["--limit", "globex=2"]), ("A search", [])):
         began_at, cpu_before = time.perf_counter(), sum(os.times()[2:4])
         assert whatif(path, *options)["groups"]
         seconds.append(time.perf_counter() - began_at)
@@ -211,13 +260,17 @@ def main():
     parser.add_argument("folder", type=Path, nargs="?", default=Path(".cache/recordings"))
     parser.add_argument("--no-record", action="store_true", help="score only the runs that the folder holds")
     parser.add_argument("--seed", type=int, help="record other workloads; give them a folder of their own")
-    parser.add_argument("--only", nargs="+", default=[*HELD_OUT, "gpu", "fair", "time"], metavar="PART")
+    parser.add_argument(
+        "--only", nargs="+", default=[*HELD_OUT, "gpu", "floods", "fair", "time"], metavar="PART"
+    )
     options, passed = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "traces.jsonl")
         for part in options.only:
             if part == "time":
                 passed.append(time_large(path))
+            elif part == "floods":
+                passed.append(not floods.FLOODS.is_dir() or score_floods(path))
             elif part != "fair":
                 passed.append(
                     score_profile(
@@ -227,6 +280,9 @@ def main():
             elif VTC.is_dir():
                 for workload in ("proportional", "on_off_less"):
                     score_fair(workload, path)
+    if inside_range:
+        print(f"\nInside their range: {np.mean(inside_range):.0%} of {len(inside_range)} percentiles.")
+        passed.append(np.mean(inside_range) >= MIN_INSIDE_RANGE)
     sys.exit(0 if all(passed) else "A target was missed.")
 
 

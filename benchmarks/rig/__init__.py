@@ -1,1 +1,1 @@
-"""A test bed: vLLM's scheduler with a simulated forward pass, and seeded traffic to record on it."""
+"""A test bed: engines' own schedulers with a simulated forward pass, and seeded traffic to record on it."""

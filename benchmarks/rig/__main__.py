@@ -1,6 +1,6 @@
-"""Record runs on vLLM's scheduler with a simulated forward pass. Use a quiet machine.
+"""Record runs on engines' own schedulers with a simulated forward pass. Use a quiet machine.
 
-    tests/e2e/install.sh vllm
+    tests/e2e/install.sh vllm sglang dynamo
     python -m benchmarks.rig recordings 'tiled/*' long/bursts   # writes recordings/tiled/bursts.jsonl.gz, ...
     python -m benchmarks.accuracy recordings/tiled/*.jsonl.gz   # scores the split
 
@@ -47,7 +47,7 @@ def main():
         calls, lags = record(replace(RUNS[name], **overrides))
         lines = "".join(json.dumps(call, separators=(",", ":")) + "\n" for call in calls)
         path.write_bytes(gzip.compress(lines.encode()))
-        late = ", ".join(f"{what} {spread_ms(seconds)}" for what, seconds in lags.items())
+        late = ", ".join(f"{what} {spread_ms(seconds)}" for what, seconds in lags.items() if seconds)
         print(f"{path}: {len(calls)} calls; ms late (p50/p99/max): {late}", flush=True)
 
 

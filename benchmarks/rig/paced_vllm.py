@@ -5,11 +5,7 @@
 Output is random words. servers.py starts this with the environment that it needs.
 """
 
-import json
-import os
-import random
 import sys
-import time
 from concurrent.futures import Future
 
 import torch
@@ -19,34 +15,29 @@ from vllm.v1.executor.abstract import Executor
 from vllm.v1.kv_cache_interface import FullAttentionSpec
 from vllm.v1.outputs import ModelRunnerOutput
 
-from benchmarks.rig.paces import PACES
-from benchmarks.rig.workload import MODEL, WORDS
+from benchmarks.rig.imaginary_gpu import PACE, ImaginaryGpu
+from benchmarks.rig.workload import MODEL
 from tests.e2e.programs import HOST, installed
 
-PACE = PACES[os.environ["PACE"]]
 H100_DEFAULTS = ("--max-num-batched-tokens", "8192", "--max-num-seqs", "1024", "--block-size", "16")
 
 
 class PacedStep(Future):
     """Asking for its result blocks until the step ends."""
 
-    def __init__(self, output, entry, log):
+    def __init__(self, output, step):
         super().__init__()
         self.set_result(output)
-        self._entry, self._log = entry, log
+        self._step = step
 
     def result(self, timeout=None):
-        time.sleep(max(0.0, self._entry["end"] - time.monotonic()))
-        print(json.dumps(self._entry | {"late": time.monotonic() - self._entry["end"]}), file=self._log)
+        self._step.synchronize()
         return super().result()
 
 
 class PacedExecutor(Executor):
     def _init_executor(self):
-        vocabulary = json.loads((installed("model") / "vocab.json").read_text())
-        self.words = [vocabulary["Ġ" + word] for word in WORDS]  # "Ġ" is a leading space
-        self.rng, self.free_at, self.prompt_tokens = random.Random(0), 0.0, {}
-        self.log = open(os.environ["STEP_LOG"], "w", buffering=1)  # noqa: SIM115
+        self.gpu, self.prompt_tokens = ImaginaryGpu(), {}
 
     def collective_rpc(self, method, timeout=None, args=(), kwargs=None, non_block=False):
         """Answer the questions of start-up. The KV cache is only book-keeping: nothing is allocated."""
@@ -68,26 +59,21 @@ class PacedExecutor(Executor):
             before[new.req_id] = new.num_computed_tokens
             self.prompt_tokens[new.req_id] = len(new.prefill_token_ids)
         work = {key: (before[key], tokens) for key, tokens in batch.num_scheduled_tokens.items()}
-        tokens = [
-            [self.rng.choice(self.words)] if sum(work[key]) >= self.prompt_tokens[key] else [] for key in work
-        ]
+        tokens = [[self.gpu.token()] if sum(work[key]) >= self.prompt_tokens[key] else [] for key in work]
         output = ModelRunnerOutput(list(work), {key: index for index, key in enumerate(work)}, tokens)
         if work:
-            self.step = PacedStep(output, self._book_step(work, batch.preempted_req_ids or ()), self.log)
+            self.step = PacedStep(output, self._launch(work, batch.preempted_req_ids or ()))
         done = Future()
         done.set_result(None if work else output)  # after None, the engine calls sample_tokens
         return done if non_block else done.result()
 
-    def _book_step(self, work, preempted):
-        start = max(self.free_at, time.monotonic() + PACE.host)
-        self.free_at = start + PACE.step_seconds(work.values(), self.rng, start)
+    def _launch(self, work, preempted):
         prefills = {
             _reply_id(key): [before, new, self.prompt_tokens[key]]
             for key, (before, new) in work.items()
             if before < self.prompt_tokens[key]
         }
-        preempted = list(map(_reply_id, preempted))
-        return {"start": start, "end": self.free_at, "prefills": prefills, "preempted": preempted}
+        return self.gpu.launch(work.values(), prefills, list(map(_reply_id, preempted)))
 
     def sample_tokens(self, grammar_output, non_block=False):
         return self.step if non_block else self.step.result()

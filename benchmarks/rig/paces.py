@@ -25,14 +25,16 @@ class Roofline:
     noise: float = 0.03
 
     def step_seconds(self, work, rng, now):
+        return self.usual_seconds(work) * rng.lognormvariate(0, self.noise)
+
+    def usual_seconds(self, work):
         """`work` is [(tokens computed before, tokens to compute)], one for each sequence."""
         attention = sum(
             max(self.per_context_token * (before + new), self.per_pair * new * (before + new / 2))
             for before, new in work
         )
         dense = self._dense_seconds(sum(new for _, new in work))
-        seconds = self.fixed + dense + attention + self.per_sequence * len(work)
-        return seconds * rng.lognormvariate(0, self.noise)
+        return self.fixed + dense + attention + self.per_sequence * len(work)
 
     def _dense_seconds(self, tokens):
         return (self.weights**4 + (self.per_token * tokens) ** 4) ** 0.25  # a max() with a rounded corner

@@ -87,20 +87,22 @@ def record(run):
             arrival.request["priority"] = run.priorities[arrival.tenant]
     exchanges = [Exchange(arrival) for arrival in arrivals]
     with ExitStack() as stack:
-        replicas = [stack.enter_context(replica(pace, *run.flags)) for pace in run.paces]
+        replicas = [stack.enter_context(replica(pace, *run.flags, engine=run.engine)) for pace in run.paces]
         gc.disable()  # a collection would delay reads
         stack.callback(gc.enable)
         started_at = asyncio.run(_send_all(run, exchanges, [each.port for each in replicas]))
         logs = [each.steps() for each in replicas]
     calls = sorted((exchange.compact(started_at) for exchange in exchanges), key=lambda call: call["sent"])
     for index, steps in enumerate(logs):
-        add_truth([call for call in calls if call["replica"] == index], steps, started_at)
+        if steps:
+            add_truth([call for call in calls if call["replica"] == index], steps, started_at)
     return calls, {
         "sending": [each.sent_at - each.held - started_at - each.arrival.at for each in exchanges],
         "steps": [step["late"] for steps in logs for step in steps if step["start"] > started_at],
         "first tokens": [
             call["gaps"][0] / GAP_UNITS_PER_S - call["step_log"]["wait"] - call["step_log"]["prefill"]
             for call in calls
+            if "step_log" in call
         ],
     }
 

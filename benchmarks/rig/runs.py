@@ -1,4 +1,4 @@
-"""The runs that can be recorded, by name. Tune on rig/ and gpu/, and only score on the others."""
+"""The runs that can be recorded, by name. Tune on rig/, sglang/, dynamo/ and gpu/, and only score on the others."""
 
 from dataclasses import dataclass, field, replace
 
@@ -7,6 +7,7 @@ from .servers import GPU
 
 @dataclass(frozen=True)
 class Run:
+    engine: str = field(default="vllm", kw_only=True)
     paces: tuple[str, ...] = ("8b",)  # one for each replica
     flags: tuple[str, ...] = ()  # for the engine
     workload: str = "mixed"
@@ -15,7 +16,7 @@ class Run:
     rate: float = 1.0
     without: tuple[str, ...] = ()
     limits: dict = field(default_factory=dict)  # {tenant: calls in flight, over all replicas}
-    priorities: dict = field(default_factory=dict)  # {tenant: priority}; lower goes first
+    priorities: dict = field(default_factory=dict)  # {tenant: priority}
     random_routing: bool = False  # else replicas take turns
     own_replica: str | None = None  # the tenant that has the last replica to itself
 
@@ -29,18 +30,54 @@ def situations(prefix, run):
     }
 
 
+# As `whatif` advises them.
+PRIORITY_FLAGS = {
+    "vllm": ("--scheduling-policy", "priority"),
+    "sglang": ("--enable-priority-scheduling", "--default-priority-value", "0"),
+}
+LOW_PRIORITY = {"vllm": 10, "sglang": -1}
+# For each engine, the changes that are rerun: what `whatif` is given, and what that does to a run.
+_TO_TRAFFIC = {
+    "without-globex": (["--without", "globex"], {"without": ("globex",)}),
+    "limit-2": (["--limit", "globex=2"], {"limits": {"globex": 2}}),
+}
+
+
+def _flags(*flags):
+    return list(flags), {"flags": flags}
+
+
+CHANGES = {
+    "vllm": {
+        **_TO_TRAFFIC,
+        "low-priority": (
+            ["--low-priority", "globex"],
+            {"flags": PRIORITY_FLAGS["vllm"], "priorities": {"globex": LOW_PRIORITY["vllm"]}},
+        ),
+        "chunks-512": _flags("--long-prefill-token-threshold", "512"),
+        "budget-2048": _flags("--max-num-batched-tokens", "2048"),
+        "slots-16": _flags("--max-num-seqs", "16"),
+        "replicas-2": (["--replicas", "2"], {}),
+    },
+    "sglang": {
+        **_TO_TRAFFIC,
+        "mixed-chunk": _flags("--enable-mixed-chunk"),
+        "budget-2048": _flags("--chunked-prefill-size", "2048"),
+        "slots-16": _flags("--max-running-requests", "16"),
+        "low-priority": (
+            ["--low-priority", "globex"],
+            {"flags": PRIORITY_FLAGS["sglang"], "priorities": {"globex": LOW_PRIORITY["sglang"]}},
+        ),
+    },
+    "dynamo": _TO_TRAFFIC,
+}
+
+
 def changes(prefix, run):
     """The same calls as `bursts`, after each change that `whatif` predicts."""
     return {
-        f"{prefix}/without-globex": replace(run, without=("globex",)),
-        f"{prefix}/limit-2": replace(run, limits={"globex": 2}),
-        f"{prefix}/low-priority": replace(
-            run, flags=("--scheduling-policy", "priority"), priorities={"globex": 10}
-        ),
-        f"{prefix}/chunks-512": replace(run, flags=("--long-prefill-token-threshold", "512")),
-        f"{prefix}/budget-2048": replace(run, flags=("--max-num-batched-tokens", "2048")),
-        f"{prefix}/slots-16": replace(run, flags=("--max-num-seqs", "16")),
-        f"{prefix}/replicas-2": replace(run, paces=run.paces * 2),
+        f"{prefix}/{name}": replace(run, paces=run.paces * (2 if name == "replicas-2" else 1), **fields)
+        for name, (_, fields) in CHANGES[run.engine].items()
     }
 
 
@@ -48,6 +85,9 @@ HELD_OUT = {
     "14b": Run(("14b",), seed=11, rate=0.65, seconds=70),
     "small-cache": Run(("8b-small-cache",), seed=21),
     "tiled": Run(("tiled",), workload="assistants", seed=31, rate=0.85),
+    "sglang-14b": Run(("14b",), seed=61, rate=0.65, seconds=70, engine="sglang"),
+    "sglang-tiled": Run(("tiled",), workload="assistants", seed=71, rate=0.85, engine="sglang"),
+    "dynamo-14b": Run(("14b",), seed=81, rate=0.65, seconds=70, engine="dynamo"),
 }
 _LONG = Run(seed=41, seconds=700)  # about 5,000 calls
 _ON_GPU = Run((GPU,), seed=51, rate=0.8)
@@ -59,7 +99,8 @@ RUNS = {
     "long/bursts": _LONG,
     "long/own-replica": replace(_LONG, paces=("8b", "8b"), own_replica="globex"),
 }
-for _prefix, _run in HELD_OUT.items():
+_TO_TUNE_ON = {"sglang": Run(engine="sglang"), "dynamo": Run(engine="dynamo")}
+for _prefix, _run in (_TO_TUNE_ON | HELD_OUT).items():
     RUNS |= situations(_prefix, _run) | changes(_prefix, _run)
 # There is one GPU, and its engine has neither priorities nor a cap on a prompt's chunk.
 for _name, _run in (situations(GPU, _ON_GPU) | changes(GPU, _ON_GPU)).items():

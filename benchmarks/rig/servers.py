@@ -10,13 +10,16 @@ import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import Request
 
-from tests.e2e.programs import HOST, answers, free_ports, installed, running
+from tests.e2e.programs import CACHE, HOST, answers, free_ports, installed, running
+
+from .workload import MODEL
 
 GPU = "gpu"  # in place of a pace: the engine that really computes
 ROOT = Path(__file__).resolve().parents[2]
 START_TIMEOUT_S = 300
-VLLM_ENVIRONMENT = {
+ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": HOST,
     "HF_HUB_OFFLINE": "1",
@@ -24,6 +27,10 @@ VLLM_ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "false",
     "VLLM_WORKER_MULTIPROC_METHOD": "fork",  # import and hold vLLM only once
     "VLLM_USE_V2_MODEL_RUNNER": "1",  # as on a GPU; the scheduler reads it
+    "SGLANG_USE_CPU_ENGINE": "1",
+    "SGLANG_HOST_IP": HOST,
+    "SGLANG_CACHE_DIR": str(CACHE / "sglang/cache"),
+    "GLOO_SOCKET_IFNAME": "lo",
 }
 
 
@@ -37,22 +44,31 @@ class RigReplica:
         return f"http://{HOST}:{self.port}"
 
     def steps(self):
-        return [json.loads(line) for line in self.step_log.read_text().splitlines()]
+        lines = self.step_log.read_text().splitlines() if self.step_log.exists() else []
+        return list(map(json.loads, lines))
+
+    def is_ready(self):
+        """Dynamo's frontend is healthy before its workers are, so only a reply shows it."""
+        body = {"model": MODEL, "messages": [{"role": "user", "content": "Ready?"}], "max_tokens": 2}
+        headers = {"content-type": "application/json"}
+        return answers(Request(f"{self.url}/v1/chat/completions", json.dumps(body).encode(), headers))
 
 
 @contextmanager
-def replica(pace="8b", *flags):
-    """`pace` is a key of paces.PACES, and `flags` go to vLLM. It takes about 15 s to start, and 1 GB."""
+def replica(pace="8b", *flags, engine="vllm"):
+    """`pace` is a key of paces.PACES. `engine` is vllm, sglang or dynamo, and takes about 15 s to start."""
     [port] = free_ports(1)
     python, module = (
-        (sys.executable, "gpu_engine") if pace == GPU else (installed("vllm") / "bin/python", "paced_vllm")
+        (sys.executable, "gpu_engine")
+        if pace == GPU
+        else (installed(engine) / "bin/python", f"paced_{engine}")
     )
     with tempfile.TemporaryDirectory() as folder:
         server = RigReplica(port, Path(folder, "steps.jsonl"))
         with running(
             [python, "-m", f"benchmarks.rig.{module}", "--port", port, *flags],
-            env=VLLM_ENVIRONMENT | {"PACE": pace, "STEP_LOG": str(server.step_log)},
-            ready=lambda: answers(f"{server.url}/health"),
+            env=ENVIRONMENT | {"PACE": pace, "STEP_LOG": str(server.step_log)},
+            ready=(lambda: answers(f"{server.url}/health")) if pace == GPU else server.is_ready,
             timeout_s=START_TIMEOUT_S,
             cwd=ROOT,
         ):

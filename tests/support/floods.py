@@ -17,13 +17,26 @@ FLOODS = Path(os.environ.get("PREFILLTAP_FLOODS", Path(__file__).parents[3] / "s
 _PROMPT_TOKENS = 14
 
 
-def flood(run):
-    path = FLOODS / f"{run}.csv.gz"
-    if not path.exists():
+def flood_rows(run):
+    """In order of arrival."""
+    with gzip.open(FLOODS / f"{run}.csv.gz", "rt") as lines:
+        return sorted(csv.DictReader(lines), key=lambda row: float(row["submit_time"]))
+
+
+def flood(run, *, limit=None):
+    """With a `limit` in calls a second, the flooder's calls that it would refuse have the tenant `excess`."""
+    if not FLOODS.is_dir():
         pytest.skip("PREFILLTAP_FLOODS does not hold the public runs")
-    with gzip.open(path, "rt") as lines:
-        rows = list(csv.DictReader(lines))
-    origin = min(float(row["submit_time"]) for row in rows)
+    rows = flood_rows(run)
+    origin = last_at = float(rows[0]["submit_time"])
+    allowance = limit  # a token bucket that holds a second's calls, as the proxy's does
+    for row in (row for row in rows if limit and row["tenant"] == "flooder"):
+        at = float(row["submit_time"])
+        allowance, last_at = min(limit, allowance + (at - last_at) * limit), at
+        if allowance < 1:
+            row["tenant"] = "excess"
+        else:
+            allowance -= 1
     return numbered([_spans(row, origin, "sglang" if "sglang" in run else "vllm") for row in rows])
 
 

@@ -43,7 +43,7 @@ class Truth:
     sent: float  # from the start of the recording
     held: float  # at the client's limit, before `sent`
     ttft: float
-    prefill: float  # from the step log if there is one, else the engine's own figure
+    prefill: float | None  # from the step log if there is one, else the engine's own figure, if any
     total: float
     output_tokens: int
     delayed_by: dict  # {id: seconds} of other calls' prefill within its TTFT, largest first
@@ -132,7 +132,7 @@ def _truth(call, worker):
         sent=call["sent"],
         held=call.get("held", 0.0),
         ttft=first_token_at(call),
-        prefill=logged["prefill"],
+        prefill=logged.get("prefill"),
         total=call["chunks"][-1][0],
         output_tokens=call["truth"]["output_tokens"],
         delayed_by=logged.get("delayed_by", {}),

@@ -7,7 +7,9 @@ each step as the one before it starts, so it learns of arrivals and of freed slo
 takes up KV cache only chunk by chunk, so those under way can outgrow it. The call that was admitted last is
 then preempted, and starts again. Decoding alone never causes that.
 
-SGLang puts prefill first: while any prompt can be computed, steps hold only prompts, and every stream waits.
+There are two other orders of work. SGLang puts prefill first: while any prompt can be computed, steps hold
+only prompts, and every stream waits. And Dynamo or llm-d give prompts to workers of their own, whose steps run
+beside the streams'. A finished prompt then joins the next step that decodes, and no stream ever waits.
 
 Decoding calls are kept as a count, a sum of contexts and the step at which each ends. So a step's work does
 not grow with the batch, and a run of steps that only decode is taken in one jump.
@@ -25,7 +27,9 @@ from .waiting import FairOrder, Job, PriorityOrder
 
 __all__ = ["Job", "Scheduler", "SchedulerSettings"]
 
-_ROUNDING = 1e-6  # of a token; counts that are estimates are not whole
+# Arrives when a prefill worker's step ends, so that no jump passes that moment.
+_STEP_END = Job(0, 0)
+_STEP_END.ended_at = 0
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,15 @@ class SchedulerSettings:
     chunk_cap: int | None = None  # --long-prefill-token-threshold, which spares a call that is alone
     kv_tokens: int | None = None
     prefill_first: bool = False  # SGLang, without --enable-mixed-chunk
+    prefill_workers: int = 0  # that only compute prompts; with any, `ahead` and `prefill_first` are off
     fair: bool = False  # admit by tokens served to each tenant, and not by priority and arrival
     low_priority: frozenset[int] = frozenset()  # tenants that are admitted only when no other is waiting
     tenant_limits: Mapping[int, int] = field(default_factory=dict)  # calls at once; the rest wait outside
+
+    @property
+    def mixes(self) -> bool:
+        """Whether prompts and streams share steps."""
+        return not (self.prefill_first or self.prefill_workers)
 
 
 class Scheduler:
@@ -63,11 +73,12 @@ class Scheduler:
         self._shared = 0.0  # of the running calls' tokens, those that take no KV cache of their own
         self._steps = 0
         self.last_step_at = -inf  # when the last step began
-        self.paused = (
-            0.0  # seconds of steps with only prompts, since the streams' last token before this step
-        )
+        self.paused = 0.0  # seconds of steps with only prompts, between the streams' last token and that step
         self.is_pausing = False  # the last step held only prompts
         self._ended: list[Job] = []  # in the last step
+        # For each prefill worker: when its step ends, and its prompts.
+        self._free_at = [-inf] * settings.prefill_workers
+        self._apart: list[list[Job]] = [[] for _ in self._free_at]
 
     @property
     def busy(self) -> bool:
@@ -94,26 +105,33 @@ class Scheduler:
         known_at = now
         if not (decoding or self._prefilling):
             self._ended = []
-            if arriving and not self._waiting_count:
+            if arriving and (not self._waiting_count or min(self._free_at, default=now) > now):
                 now = known_at = max(now, arriving[0][0])
         elif self._settings.ahead:
             known_at = self.last_step_at
         while leaving and leaving[0][0] <= known_at:
             left_at, _, job = heappop(leaving)
             self._drop(job, left_at)
+        ready_at = self.last_step_at
         while arriving and arriving[0][0] <= known_at:
-            self._enqueue(heappop(arriving)[2])
+            ready_at, _, job = heappop(arriving)
+            self._enqueue(job)
 
-        tokens, pairs = self._fill(now) if self._prefilling or self._waiting_count else (0.0, 0.0)
+        tokens = pairs = 0.0
+        if self._apart:
+            self._prefill_apart(max(ready_at, self.last_step_at), now)
+        elif self._prefilling or self._waiting_count:
+            tokens, pairs = self._fill(now)
+        has_prompts = self._prefilling if self._apart else tokens
         decodes, steps = len(decoding), 1
-        if not (tokens or decodes):
+        if not (has_prompts or decodes):
             self._ended, self.last_step_at = [], now
             return now
         self.paused = (self.paused + now - self.last_step_at) if self.is_pausing else 0.0
         self.is_pausing = self._settings.prefill_first and tokens > 0
         load = (0, 0.0) if self.is_pausing else (decodes, self._context)
         seconds = self._cost.step(tokens, pairs, *load)
-        if jump and not tokens and not (self._waiting_count and self._ended):
+        if jump and not has_prompts and not (self._waiting_count and self._ended):
             steps = decoding[0][0] - self._steps
             news_at = arriving[0][0] if arriving else inf
             if leaving and leaving[0][0] < news_at:
@@ -127,7 +145,7 @@ class Scheduler:
             self._steps += steps
             self._context += decodes * steps
         self._ended = []
-        if tokens:
+        if has_prompts:
             self._give_first_tokens(now)
         while decoding and decoding[0][0] <= self._steps:
             job = heappop(decoding)[2]
@@ -149,10 +167,23 @@ class Scheduler:
         self._waiting.add(job)
         self._waiting_count += 1
 
+    def _prefill_apart(self, start: float, now: float) -> None:
+        """Start a step on each prefill worker that is free. Only the prompts that they finished stay here."""
+        finished = []
+        for worker, jobs in enumerate(self._apart):
+            if self._free_at[worker] <= now:
+                finished += [job for job in jobs if job.is_computed]
+                self._prefilling = self._apart[worker] = [job for job in jobs if not job.is_computed]
+                tokens, pairs = self._fill(start)
+                if tokens:
+                    self._free_at[worker] = start + self._cost.step(tokens, pairs, 0, 0)
+                    heappush(self._arriving, (self._free_at[worker], next(self._order), _STEP_END))
+        self._prefilling = finished
+
     def _fill(self, now: float) -> tuple[float, float]:
         """Give out the step's budget to prompts. Returns their tokens and attention pairs."""
         settings, prefilling = self._settings, self._prefilling
-        budget = (settings.token_budget or inf) - (0 if settings.prefill_first else len(self._decoding))
+        budget = (settings.token_budget or inf) - len(self._decoding) * settings.mixes
         cap = settings.chunk_cap or inf
         if len(self._decoding) + len(prefilling) + self._waiting_count == 1:
             cap = inf
@@ -234,7 +265,7 @@ class Scheduler:
     def _give_first_tokens(self, now: float) -> None:
         unfinished = []
         for job in self._prefilling:
-            if job.prompt - job.computed > _ROUNDING:
+            if not job.is_computed:
                 unfinished.append(job)
                 continue
             job.first_step = self._steps
@@ -247,8 +278,8 @@ class Scheduler:
     def _drop(self, job: Job, at: float) -> None:
         if job.ended_at < inf:
             return
-        if job in self._prefilling:
-            self._prefilling.remove(job)
+        if jobs := next((jobs for jobs in (self._prefilling, *self._apart) if job in jobs), None):
+            jobs.remove(job)
             self._shared -= job.shared
         elif not isnan(job.first_token_at) and job not in self._preempted:
             self._stop_decoding(job)

@@ -6,6 +6,7 @@ from math import inf, nan
 
 # An output token against a prompt token, as in "Fairness in Serving Large Language Models".
 _OUTPUT_WEIGHT = 2
+_ROUNDING = 1e-6  # of a token; counts that are estimates are not whole
 
 
 class Job:
@@ -37,6 +38,10 @@ class Job:
         self.first_step = 0
         self.started_at = self.first_token_at = nan
         self.ended_at = inf
+
+    @property
+    def is_computed(self) -> bool:
+        return self.prompt - self.computed <= _ROUNDING
 
 
 class PriorityOrder:

@@ -22,8 +22,8 @@ from .table import CallTable, Pauses, positions_by_value
 
 _BETTER_ERROR_SHARE = 0.6  # another explanation must cut the error to this share
 _MAX_UNSIZED_SHARE = 0.2  # of calls, with neither tokens nor bytes; more leave the load unknown
-_ONE_LOOP = {"ahead": False, "prefill_first": False}  # it plans a step and then runs it
-_KNOWN_SETTINGS: dict[str | None, dict[str, bool]] = {
+_ONE_LOOP = {"ahead": False, "prefill_first": False, "prefill_workers": 0}  # it plans a step and then runs it
+_KNOWN_SETTINGS: dict[str | None, dict[str, int]] = {
     "llama.cpp": _ONE_LOOP,
     "ollama": _ONE_LOOP,
     "vllm": {"prefill_first": False},
@@ -37,7 +37,7 @@ _CHECKED_CALLS = 6000  # for a check that takes one run
 class Modeller:
     def __init__(self) -> None:
         self._allowance = _ALLOWANCE
-        self._known: dict[str, bool] = {}  # settings of the route being modelled
+        self._known: dict[str, int] = {}  # settings of the route being modelled
         self._siblings: dict[str | None, Engine] = {}  # a trusted engine for each model, as a starting point
 
     def engines(

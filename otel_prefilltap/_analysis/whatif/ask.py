@@ -23,7 +23,7 @@ _MAX_CHANGES = 4  # that a search lists
 _POOLS = f"""
     SELECT server_id, server, model, count(*) AS calls FROM calls JOIN servers USING (server_id)
     GROUP BY ALL ORDER BY any_value(software) IS NOT DISTINCT FROM '{HOSTED}', calls DESC, server, model"""
-_SETTINGS = ("token_budget", "slots", "chunk_cap", "kv_tokens", "ahead", "prefill_first")
+_SETTINGS = ("token_budget", "slots", "chunk_cap", "kv_tokens", "ahead", "prefill_first", "prefill_workers")
 
 
 class BadQuestion(Exception):

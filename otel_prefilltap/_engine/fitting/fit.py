@@ -88,7 +88,7 @@ def fit_engine(
     `similar` is the fit of another replica, as one more starting point.
     """
     size_group = np.full(len(calls.row), -1) if size_group is None else size_group
-    estimate, factors = estimate_cost(calls, size_group)
+    (estimate, factors), alone = estimate_cost(calls, size_group), estimate_alone(calls)
 
     def result(search: Search) -> EngineFit:
         return judge(calls._replace(arrivals=search.arrivals), search.cost, search.settings)
@@ -98,9 +98,11 @@ def fit_engine(
     # The delay of an estimate includes the wait for the call's first step, which the simulation adds itself.
     starts = [
         (cost._replace(delay=cost.delay - (ahead + 1 / 2) * cost.floor), SchedulerSettings(ahead=ahead))
-        for cost in (estimate, estimate_alone(calls))
+        for cost in (estimate, alone)
         for ahead in ([known["ahead"]] if "ahead" in known else [True, False] if try_all else [True])
     ]
+    if "prefill_workers" not in known and _streams_never_wait(calls, alone):
+        starts.append((alone, SchedulerSettings(prefill_workers=1)))
     if similar:
         starts.append((similar.cost, similar.settings))
     searches = [
@@ -112,7 +114,7 @@ def fit_engine(
         # A run that is off by more than the times themselves is not of this kind of engine at all.
         if not (try_all or CLOSE_ERROR < result(search).worst_error < 1):
             break
-    best = min(searches, key=lambda search: search.mismatch)
+    best = min(searches, key=lambda search: search.penalised)
     for _ in range(_MAX_ROUNDS if try_all or result(best).worst_error < HOPELESS_ERROR else 0):
         before = best.mismatch
         best.choose_ahead()
@@ -120,3 +122,9 @@ def fit_engine(
         if best.mismatch > (1 - _WORTHWHILE_GAIN) * before:
             break
     return result(best), best.factors
+
+
+def _streams_never_wait(calls: EngineCalls, alone: StepCost) -> bool:
+    """Whether hardly any stream had a gap as long as a usual prompt's work, as it would on shared steps."""
+    work = alone.prompt_work(calls.arrivals.prompt, calls.arrivals.cached)
+    return bool(np.mean(calls.longest_gap < np.average(work, weights=work) / 2) > 1 - MAX_ERROR)

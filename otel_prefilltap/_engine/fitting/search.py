@@ -30,6 +30,9 @@ _MAX_COST = StepCost(*[np.inf] * _COSTS)._replace(delay_per_token=5e-6)  # or it
 _MIN_FACTOR, _MAX_FACTOR = 0.3, 3.0  # from a prefix cache's savings to Chinese and digits
 _BUDGETS = [2**power for power in range(7, 16)]  # engines' budgets are powers of two, from 128 to 32,768
 _MAX_CHUNKS = 32  # to the mean prompt; no engine is set to less, and such runs are slow
+FOUND_SETTINGS = (
+    "token_budget", "slots", "chunk_cap", "kv_tokens", "low_priority", "prefill_first", "prefill_workers"
+)
 _CLEAR_GAIN = 0.06  # of the mismatch, for a limit to be believed
 _AHEAD_PRIOR = 0.01  # in light traffic it looks just like a longer delay, and GPU engines do it by default
 # Added to both sides of a ratio. No run knows where in a step a call arrived, so short times count for less.
@@ -102,9 +105,14 @@ class Search:
     def mismatch(self) -> float:
         return _mismatch(self._residuals)
 
+    @property
+    def penalised(self) -> float:
+        return _penalised(self.settings, self._residuals)
+
     def improve(self) -> None:
-        self._choose_settings()
-        self._move_costs()
+        self.choose_capacity()
+        self.choose_steps()
+        self.move_costs()
         self._rounds += 1
 
     def choose_ahead(self) -> None:
@@ -112,7 +120,9 @@ class Search:
         cost = self.cost._replace(
             delay=self.cost.delay + self.cost.floor * (1 if self.settings.ahead else -1)
         )
-        self._choose([{"ahead": not self.settings.ahead}], np.append(cost, self.factors).clip(self._lower))
+        if not self.settings.prefill_workers:
+            values = np.append(cost, self.factors).clip(self._lower)
+            self._choose([{"ahead": not self.settings.ahead}], values)
 
     def _run(self, values: Array, settings: SchedulerSettings) -> Array:
         arrivals = resized(self._calls.arrivals, self._size_group, values[_COSTS:])
@@ -123,7 +133,8 @@ class Search:
         ratios: Array = np.log((model.clip(0) + self._padding)[seen] / (observed + self._padding)[seen])
         return ratios
 
-    def _choose_settings(self) -> None:
+    def choose_capacity(self) -> None:
+        """What limits the calls that run at once."""
         calls = self._calls._replace(arrivals=self.arrivals)
         batch, context = decoding_load(calls, self._first_at, self._first_at[~np.isnan(calls.ttft)])
         # A limit that was reached shows as the largest batch, give or take the timing of its ends.
@@ -133,9 +144,16 @@ class Search:
             [{"slots": each, "kv_tokens": None} for each in slots]
             + [{"slots": None, "kv_tokens": each} for each in kv_tokens]
         )
+        if found := self.settings.slots:
+            self._choose([{"slots": found + 1}, {"slots": max(found - 1, 1)}])
+            self._choose([{"kv_tokens": each} for each in kv_tokens])
+        self._refine("kv_tokens", np.sqrt(_LIMIT_STEP), 2)
+
+    def choose_steps(self) -> None:
+        """What goes into a step."""
         # A small budget and a cap on chunks both shorten steps, and both a cap and a low priority let calls
         # overtake, so they are tried side by side.
-        longest = (calls.arrivals.prompt - calls.arrivals.cached).max()
+        longest = (self.arrivals.prompt - self.arrivals.cached).max()
         budgets = [None, *self._near(self.settings.token_budget)]
         caps = [each for each in self._near(self.settings.chunk_cap) if each < longest]
         self._choose(
@@ -145,15 +163,13 @@ class Search:
             ]
             + [{"token_budget": None, "chunk_cap": cap, "low_priority": frozenset()} for cap in caps]
         )
-        if "prefill_first" not in self._fixed:  # large mixed steps look much like it, so budgets go with it
+        if workers := self.settings.prefill_workers:
+            self._choose([{"prefill_workers": each} for each in (workers - 1 or 1, workers + 1, 2 * workers)])
+        elif "prefill_first" not in self._fixed:  # large mixed steps look much like it, so budgets go with it
             other = {"prefill_first": not self.settings.prefill_first, "chunk_cap": None}
             self._choose([other | {"token_budget": each} for each in budgets[::2]])
         if cap := self.settings.chunk_cap:
             self._choose([{"token_budget": each} for each in _BUDGETS if each > cap])
-        if found := self.settings.slots:
-            self._choose([{"slots": found + 1}, {"slots": max(found - 1, 1)}])
-            self._choose([{"kv_tokens": each} for each in kv_tokens])
-        self._refine("kv_tokens", np.sqrt(_LIMIT_STEP), 2)
         if (self._size_group >= 0).any():  # in guessed tokens, these are no round numbers either
             self._refine("token_budget", _GUESS_STEP, _MAX_REFINEMENTS)
             self._refine("chunk_cap", _GUESS_STEP, _MAX_REFINEMENTS)
@@ -194,7 +210,7 @@ class Search:
                 tried.append((settings, self._run(values, settings), values))
         self.settings, self._residuals, self._values = min(tried, key=lambda each: _penalised(*each[:2]))
 
-    def _move_costs(self) -> None:
+    def move_costs(self) -> None:
         probes = self._probes()
         effects = np.column_stack(
             [self._run(self._values + probe, self.settings) - self._residuals for probe in np.diag(probes)]
@@ -240,12 +256,5 @@ def _mismatch(residuals: Array) -> float:
 
 
 def _penalised(settings: SchedulerSettings, residuals: Array) -> float:
-    limits = (
-        settings.token_budget,
-        settings.slots,
-        settings.chunk_cap,
-        settings.kv_tokens,
-        settings.low_priority,
-        settings.prefill_first,
-    )
+    limits = (getattr(settings, name) for name in FOUND_SETTINGS)
     return _mismatch(residuals) * (1 + _CLEAR_GAIN * sum(map(bool, limits)) - _AHEAD_PRIOR * settings.ahead)

@@ -8,7 +8,7 @@ last step was planned, it took what was left of that step's budget, which made t
 fitted costs divide the time between two groups into steps, and give the length of a step that follows a quiet
 time.
 
-That fails where a cap on chunks lets prompts overtake each other, or where many calls are not streamed. There
+That fails where a cap on chunks or several prefill workers let prompts overtake each other, or where many calls are not streamed. There
 the run is used, scaled to each observed wait.
 """
 
@@ -39,7 +39,8 @@ def split_waits(calls: EngineCalls, fit: EngineFit) -> Array:
         part = stretch(calls, start, stop, ended_at)
         new_tokens = (part.arrivals.prompt - part.arrivals.cached) * (part.row != CARRIED)
         unseen = new_tokens[np.isnan(part.ttft)].sum() > _MAX_UNSEEN_SHARE * new_tokens.sum()
-        found = _from_run(part, fit) if fit.settings.chunk_cap or unseen else _from_first_tokens(part, fit)
+        overtake = fit.settings.chunk_cap or fit.settings.prefill_workers > 1
+        found = _from_run(part, fit) if overtake or unseen else _from_first_tokens(part, fit)
         prefill[start:stop] = np.minimum(found, part.ttft)[part.row != CARRIED]
     return prefill
 
@@ -67,7 +68,7 @@ def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
     tokens = np.add.reduceat((arrivals.prompt - arrivals.cached).clip(1)[order], starts)
     pairs = np.add.reduceat(attention_pairs(arrivals.prompt, arrivals.cached)[order], starts)
     batch, context = decoding_load(calls, first_at, end - SAME_STEP_SECONDS)
-    if settings.prefill_first:  # no stream shares a prompt's steps
+    if not settings.mixes:  # no stream shares a prompt's steps
         batch = context = np.zeros(len(end))
     decode_step = cost.floor + cost.per_decode * batch + cost.per_context * context
     budget = ((settings.token_budget or _NO_BUDGET) - batch).clip(1)

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from typing import TextIO
 
 MISSING = "-"
+BYTES_PER_TOKEN = 4  # of English, for a prompt with no count
 
 
 def escape_controls(text: str) -> str:

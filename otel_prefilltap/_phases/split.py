@@ -103,6 +103,7 @@ def _around_first_token(
         estimate = watch.finish(
             ended_at=timeline.ended_at,
             pace=0.0 if result.slow_reader or result.buffered else cadence.pace,
+            stalls=cadence.stalls,
             input_tokens=reply.input_tokens,
             cached_tokens=reply.cached_tokens,
             known_prefill=prefill,

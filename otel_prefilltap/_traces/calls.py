@@ -15,7 +15,6 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 # Calls this near to a time window are read too: they shape the queue that the calls in it meet.
 MARGIN_SECONDS = 30
 MICROSECONDS = 10**6  # in a second
-BYTES_PER_TOKEN = 4  # of English, for a prompt with no count
 DURATION_FIELDS = (*names.PHASES, names.UNSPLIT, "client_lag")  # these add up to the whole call
 
 

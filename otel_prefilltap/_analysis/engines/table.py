@@ -10,7 +10,7 @@ import numpy as np
 from ... import _names as names
 from ..._engine import Array, Arrivals, EngineCalls, sample_stretches
 from ..._providers import HOSTED
-from ..._traces.calls import BYTES_PER_TOKEN
+from ..._text import BYTES_PER_TOKEN
 from ..store import Store
 
 _MAX_PROMPT = 10_000_000  # tokens; no engine takes more, and a run's time grows with them

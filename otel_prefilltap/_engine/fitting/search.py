@@ -31,7 +31,13 @@ _MIN_FACTOR, _MAX_FACTOR = 0.3, 3.0  # from a prefix cache's savings to Chinese 
 _BUDGETS = [2**power for power in range(7, 16)]  # engines' budgets are powers of two, from 128 to 32,768
 _MAX_CHUNKS = 32  # to the mean prompt; no engine is set to less, and such runs are slow
 FOUND_SETTINGS = (
-    "token_budget", "slots", "chunk_cap", "kv_tokens", "low_priority", "prefill_first", "prefill_workers"
+    "token_budget",
+    "slots",
+    "chunk_cap",
+    "kv_tokens",
+    "low_priority",
+    "prefill_first",
+    "prefill_workers",
 )
 _CLEAR_GAIN = 0.06  # of the mismatch, for a limit to be believed
 _AHEAD_PRIOR = 0.01  # in light traffic it looks just like a longer delay, and GPU engines do it by default

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..._show.status import progress
+from ..._text import BYTES_PER_TOKEN
 from ..client.target import Target
 from ..figures.tally import Tally
 from ..session import ServerOptions, run_load, show
 from .summary import print_summary, summarise
-
-_BYTES_PER_TOKEN = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +26,7 @@ def run_probe(options: ProbeOptions) -> None:
 
     async def probe(target: Target) -> None:
         tally, sender, send = Tally(), target.sender, partial(target.send, *lengths)
-        await target.calibrate(len(prompt) // _BYTES_PER_TOKEN if prompt else options.input_length)
+        await target.calibrate(len(prompt) // BYTES_PER_TOKEN if prompt else options.input_length)
         if prompt:
             sender.allow_short_replies()
             send = partial(sender.send, target.model, prompt, options.output_length)

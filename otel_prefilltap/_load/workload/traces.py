@@ -5,8 +5,8 @@ from pathlib import Path
 from ..._analysis.options import Options
 from ..._analysis.store import Store, temporary_store
 from ..._names import CANCELLED, OK
-from ..._text import counted, percent
-from ..._traces.calls import BYTES_PER_TOKEN, ReadSummary
+from ..._text import BYTES_PER_TOKEN, counted, percent
+from ..._traces.calls import ReadSummary
 from ..._traces.files import Files
 from .arrivals import Arrival, Window, Workload
 

@@ -6,7 +6,6 @@ CLEARLY = NOISE**2  # two times that are both noisy must differ by this factor
 FAR = 1.8  # beyond this factor, neither noise nor a rough fit explains a difference
 
 # The size of a prompt.
-BYTES_PER_TOKEN = 4  # of English; it only sets the unit of the curves that are learned without usage
 TEXT_LEVELS = 8  # of digits and of non-ASCII bytes; within one level, tokens per byte differ by about NOISE
 CACHE_BLOCK_TOKENS = 128  # engines cache whole blocks only, of up to about this size
 
@@ -27,6 +26,7 @@ MAX_EXTRAPOLATION = 16  # beyond this factor, the curve says nothing
 DEFAULT_DECODE_STEP = 0.01  # seconds, typical of a GPU; it stands in until the first call has ended
 MAX_VOTES = 6  # on whether our streams move in step; the cap lets the verdict change within a few calls
 SHORT_RUN_WEIGHT = 3  # steps cannot be much shorter than the cost, but other prompts often make them longer
+USUAL_STEP_TOKENS = 8192  # SGLang's budget on a data centre's GPU; it stands in until a shorter step is seen
 STEPS_TO_JOIN = 2  # a new call waits for the running step and, in vLLM, for one that is already scheduled
 
 # Bounds on memory and time.

@@ -6,9 +6,12 @@ same server and model (cost_curve.py, cost_fit.py). Size is the tokens that were
 else from the prompt's bytes and the prompts sent before it (prefix_memory.py). Then, best evidence first:
 
 1. If our other streams paused, and resumed with the first token, they timed the engine's steps
-   (step_clock.py). Prefill is the run of last steps that best matches the cost.
+   (step_clock.py). Prefill is the run of last steps that best matches the cost. Where prefill goes first, a
+   pause may be many steps, and prefill is as many of them as the cost needs. Streams that never pause, as
+   behind separate prefill workers, time nothing.
 2. If our last other stream ended during the wait, its steps only bound the prefill. Rule 3 decides within.
-3. A wait that the cost could explain has no queue, but for the steps that every new call waits to join.
+3. A wait that the cost could explain, with or without the cache's help, has no queue, but for the steps that
+   every new call waits to join.
    Of a longer wait, prefill is the cost (in whole steps, if prompts are chunked) and the rest is queue.
 4. The split is unknown if the cost is: during the first calls, far beyond the sizes seen, and where waits
    have no sharp low edge and may all be noise, unless we know that one engine answers or it is overloaded.
@@ -29,16 +32,18 @@ from math import inf
 from threading import Lock
 from zlib import crc32
 
+from ..._text import BYTES_PER_TOKEN
 from .constants import (
-    BYTES_PER_TOKEN,
     CACHE_BLOCK_TOKENS,
     CLEARLY,
     FAR,
+    FIXED_TOKENS,
     KEPT_CALLS,
     MAX_SERVERS,
     MAX_VOTES,
     STEPS_TO_JOIN,
     TEXT_LEVELS,
+    USUAL_STEP_TOKENS,
 )
 from .cost_curve import CostSample, Size
 from .cost_fit import CostFit
@@ -98,6 +103,7 @@ class Watch:
         known_prefill: float | None,
         sender: Sender,
         usable: bool,
+        stalls: Sequence[tuple[float, float]] = (),
     ) -> float | None:
         """Return the seconds of the wait that were prefill, or None if the evidence does not say.
 
@@ -109,6 +115,8 @@ class Watch:
         tokens = input_tokens if input_tokens and 0 < input_tokens < sys.maxsize else 0
         with server.lock:
             server.clock.end(group, ended_at, pace, usable)
+            if stalls and usable and not server.clock.is_prefill_first:
+                server.clock.find_full_step(stalls)
             if not (usable and self._wait > 0 and (tokens or self._bytes)):
                 return None
             # An image's tokens cost more than text's, and tokens per byte depend on the kind of text.
@@ -145,16 +153,28 @@ class Watch:
     ) -> tuple[float | None, float]:
         """Return the prefill and, to learn from, the most that it can have been."""
         clock, steps, wait = self._server.clock, self._steps, self._wait
-        # Even among replicas, streams hardly resume with a first token by chance after so long a silence.
+        is_pause = group.silence > FAR * clock.decode_step
+        is_large = own.new > FIXED_TOKENS[-1] and wait > FAR**2 * clock.decode_step
+        if group.in_step and is_large and not is_pause:
+            clock.count_against(group)  # no stream felt the prompt, so another worker computed it
+        # Streams hardly resume with a first token by chance after so long a silence.
         is_certain = sender is Sender.ENGINE and group.silence > FAR**2 * clock.decode_step
-        in_step = group.in_step and (is_certain or clock.votes >= sender.value)
-        follows_others = not group.others_running and sender is not Sender.HOSTED
+        # An ordinary gap is a prompt's step only on an engine that has paused our streams before.
+        is_one_engine = clock.votes >= max(sender.value, not is_pause) or (is_certain and clock.votes >= 0)
+        in_step = group.in_step and is_one_engine
+        follows_others = not group.others_running and sender is not Sender.HOSTED and clock.votes >= 0
+        # A call that arrived within a pause has no steps, since none of our streams had a token as it waited.
+        is_in_pause = in_step or (is_one_engine and group.others_running and not steps.lengths)
+        if (curve := fit.curve) and clock.is_prefill_first and is_in_pause:
+            cost = curve.seconds(size if wait >= group.longest_wait else own)
+            usual_step = curve.seconds(Size(USUAL_STEP_TOKENS))
+            return clock.steps_in_pause(steps, wait, cost, usual_step), steps.total or wait
         if not (steps.lengths and (in_step or follows_others)):
             return self._split_by_cost(fit, size, wait, sender), wait
         prefill = at_most = steps.total
-        if curve := fit.curve:
+        if curve:
             if in_step and clock.votes == MAX_VOTES:
-                self._server.side_by_side.observe(steps, curve.seconds(own))
+                self._server.side_by_side.observe(steps, curve.seconds(own), fit.is_sharp)
             prefill = clock.own_steps(
                 steps, curve.seconds(own), curve.seconds(size), wait >= group.longest_wait
             )
@@ -176,6 +196,9 @@ class Watch:
             return if_in_doubt
 
         cost = curve.seconds(size)
+        uncached = curve.seconds(size, missed=inf)
+        if size.repeated and bound / CLEARLY < uncached < bound * CLEARLY and not is_overloaded:
+            return bound  # just what it takes if the cache has lost its prefix
         last_block = CACHE_BLOCK_TOKENS if size.new > 1 else 0  # before new text, it may not have been cached
         if bound > fit.most(curve, size, missed=last_block) * CLEARLY:
             return clock.unseen_steps(cost, bound)

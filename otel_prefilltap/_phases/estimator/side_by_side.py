@@ -18,16 +18,16 @@ class SideBySide:
         self._chunk_steps: deque[float] = deque(maxlen=KEPT_CALLS)  # of prompts that took several steps
         self._calls_left = 0  # for which the last sign holds
 
-    def observe(self, steps: LongSteps, cost: float) -> None:
+    def observe(self, steps: LongSteps, cost: float, is_sharp: bool) -> None:
         """Take in a call whose steps we saw, on what is surely one engine.
 
         The sign is a call that was overtaken. Priorities cause that too, but there a prompt's last steps
-        cover its cost, and full steps are all about as long as each other.
+        cover its cost, full steps are all about as long as each other, and waits have a sharp low edge.
         """
         longest = max(*steps.lengths, steps.shared)
         are_too_few = steps.total * FAR < cost
         holds_many_chunks = longest > FAR * min(self._chunk_steps, default=inf)
-        if steps.overtaken and (are_too_few or holds_many_chunks):
+        if steps.overtaken and (are_too_few or holds_many_chunks or not is_sharp):
             self._calls_left = RECENT_CALLS
             return
         self._calls_left -= 1

@@ -1,15 +1,18 @@
 """Read an engine's steps off the other streams that it is serving.
 
 A batching engine sends every running stream one token a step. A step that prefills is long, so the others
-fall silent for it, and then get their next token together with the new call's first.
+fall silent for it, and then get their next token together with the new call's first. Where prefill goes
+first, they stay silent through a whole run of prompts, and resume a step after the last.
 """
 
 from __future__ import annotations
 
 from bisect import bisect
 from collections import deque
+from collections.abc import Sequence
 from itertools import accumulate
 from math import inf, log
+from statistics import median_low
 
 import msgspec
 
@@ -24,6 +27,7 @@ from .constants import (
     NOISE,
     RECENT_CALLS,
     SHORT_RUN_WEIGHT,
+    STEPS_TO_JOIN,
 )
 
 
@@ -57,6 +61,7 @@ class StepClock:
         # Threads append without a lock, so times can be slightly out of order; that only blurs a step's edge.
         self.reads: deque[float] = deque(maxlen=MAX_READS)
         self.votes = 0  # above zero when our streams move in step; below, as behind a load balancer, when not
+        self._prefill_first_votes = 0
         self.decode_step = DEFAULT_DECODE_STEP
         self._latest = FirstTokens(-inf, others_running=0)
         self._previous_at = -inf
@@ -66,9 +71,13 @@ class StepClock:
         self._ends: deque[float] = deque(maxlen=MAX_STEPS)
         self._full_steps: deque[float] = deque(maxlen=KEPT_CALLS)  # empty unless prompts are chunked
 
+    @property
+    def is_prefill_first(self) -> bool:
+        return self._prefill_first_votes > 0
+
     def first_token(self, at: float, wait: float) -> tuple[FirstTokens, LongSteps]:
-        # One step's tokens reach us a little apart, but under half as far as two steps are.
-        blur = min(self.decode_step / 2, (NOISE - 1) * wait)
+        # One step's tokens reach us a little apart, but clearly less far than two steps are.
+        blur = min(self.decode_step / CLEARLY, (NOISE - 1) * wait)
         group = self._latest
         if abs(at - group.at) > blur:
             self._vote(group)
@@ -96,6 +105,29 @@ class StepClock:
                 self._paces.append(pace)
                 self.decode_step = min(min(self._paces), CLEARLY * self.decode_step)
             self._vote(group)
+
+    def find_full_step(self, stalls: Sequence[tuple[float, float]]) -> None:
+        """Equal stalls of one stream, one right after another, are full steps, on whichever replica."""
+        ordered = sorted((start, seconds) for seconds, start in stalls)
+        for (start, first), (_, second), (last_start, third) in zip(
+            ordered, ordered[1:], ordered[2:], strict=False
+        ):
+            longest = max(first, second, third)
+            is_run = last_start - start < first + second + self.decode_step / 2
+            if is_run and longest < CLEARLY * min(first, second, third):
+                self._full_steps.append(longest)
+                return
+
+    def steps_in_pause(self, steps: LongSteps, wait: float, cost: float, usual_step: float) -> float:
+        """The prefill where prefill goes first. One silence may then be many steps, of calls that we cannot see."""
+        if steps.shared and wait > steps.total + steps.shared:  # it was there in time, so that step was full
+            self._full_steps.append(steps.shared)
+        full = min(median_low(self._full_steps or [inf]), usual_step)
+        if steps.lengths:
+            wait = steps.lengths[0] + steps.shared * (steps.shared * CLEARLY > full)
+        elif wait < cost + full:
+            return min(cost, wait)
+        return min(wait, full * round(cost / full + 1))
 
     def own_steps(self, steps: LongSteps, own_cost: float, cost: float, came_first: bool) -> float:
         """How long the steps lasted that held a prompt. `cost` includes the prompts that ended with it.
@@ -146,13 +178,23 @@ class StepClock:
             return
         within = (NOISE - 1) * silence
         # More streams take longer to read, but the new call's second token must not pass for a lone other's.
-        after = min(within, group.others_running * self.decode_step / 2)
-        resumed = bisect(reads, at + after) - bisect(reads, at - within) - group.calls
-        group.in_step = resumed > group.others_running / 2  # most of them
-        if not group.in_step:
-            self.votes = max(-MAX_VOTES, self.votes - 2)  # on one engine this is rare, so it counts double
-        elif silence > FAR * self.decode_step:  # after a short one it may be chance
+        after = min(within, (group.others_running + group.calls - 1) * self.decode_step / 2)
+        before, most = bisect(reads, at - within) + group.calls, group.others_running / 2
+        with_it, next_step = (bisect(reads, at + each) - before for each in (after, FAR * self.decode_step))
+        is_long = silence > FAR * self.decode_step  # after a short one it may be chance
+        is_next = next_step - group.calls > most
+        if is_long and (with_it > most or is_next):
             self.votes = min(MAX_VOTES, self.votes + 1)
+            votes = self._prefill_first_votes + (-1 if with_it > most else 1)
+            self._prefill_first_votes = min(max(votes, -MAX_VOTES), MAX_VOTES)
+        group.in_step = with_it > most or (self.is_prefill_first and (is_next or is_long or next_step <= 0))
+        # A wait that was hardly longer than the silence is what a short prompt takes on one engine too.
+        if not group.in_step and group.longest_wait > NOISE * (silence + STEPS_TO_JOIN * self.decode_step):
+            self.count_against(group)
+
+    def count_against(self, group: FirstTokens) -> None:
+        group.in_step = False
+        self.votes = max(-MAX_VOTES, self.votes - 2)  # on one engine this is rare, so it counts double
 
     def _steps_before(self, at: float, reached_server_at: float, blur: float) -> LongSteps:
         reads, steps = self.reads, LongSteps()
@@ -171,7 +213,7 @@ class StepClock:
                 first_read = start  # a busy client spreads one step's reads
             elif steps.lengths and first_read < self._previous_at + blur:
                 # If streams ended then, and the engine was at its fullest, this call waited for their slot.
-                next_step = end + 2 * blur  # `blur` is up to half of a decode step
+                next_step = end + 2 * blur  # `blur` is under a decode step
                 freed = bisect(self._ends, next_step) - bisect(self._ends, first_read - blur)
                 if not freed or self._latest.others_running + freed < self._peak_running:
                     steps.shared = end - start

@@ -204,6 +204,10 @@ class StepClock:
         for _ in range(MAX_STEPS):
             index = bisect(reads, first_read - blur)
             if not index or (start := reads[index - 1]) < reached_server_at:
+                # With no stream to time it, the step that ended another call's prefill was a full one.
+                full = min(self._full_steps, default=inf)
+                if steps.lengths and reached_server_at + full < first_read < self._previous_at + blur:
+                    steps.shared = 0.0 if self.is_prefill_first else full
                 break  # a call cannot join a step that is under way
             if index < len(reads):
                 first_read = min(first_read, reads[index])

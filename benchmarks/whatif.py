@@ -3,10 +3,10 @@
     make bench-whatif
 
 For each engine profile of the rig it fits on one run, traced by four workers with no server timing. The error
-is the mean relative error of all tenants' p50 and p95, of TTFT and of time per token. Where there is a
-range, it counts the percentiles that the rerun has inside it. It then reruns the change that the search ranks
-first, and checks that no other does better. Runs that the folder lacks are recorded first, in about 80 s each,
-for which the machine must be quiet. It exits 1 if a target is missed.
+is the mean relative error of all tenants' p50 and p95, of TTFT and of time per token. Where there is a range,
+it counts the percentiles that the rerun has inside it. It then reruns the change that the search ranks first,
+and checks that no other does better. Runs that the folder lacks are recorded first, in about 80 s each, for
+which the machine must be quiet. It exits 1 if a target is missed.
 """
 
 import argparse
@@ -113,6 +113,7 @@ def changed(run, change):
     flags = " ".join(
         FLAGS[name][run.engine].format(change[name]) for name in settings if name in change
     ).split()
+    flags += ["--prefill-workers", str(change["prefill_workers"])] if "prefill_workers" in change else []
     flags += PRIORITY_FLAGS[run.engine] if "low_priority" in change else []
     return replace(
         run,
@@ -145,9 +146,8 @@ def score_profile(profile, folder, path, *, may_record, seed):
     def compare(name, answer, calls):
         shares[name] = answer["slo_met"]["predicted"], slo_met(measured(calls))
         off = error(answer, measured(calls))
-        print(
-            f"  {name:<28}{off:>7.1%}   {shares[name][0]:.0%}, {shares[name][1]:<4.0%}  {count_inside(answer, measured(calls))}"
-        )
+        inside = count_inside(answer, measured(calls))
+        print(f"  {name:<28}{off:>7.1%}   {shares[name][0]:.0%}, {shares[name][1]:<4.0%}  {inside}")
         return off
 
     for name, (options, _) in CHANGES[engine].items():
@@ -172,7 +172,7 @@ def score_profile(profile, folder, path, *, may_record, seed):
 
 
 def score_floods(path):
-    """Fit on a real GPU's run, and predict its pair: without the calls that a limit refuses, or the flooder."""
+    """Fit on a real GPU's run, and predict its pair: without the flooder, or its refused calls."""
     pairs = {
         f"{run}-limited": (run, "excess") for run in ("a100-sglang", "a100-vllm", "a100-vllm-overloaded")
     }

@@ -36,7 +36,7 @@ class ImaginaryGpu:
         return self._rng.choice(self._words)
 
     def launch(self, work, prefills, preempted):
-        """Queue a step behind the one that is running. See paces.py for `work`, and step_log.py for the rest."""
+        """Queue a step behind the one that runs. paces.py explains `work`, and step_log.py the rest."""
         start = max(self._free_at, time.monotonic() + PACE.host)
         self._free_at = start + PACE.step_seconds(work, self._rng, start)
         entry = {"start": start, "end": self._free_at, "prefills": prefills, "preempted": preempted}

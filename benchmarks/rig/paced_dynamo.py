@@ -2,8 +2,8 @@
 
     PACE=8b .cache/dynamo/bin/python -m benchmarks.rig.paced_dynamo --port 8000 [--prefill-workers 2] [flags]
 
-The workers are NVIDIA's imitation of vLLM's scheduler, and take the other flags. Their steps have no noise and
-no log, so there is no true split. A prefill step costs by its new tokens alone.
+The workers are NVIDIA's imitation of vLLM's scheduler, and take the other flags. Their steps have no noise
+and no log, so there is no true split. A prefill step costs by its new tokens alone.
 """
 
 import argparse

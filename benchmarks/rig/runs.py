@@ -1,4 +1,4 @@
-"""The runs that can be recorded, by name. Tune on rig/, sglang/, dynamo/ and gpu/, and only score on the others."""
+"""The runs that can be recorded, by name. Tune on any, but score only HELD_OUT, and on a new seed."""
 
 from dataclasses import dataclass, field, replace
 
@@ -69,7 +69,7 @@ CHANGES = {
             {"flags": PRIORITY_FLAGS["sglang"], "priorities": {"globex": LOW_PRIORITY["sglang"]}},
         ),
     },
-    "dynamo": _TO_TRAFFIC,
+    "dynamo": {**_TO_TRAFFIC, "prefill-2": _flags("--prefill-workers", "2")},
 }
 
 

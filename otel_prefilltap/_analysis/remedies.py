@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from .._providers import HOSTED
+from .._text import percent
 
 _CHUNK_SECONDS = 0.1  # as long as a short call may be kept waiting
 _MIN_CHUNKS = 4  # in a long prompt, or short ones gain little
@@ -16,7 +17,7 @@ _REMEDIES: dict[str, tuple[str, dict[str, str]]] = {
         {
             "vllm": "raise --max-num-seqs, and --gpu-memory-utilization if the KV cache is full",
             "sglang": "raise --max-running-requests, and --mem-fraction-static if the KV cache is full",
-            "tgi": "raise --max-batch-total-tokens and --max-batch-size",
+            "tgi": "raise --max-batch-total-tokens if it is set, or else --num-shard",
             "llama.cpp": "raise --parallel, and --ctx-size with it",
             "ollama": "raise OLLAMA_NUM_PARALLEL",
         },
@@ -36,8 +37,8 @@ _REMEDIES: dict[str, tuple[str, dict[str, str]]] = {
         "Use priority scheduling, in the engine or at a gateway, so that interactive calls go first",
         {
             "vllm": "--scheduling-policy priority; lower goes first, so send priority 10 with heavy calls",
-            "sglang": "--enable-priority-scheduling; higher goes first, so send priority 10 with "
-            "interactive calls and 0 with the rest",
+            "sglang": "--enable-priority-scheduling --default-priority-value 0; higher goes first, so send "
+            "priority -1 with heavy calls",
         },
     ),
     "tenant_limits": (
@@ -64,6 +65,11 @@ _REMEDIES: dict[str, tuple[str, dict[str, str]]] = {
             "ollama": "raise the num_gpu option; OLLAMA_KV_CACHE_TYPE",
         },
     ),
+    "drafts": (
+        "Ask for fewer tokens, or use a smaller or quantized model. Speculative decoding is already on, and "
+        "{accepted} of its draft tokens are accepted: if that is few, try another draft model, or none",
+        {},
+    ),
     "stalls": (
         "Keep new prompts from pausing the running streams",
         {
@@ -86,7 +92,11 @@ _REMEDIES: dict[str, tuple[str, dict[str, str]]] = {
         },
     ),
     "network": ("Reuse one client, so that connections stay open, and run it nearer to the server", {}),
-    "pool": ("Raise max_connections in the client's httpx.Limits, and close streams when done with them", {}),
+    "pool": (
+        "Raise the client's limit on connections (max_connections in httpx, limit in aiohttp, pool_maxsize in "
+        "requests), and close streams when done with them",
+        {},
+    ),
     "hosted": ("The provider runs this server: try a priority tier, another region or a smaller model", {}),
     "usage": (
         'Send stream_options={{"include_usage": True}}, as token counts and timings come only with it',
@@ -149,18 +159,22 @@ def chunk_tokens(long_prompt_tokens: float | None, prefill_tokens_per_second: fl
     return 1 << int(math.log2(max(tokens, MIN_CHUNK_TOKENS)))
 
 
-def advise(remedies: Iterable[str], engine: str | None, chunk: int | None = None) -> list[str]:
+def advise(
+    remedies: Iterable[str], engine: str | None, chunk: int | None = None, *, accepted: float | None = None
+) -> list[str]:
     """One sentence for each remedy. An engine that is not known gets vLLM's setting, as an example.
 
-    `chunk` is from `chunk_tokens`.
+    `chunk` is from `chunk_tokens`, and `accepted` is the share of draft tokens, if the server reports any.
     """
     sentences, size = [], chunk or f"at 1/{_MIN_CHUNKS} of a long prompt or less"
-    for remedy in remedies:
+    for remedy in ("drafts" if each == "decode" and accepted is not None else each for each in remedies):
         action, settings = _REMEDIES["hosted" if engine == HOSTED and remedy in _NEEDS_THE_SERVER else remedy]
         if engine in settings:
             action += f" ({engine}: {settings[engine]})"
         elif engine is None and "vllm" in settings:
             action += f" (if the engine is vllm: {settings['vllm']})"
         is_general = remedy in _PREDICTABLE and engine != HOSTED
-        sentences.append(f"{'General advice: ' * is_general}{action.format(chunk=size)}.")
+        sentences.append(
+            f"{'General advice: ' * is_general}{action.format(chunk=size, accepted=percent(accepted))}."
+        )
     return list(dict.fromkeys(sentences))

@@ -79,6 +79,7 @@ def _predict_changes(analysis: Analysis, finding: Finding, pool_id: int) -> None
     """Where the model fits, its predictions replace the general advice."""
     with suppress(CannotPredict):
         deployment = deploy(analysis, pool_id, _PREDICTED_CALLS)
+        finding.evidence = f"{finding.evidence} {deployment.shortage}".rstrip()
         finding.predictions = [predict(deployment, each) for each in best_changes(deployment)[:EXAMPLES]]
         finding.changes = [
             f"{each['description']}. Predicted: {each['effect']}." for each in finding.predictions

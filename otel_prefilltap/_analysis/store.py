@@ -104,7 +104,7 @@ _CALLS = f"""
             pool_wait + network + unsplit, NULL))
             + if(retried, NULL, retry_elapsed + lag_before_first_token) AS app_ttft,
         if(retried OR deferred OR outcome != '{OK}', NULL, retry_elapsed + total) AS app_total,
-        input_tokens, output_tokens, reasoning_tokens, max_tokens, chunks, request_bytes,
+        input_tokens, output_tokens, reasoning_tokens, max_tokens, chunks, request_bytes, acceptance_rate,
         if(reports_cache AND input_tokens IS NOT NULL, coalesce(cached_tokens, 0), NULL) AS cached_tokens
     FROM named
     JOIN tenants ON named.tenant IS NOT DISTINCT FROM tenants.tenant

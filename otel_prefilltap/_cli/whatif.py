@@ -22,6 +22,7 @@ _CURRENT: dict[str, tuple[str, Any]] = {  # the name of each in the model, and i
     "max-running-requests": ("slots", _COUNT["type"]),
     "chunked-prefill-size": ("token_budget", _COUNT["type"]),
     "enable-mixed-chunk": ("prefill_first", lambda text: not click.BOOL(text)),
+    "prefill-workers": ("prefill_workers", click.IntRange(0, 1000)),
     "replicas": ("replicas", _REPLICAS),
 }
 
@@ -47,6 +48,7 @@ def _setting(text: str) -> tuple[str, Any]:
 @click.option("--low-priority", help="Admit this tenant's calls after the others'.", **_TENANTS)
 @click.option("--fair", is_flag=True, help="Admit first the tenant that was served the fewest tokens.")
 @click.option("--replicas", type=_REPLICAS, metavar="N", help="In all, with round-robin routing.")
+@click.option("--prefill-workers", type=_REPLICAS, metavar="N", help="Where prefill has workers of its own.")
 @click.option("--traffic", type=factor, metavar="FACTOR", help="The calls arrive this many times as fast.")
 @click.option(
     "--max-num-seqs", "--max-running-requests", "slots", help="Calls that a replica runs at once.", **_COUNT

@@ -8,8 +8,8 @@ takes up KV cache only chunk by chunk, so those under way can outgrow it. The ca
 then preempted, and starts again. Decoding alone never causes that.
 
 There are two other orders of work. SGLang puts prefill first: while any prompt can be computed, steps hold
-only prompts, and every stream waits. And Dynamo or llm-d give prompts to workers of their own, whose steps run
-beside the streams'. A finished prompt then joins the next step that decodes, and no stream ever waits.
+only prompts, and every stream waits. And Dynamo or llm-d give prompts to workers of their own, whose steps
+run beside the streams'. A finished prompt then joins the next step that decodes, and no stream ever waits.
 
 Decoding calls are kept as a count, a sum of contexts and the step at which each ends. So a step's work does
 not grow with the batch, and a run of steps that only decode is taken in one jump.

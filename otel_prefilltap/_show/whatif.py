@@ -17,6 +17,7 @@ _LIMITS = {
     "chunk_cap": "chunks of {:,} tokens",
     "kv_tokens": "a KV cache of {:,} tokens",
     "prefill_first": "prefill before any decoding",
+    "prefill_workers": "prefill on workers of its own ({:,})",
 }
 _COLUMNS = {"TTFT\np50": ("ttft", "p50"), "TTFT\np95": ("ttft", "p95")}
 _COLUMNS |= {"per token\np50": ("tpot", "p50"), "per token\np95": ("tpot", "p95")}
@@ -53,15 +54,20 @@ def print_whatif(answer: _Data) -> None:
 
 
 def _found(deployment: _Data) -> str:
-    kinds = []
-    for replica in deployment["replicas"]:
-        limits = [words.format(replica[name]) for name, words in _LIMITS.items() if replica[name]]
-        limits += [f"a low priority for {name_of(tenant)}" for tenant in replica["low_priority"]]
-        kinds.append(listed([*limits, "async scheduling" if replica["ahead"] else "no async scheduling"], 8))
+    def settings(models: list[_Data]) -> str:
+        kinds = []
+        for each in models:
+            limits = [words.format(each[name]) for name, words in _LIMITS.items() if each[name]]
+            limits += [f"a low priority for {name_of(tenant)}" for tenant in each["low_priority"]]
+            kinds.append(listed(limits, len(_LIMITS)) or "no limit")
+        return "; or ".join(list(dict.fromkeys(kinds))[:3])
+
     origin = "As corrected" if deployment["given"] else "Inferred from the traces"
+    replicas, others = deployment["replicas"], settings(deployment["alternatives"])
     return (
-        f"{origin}: {counted(len(kinds), 'replica')}, with {'; or '.join(list(dict.fromkeys(kinds))[:3])}. "
-        "No other limit was reached. If that is wrong, give --current NAME=VALUE."
+        f"{origin}: {counted(len(replicas), 'replica')}, with {settings(replicas)}. "
+        + (f"The traces fit about as well with {others}. " if others else "No other limit was reached. ")
+        + "If you know better, give --current NAME=VALUE."
     )
 
 

@@ -129,9 +129,6 @@ def _events(phase: str, call: Breakdown, started_ns: int, in_ns: Callable[[float
 
 def _parent_attributes(opening: Opening, call: Breakdown) -> Attributes:
     request, reply, timeline = call.request, call.reply, call.timeline
-    acceptance_rate = reply.acceptance_rate
-    if reply.drafted_tokens and reply.accepted_tokens is not None:
-        acceptance_rate = reply.accepted_tokens / reply.drafted_tokens
     candidates = {
         names.OUTCOME: call.outcome,
         names.SOURCE: call.source,
@@ -174,7 +171,7 @@ def _parent_attributes(opening: Opening, call: Breakdown) -> Attributes:
         names.UNREAD: call.unread,
         names.DRAFTED_TOKENS: reply.drafted_tokens,
         names.ACCEPTED_TOKENS: reply.accepted_tokens,
-        names.ACCEPTANCE_RATE: acceptance_rate,
+        names.ACCEPTANCE_RATE: reply.acceptance_rate,
         **opening.place,
     }
     attributes = _known(candidates)

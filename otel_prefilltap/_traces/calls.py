@@ -74,6 +74,7 @@ class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
     reasoning_tokens: Count | None = None
     max_tokens: Count | None = None
     request_bytes: Count | None = None
+    acceptance_rate: Seconds | None = None  # of draft tokens; a share, which the same bounds suit
     streamed: bool = False
     deferred: bool = False
     buffered: bool = False
@@ -133,6 +134,7 @@ FIELD_OF_ATTRIBUTE = {
     names.REASONING_TOKENS: "reasoning_tokens",
     names.REQUEST_MAX_TOKENS: "max_tokens",
     names.REQUEST_BYTES: "request_bytes",
+    names.ACCEPTANCE_RATE: "acceptance_rate",
     names.REQUEST_STREAM: "streamed",
     names.DEFERRED: "deferred",
     names.BUFFERED: "buffered",

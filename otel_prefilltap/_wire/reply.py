@@ -100,6 +100,8 @@ class Reply(msgspec.Struct, gc=False):
             self.output_tokens = None
         if _exceeds(self.accepted_tokens, self.drafted_tokens):
             self.accepted_tokens = self.drafted_tokens = None
+        elif self.drafted_tokens and self.accepted_tokens is not None:  # the counts outrank a rate
+            self.acceptance_rate = self.accepted_tokens / self.drafted_tokens
         if self.sequences > 1:
             self.timings.pop("per_token", None)
 

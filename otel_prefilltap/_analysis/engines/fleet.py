@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._engine import Array
-from ..._text import name_of
+from ..._text import listed, name_of
 from ..._traces.calls import MICROSECONDS
 from ..store import Store
 from .engine import Engine
@@ -60,19 +60,22 @@ def find_engines(store: Store, interest: Callable[[Route], float], view: str = "
         found = [Engine(table if len(at) == len(table.route) else table.where(at))]
         if max(map(interest, own)):
             found = modeller.engines(found[0].table, pauses.of(at), own[0]["software"], own[0]["model"])
-            # Where no pauses show it, another address may still lead here, as a proxy's does.
-            for other in [it for it in pending if it in positions and _may_be_one(own[0], members[it][0])][
-                :1
-            ]:
-                if both := modeller.as_one(table.where(np.union1d(at, positions[other])), found):
-                    found, joined[joined == other] = [both], key
-                    pending.remove(other)
+            # Where too few pauses show it, other routes may still lead here.
+            for others in _likely_partners(own[0], [it for it in pending if it in positions], members):
+                union = np.union1d(at, np.concatenate([positions[other] for other in others]))
+                if both := modeller.as_one(table.where(union), found):
+                    found, joined[np.isin(joined, others)] = [both], key
+                    own += [route for other in others for route in members[other]]
+                    pending = [it for it in pending if it not in others]
         # The address that names a replica, if any does, is the one that has a pool of them.
         route = next((route for route in own if route["replica"] is not None), own[0])
-        pool_id = pool_ids.setdefault((route["server_id"], route["model"]), len(pool_ids))
+        models = list(dict.fromkeys(it["model"] for it in own if it["server_id"] == route["server_id"]))
+        pools = [(route["server_id"], model) for model in models]
+        pool_id = next((pool_ids[pool] for pool in pools if pool in pool_ids), len(set(pool_ids.values())))
+        pool_ids |= dict.fromkeys(pools, pool_id)
         for number, engine in enumerate(found, start=1):
             engine.pool_id, engine.table = pool_id, with_better_split(engine, route["software"])
-            _name(engine, route, number if len(found) > 1 else None)
+            _name(engine, route, models, number if len(found) > 1 else None)
         first_engine[key] = len(engines)
         engines += found
     compare_replicas(engines)
@@ -88,11 +91,16 @@ def find_engines(store: Store, interest: Callable[[Route], float], view: str = "
     return Fleet(engines, origin_us, {hosts[host]: seconds for host, seconds in offsets.items() if seconds})
 
 
-def _may_be_one(one: Route, other: Route) -> bool:
-    return one["server_id"] != other["server_id"] and all(one[it] == other[it] for it in ("model", "replica"))
+def _likely_partners(route: Route, keys: list[int], members: dict[int, list[Route]]) -> list[list[int]]:
+    """All the other models at its address, as adapters are; and its model at another, as a proxy's is."""
+
+    def alike(*fields: str) -> list[int]:
+        return [key for key in keys if all(members[key][0][it] == route[it] for it in ("replica", *fields))]
+
+    return list(filter(None, [alike("server_id"), alike("model")[:1]]))
 
 
-def _name(engine: Engine, route: Route, number: int | None) -> None:
+def _name(engine: Engine, route: Route, models: list[str | None], number: int | None) -> None:
     """`number` is its place among the replicas that were inferred behind this route."""
     engine.server_id, engine.model, engine.replica = route["server_id"], route["model"], route["replica"]
     engine.is_inferred = bool(number) and (engine.is_certain or not engine.mixed)
@@ -100,8 +108,8 @@ def _name(engine: Engine, route: Route, number: int | None) -> None:
     if engine.is_inferred:
         engine.replica = "/".join(filter(None, [engine.replica, f"inferred-{number}"]))
     engine.name = engine.pool_name = name_of(route["server"], "server")
-    if route["has_other_models"]:
-        engine.name = engine.pool_name = f"{name_of(engine.model, 'model')} at {engine.name}"
+    if len(models) < route["models"]:
+        engine.name = engine.pool_name = f"{listed(name_of(it, 'model') for it in models)} at {engine.name}"
     if engine.replica is not None:
         engine.name = f"replica {name_of(engine.replica)} of {engine.name}"
 

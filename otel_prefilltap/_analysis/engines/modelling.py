@@ -23,7 +23,7 @@ from .table import CallTable, Pauses, positions_by_value
 _BETTER_ERROR_SHARE = 0.6  # another explanation must cut the error to this share
 _MAX_UNSIZED_SHARE = 0.2  # of calls, with neither tokens nor bytes; more leave the load unknown
 _ONE_LOOP = {"ahead": False, "prefill_first": False, "prefill_workers": 0}  # it plans a step and then runs it
-_KNOWN_SETTINGS: dict[str | None, dict[str, int]] = {
+KNOWN_SETTINGS: dict[str | None, dict[str, int]] = {
     "llama.cpp": _ONE_LOOP,
     "ollama": _ONE_LOOP,
     "vllm": {"prefill_first": False},
@@ -43,7 +43,7 @@ class Modeller:
     def engines(
         self, table: CallTable, pauses: Pauses, software: str | None, model: str | None
     ) -> list[Engine]:
-        self._known = _KNOWN_SETTINGS.get(software, {})
+        self._known = KNOWN_SETTINGS.get(software, {})
         whole = self._fit(table, self._siblings.get(model))
         if whole.trusted:
             self._siblings.setdefault(model, whole)

@@ -118,12 +118,12 @@ def _offsets_from(reference: int, hosts: dict[int, StepEnds]) -> dict[int, float
 def join_routes(table: CallTable, pauses: Pauses, routes: list[Route]) -> Array:
     """For each route, the lowest of the routes that share its engines."""
     joined = np.arange(len(routes))
-    server_id = np.array([route["server_id"] for route in routes])
     step_ends = _busiest(table, pauses, table.route, _MAX_ROUTES)
     for one, other in combinations(step_ends, 2):
-        together = np.isin(joined, joined[[one, other]])
-        # What one address calls two models or two replicas is taken at its word.
-        if len(set(server_id[together])) == together.sum():
+        together = np.flatnonzero(np.isin(joined, joined[[one, other]]))
+        # What one address calls two replicas is taken at its word. Two models may be adapters, or two names.
+        replicas = {(routes[each]["server_id"], routes[each]["replica"]) for each in together}
+        if joined[one] != joined[other] and len(replicas) == len(dict(replicas)):
             offset = _offset(step_ends[one], step_ends[other], _NEAR)
             if offset is not None and abs(offset) <= _MAX_PROXY_DELAY:
                 joined[together] = joined[together].min()

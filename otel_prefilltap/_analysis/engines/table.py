@@ -33,7 +33,7 @@ _ROUTES = f"""
             sum(count(*) FILTER (counted AND NOT failed AND coalesce(all_met = 0,
                 queue + unsplit + stall_seconds > {NOTICED_SECONDS} OR per_token > {CLEARLY_MORE} * pace)
                 OR gave_up)) OVER pool AS slow_calls,
-            count(DISTINCT model) OVER (PARTITION BY server_id) > 1 AS has_other_models
+            count(DISTINCT model) OVER (PARTITION BY server_id) AS models
         FROM calls JOIN slo_met ON calls.rowid = row JOIN quick USING (server_id)
         GROUP BY server_id, model, calls.replica WINDOW pool AS (PARTITION BY server_id, model))
     SELECT dense_rank() OVER (ORDER BY server_id, model, replica) - 1 AS route, named.*, server, software

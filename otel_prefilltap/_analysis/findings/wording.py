@@ -30,7 +30,7 @@ _REFUSALS = (_TOO_MANY_REQUESTS, "503", "529")
 _GAVE_UP = "Of the slow calls, {gave_up} gave up before a first token."
 _FACTS = f"""
     SELECT {", ".join(f"{sql} AS {name}" for name, (sql, _) in FACTS.items())}, mode(service) AS service,
-        mode(engine_id) AS engine_id,
+        mode(engine_id) AS engine_id, avg(acceptance_rate) AS accepted,
         bool_or(streamed OR operation IN ('embeddings', 'rerank')) AS is_streamed,
         count(input_tokens) > 0 AS has_usage, count(DISTINCT host) AS hosts
     FROM served JOIN wanted USING (row)"""
@@ -42,6 +42,8 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles,
     [facts] = store.select(_FACTS, rows)
     engine, tenant = fleet.engines[facts["engine_id"]], lost.tenant[rows]
     software = store.servers[engine.server_id]["software"]
+    if engine.fit and engine.trusted and engine.fit.settings.prefill_first:
+        software = software or "sglang"
     in_pool = lost.counted & (troubles.places["pool_id"] == engine.pool_id)
     victims_seconds = trouble.seconds * (tenant != (trouble.culprit[1].tenant if trouble.culprit else -1))
     by_tenant = np.bincount(tenant, victims_seconds)
@@ -94,7 +96,7 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles,
     _date(
         finding, troubles.places["start"][rows], np.sqrt(trouble.seconds), troubles.places["start"][in_pool]
     )
-    finding.changes = advise(remedies, software, _chunk(engine))
+    finding.changes = advise(remedies, software, _chunk(engine), accepted=facts["accepted"])
     trace_ids = {each["row"]: each["trace_id"] for each in store.select(_TRACE_IDS, examples)}
     finding.trace_ids = list(dict.fromkeys(trace_ids[row] for row in examples))
     return finding

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine import EngineFit
+from ..._engine.fitting.search import FOUND_SETTINGS
 from ..._providers import HOSTED
 from ..._text import counted, listed, name_of
 from ..._traces.source import Progress, Source
@@ -23,7 +25,6 @@ _MAX_CHANGES = 4  # that a search lists
 _POOLS = f"""
     SELECT server_id, server, model, count(*) AS calls FROM calls JOIN servers USING (server_id)
     GROUP BY ALL ORDER BY any_value(software) IS NOT DISTINCT FROM '{HOSTED}', calls DESC, server, model"""
-_SETTINGS = ("token_budget", "slots", "chunk_cap", "kv_tokens", "ahead", "prefill_first", "prefill_workers")
 
 
 class BadQuestion(Exception):
@@ -93,9 +94,12 @@ def _check_tenants(deployment: Deployment, change: Change) -> None:
 
 
 def _check_settings(deployment: Deployment, change: Change) -> None:
-    software, is_prefill_first = deployment.likely_software, deployment.fits[0].settings.prefill_first
-    if change.mixed_chunk and not is_prefill_first:
+    software = deployment.likely_software
+    possible = [fits[0].settings for fits in (deployment.fits, *deployment.rivals)]
+    if change.mixed_chunk and not any(each.prefill_first for each in possible):
         raise BadQuestion("--enable-mixed-chunk changes nothing: this engine already decodes beside prompts.")
+    if change.prefill_workers and not possible[0].prefill_workers:
+        raise BadQuestion("--prefill-workers changes nothing: this engine has no workers for prefill alone.")
     if change.chunk_cap and software not in FLAGS["chunk_cap"]:
         engine = deployment.software or "An engine that puts prefill first, as this one does,"
         raise BadQuestion(
@@ -105,18 +109,20 @@ def _check_settings(deployment: Deployment, change: Change) -> None:
 
 def _describe(server: str | None, deployment: Deployment, question: WhatIf) -> dict[str, Any]:
     """A setting of None is a limit that the traffic never reached."""
+
+    def describe(fit: EngineFit) -> dict[str, Any]:
+        last = [deployment.tenants[tenant] for tenant in sorted(fit.settings.low_priority)]
+        settings = {name: getattr(fit.settings, name) for name in (*FOUND_SETTINGS, "ahead")}
+        return settings | {"low_priority": last, "step_cost": fit.cost._asdict()}
+
     return {
         "server": name_of(server, "server"),
         "model": deployment.engines[0].model,
         "engine": deployment.software,
         "calls": len(deployment.calls.row),
         "simulated_calls": deployment.sample_size,
-        "replicas": [
-            {name: getattr(fit.settings, name) for name in _SETTINGS}
-            | {"low_priority": [deployment.tenants[tenant] for tenant in sorted(fit.settings.low_priority)]}
-            | {"step_cost": fit.cost._asdict()}
-            for fit in deployment.fits
-        ],
+        "replicas": [describe(fit) for fit in deployment.fits],
+        "alternatives": [describe(fits[0]) for fits in deployment.rivals],
         "given": dict(question.known),
     }
 
@@ -135,7 +141,12 @@ def _notes(analysis: Analysis, deployment: Deployment) -> list[str]:
         notes.append("The engine's speed changed, so only the calls at its latest speed are used.")
     if any(engine.tokens_estimated for engine in deployment.engines):
         notes.append("Most calls have no usage, so sizes in tokens are estimates. Set include_usage.")
-    return notes
+    if deployment.has_pauses:
+        notes.append(
+            "The slowest 5% of calls waited longer than the model explains, as when an engine pauses. "
+            "They are left out of the check, and such waits are not predicted."
+        )
+    return list(filter(None, [*notes, deployment.shortage]))
 
 
 def _search(deployment: Deployment) -> dict[str, Any]:

@@ -12,7 +12,6 @@ FLAGS = {
     "slots": {
         "vllm": "--max-num-seqs {}",
         "sglang": "--max-running-requests {}",
-        "tgi": "--max-batch-size {}",
         "llama.cpp": "--parallel {}, and --ctx-size with it",
         "ollama": "OLLAMA_NUM_PARALLEL={}",
     },
@@ -24,15 +23,17 @@ FLAGS = {
     },
     "chunk_cap": {"vllm": "--long-prefill-token-threshold {}"},
     "mixed_chunk": {"sglang": "--enable-mixed-chunk"},
+    "prefill_workers": {},
     "low_priority": {
         "vllm": "--scheduling-policy priority, and priority 10 in its requests",
-        "sglang": "--enable-priority-scheduling, and priority 10 in the others' requests",
+        "sglang": "--enable-priority-scheduling --default-priority-value 0, and priority -1 in its requests",
     },
 }
 SETTINGS = {  # those that a change can set, in words
     "slots": "run up to {:,} calls at once",
     "token_budget": "compute up to {:,} tokens a step",
     "chunk_cap": "prefill long prompts in chunks of {:,} tokens",
+    "prefill_workers": "run {:,} prefill workers",
 }
 
 
@@ -54,6 +55,7 @@ class Change:
     slots: int | None = None
     token_budget: int | None = None
     chunk_cap: int | None = None
+    prefill_workers: int | None = None  # where prompts have workers of their own
     mixed_chunk: bool = False  # streams get a token in the steps that compute prompts too
 
     @property

@@ -27,6 +27,7 @@ from .figures import Figures
 _STRETCH_CALLS = 1000  # long enough to hold whole bursts, and short enough for a sample to cover the day
 # A queue that takes this share of the traffic's own length to drain, after the last arrival, only grows.
 BACKLOG_SHARE = 0.2
+_AMPLE_WORKERS = 32  # for prefill, so that a whole burst starts at once
 _FULL_SHARE = 0.9  # of a KV cache: a long prompt no longer fits
 
 
@@ -47,6 +48,8 @@ class Deployment:
     gave_up: Array
     rest: Array  # by tenant, how many of its calls that are not scored met the SLO, and how many were judged
     fits: Sequence[EngineFit]
+    rivals: Sequence[Sequence[EngineFit]]  # each could stand in for `fits`, with other settings
+    has_pauses: bool  # the fits hold only without each tenant's slowest calls
     engines: Sequence[Engine]
     tenants: Sequence[str | None]  # by tenant id
     culprits: Sequence[int]  # the tenants that the report names; all others are their victims
@@ -72,6 +75,15 @@ class Deployment:
         """Between the percentiles of the unchanged run and those that were observed for the same calls."""
         sample = joined(self._stretches)
         return self.unchanged.figures.differs_from(self._figures(sample, sample.ttft, sample.total))
+
+    @property
+    def shortage(self) -> str:
+        """For separate workers, a sentence on which kind costs the calls more time. Otherwise nothing."""
+        if not self.fits[0].settings.prefill_workers or not self.observed.missing(self.slo_share).any():
+            return ""
+        ample = self.run(Change(prefill_workers=_AMPLE_WORKERS)).figures
+        is_prefill = self.unchanged.figures.differs_from(ample) > ample.differs_from(self.alone())
+        return f"Prefill has workers of its own, and {'prefill' if is_prefill else 'decode'} is short of capacity."
 
     @property
     def sample_size(self) -> int:

@@ -1,17 +1,21 @@
 """Make a pool of replicas ready for predictions, or say why none can be made. Only this decides that."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, joined, sample_stretches
-from ..._engine.fitting.fit import MAX_FIT_CALLS
+from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, joined, judge, sample_stretches
+from ..._engine.arrays import quantiles_by
+from ..._engine.fitting.fit import HOPELESS_ERROR, MAX_FIT_CALLS
+from ..._engine.fitting.rivals import fits_alike
 from ..._providers import HOSTED
 from ..._text import percent
 from ..analysis import Analysis
 from ..engines import Engine
-from ..slo import meets_all
+from ..engines.modelling import KNOWN_SETTINGS
+from ..slo import USUAL_SHARE, meets_all
 from .deployment import Deployment
 
 _MIN_SEEN_SHARE = 0.9  # calls still under way at a window's end leave small gaps, even with no sampling
@@ -50,14 +54,23 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
     replica = np.repeat(np.arange(len(engines)), [len(engine.fitted_calls.row) for engine in engines])
     order = np.argsort(calls.arrivals.at, kind="stable")
     calls, replica, fits = calls.where(order), replica[order], [engine.fit for engine in engines]
+    settings = {name: value for name, value in known.items() if name != "replicas"}
+    settings = KNOWN_SETTINGS.get(software, {}) | settings
+    if known.get("replicas", len(engines)) != len(engines):
+        replica, fits = np.arange(len(replica)) % known["replicas"], fits[:1] * known["replicas"]
+    own = [calls.where(replica == number) for number in range(len(fits))]
     if known:
-        settings = {name: value for name, value in known.items() if name != "replicas"}
-        if known.get("replicas", len(engines)) != len(engines):
-            replica = np.arange(len(replica)) % known["replicas"]
-        fits = [_refit(calls.where(replica == number), settings) for number in np.unique(replica)]
+        fits = [_refit(each, settings, fit) for each, fit in zip(own, fits, strict=True)]
+    has_pauses = any(fit and not fit.trusted for fit in fits)
+    if has_pauses:
+        own = list(map(_without_slowest, own))
+        retried = [_refit(each, settings, fit, if_near=True) for each, fit in zip(own, fits, strict=True)]
+        fits = retried if all(fit and fit.trusted for fit in retried) else fits
     trusted = [fit for fit in fits if fit and fit.trusted]
     if not trusted or len(trusted) < len(fits):
         raise CannotPredict(f"Cannot predict for {name}: {_why_untrusted(pool, fits)}")
+    # Replicas are taken to be set alike, so the first one's rivals stand for them all.
+    trusted[0], *rivals = fits_alike(sample_stretches(own[0], MAX_FIT_CALLS), trusted[0], settings)
 
     rows, met = store.arrays(_CALLS), meets_all(store.met)
     rows["scored"] &= ~rows["gave_up"] | np.isfinite(met)
@@ -72,6 +85,8 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
         **{name: column[calls.row] for name, column in rows.items()},
         rest=np.array([np.bincount(tenant, is_rest & marks) for marks in (met == 1, np.isfinite(met))]),
         fits=trusted,
+        rivals=[[rival, *(replace(it, settings=rival.settings) for it in trusted[1:])] for rival in rivals],
+        has_pauses=has_pauses,
         engines=engines,
         tenants=store.tenants,
         culprits=[it.culprit[1].tenant for it in troubles if it.culprit],
@@ -82,9 +97,26 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
     )
 
 
-def _refit(calls: EngineCalls, known: Mapping[str, Any]) -> EngineFit | None:
+def _refit(
+    calls: EngineCalls, known: Mapping[str, Any], fit: EngineFit | None, *, if_near: bool = False
+) -> EngineFit | None:
+    """`fit` is one more starting point. With `if_near`, it must not be hopeless on these calls."""
+    if np.isfinite(calls.ttft).sum() < MIN_CALLS:
+        return None
     sample = sample_stretches(calls, MAX_FIT_CALLS)
-    return fit_engine(sample, known=known)[0] if np.isfinite(sample.ttft).sum() >= MIN_CALLS else None
+    if if_near and not (fit and judge(sample, fit.cost, fit.settings).decode_error < HOPELESS_ERROR):
+        return None
+    return fit_engine(sample, known=known, similar=fit)[0]
+
+
+def _without_slowest(calls: EngineCalls) -> EngineCalls:
+    """Real engines pause now and then, as they start or collect garbage. No percentile that is predicted lies
+    beyond a tenant's p95, so the model need not explain those calls. They stay, as load.
+    """
+    tenant, timed = calls.arrivals.tenant, np.isfinite(calls.ttft)
+    p95s = quantiles_by(tenant[timed], calls.ttft[timed], [USUAL_SHARE], tenant.max() + 1)
+    is_slowest = calls.ttft > p95s[tenant, 0]
+    return EngineCalls(*calls[:2], *(np.where(is_slowest, np.nan, times) for times in calls[2:]))
 
 
 def _why_untrusted(pool: list[Engine], fits: list[EngineFit | None]) -> str:

@@ -21,6 +21,9 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
     """As `--json` gives it."""
     outcome = deployment.run(change)
     others, doubts = [], []  # outcomes that are as likely, and why
+    if deployment.rivals:
+        others += [replace(deployment, fits=fits).run(change) for fits in deployment.rivals]
+        doubts.append("Other settings fit the traces about as well, and the range covers them all.")
     if (kv_tokens := smallest_kv_cache(deployment, outcome)) is not None:
         others.append(deployment.run(change, kv_tokens))
         doubts.append(

@@ -53,7 +53,7 @@ def best_changes(deployment: Deployment) -> list[Change]:
     for values in filter(None, _candidates(deployment)):
         gains = np.array([score(deployment, deployment.run(change)) - unchanged for change in values])
         # A change that takes hardware or a special scheduler must be clearly better than one that does not.
-        gains -= 2 * _MIN_GAIN * bool(values[0].replicas or values[0].fair)
+        gains -= 2 * _MIN_GAIN * bool(values[0].replicas or values[0].prefill_workers or values[0].fair)
         if gains.max() >= _MIN_GAIN:
             mildest = np.flatnonzero(gains >= gains.max() - _MIN_GAIN / 2)[-1]
             ranked.append((gains[mildest], values[mildest]))
@@ -106,6 +106,8 @@ def _candidates(deployment: Deployment) -> Iterator[list[Change]]:
         mixed = found.prefill_first and software in FLAGS["mixed_chunk"]
         changes = [Change(token_budget=size, mixed_chunk=mixed) for size in sizes if size >= least]
         yield changes + [Change(mixed_chunk=True)] * mixed
+    if found.prefill_workers:
+        yield [Change(prefill_workers=found.prefill_workers + 1)]
     if found.slots:
         yield [Change(slots=found.slots * factor) for factor in factors[-2:0:-1]]
     # Only a tenant that is the cause is limited or put last.

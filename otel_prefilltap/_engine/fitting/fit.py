@@ -101,19 +101,21 @@ def fit_engine(
         for cost in (estimate, alone)
         for ahead in ([known["ahead"]] if "ahead" in known else [True, False] if try_all else [True])
     ]
-    if "prefill_workers" not in known and _streams_never_wait(calls, alone):
-        starts.append((alone, SchedulerSettings(prefill_workers=1)))
     if similar:
         starts.append((similar.cost, similar.settings))
-    searches = [
-        Search(calls, size_group, cost, factors, replace(settings, **known), known)
-        for cost, settings in starts
-    ]
+
+    def search_from(cost: StepCost, settings: SchedulerSettings) -> Search:
+        return Search(calls, size_group, cost, factors, replace(settings, **known), known)
+
+    searches = [search_from(*start) for start in starts]
     for search in sorted(searches, key=lambda search: search.mismatch):
         search.improve()
         # A run that is off by more than the times themselves is not of this kind of engine at all.
         if not (try_all or CLOSE_ERROR < result(search).worst_error < 1):
             break
+    if known.get("prefill_workers", _streams_never_wait(calls, alone)):  # small chunks look much the same
+        searches.append(search_from(alone, SchedulerSettings(prefill_workers=1)))
+        searches[-1].improve()
     best = min(searches, key=lambda search: search.penalised)
     for _ in range(_MAX_ROUNDS if try_all or result(best).worst_error < HOPELESS_ERROR else 0):
         before = best.mismatch

@@ -39,7 +39,7 @@ FOUND_SETTINGS = (
     "prefill_first",
     "prefill_workers",
 )
-_CLEAR_GAIN = 0.06  # of the mismatch, for a limit to be believed
+CLEAR_GAIN = 0.06  # of the mismatch, for a limit to be believed
 _AHEAD_PRIOR = 0.01  # in light traffic it looks just like a longer delay, and GPU engines do it by default
 # Added to both sides of a ratio. No run knows where in a step a call arrived, so short times count for less.
 _PADDING_STEPS = 8
@@ -261,6 +261,9 @@ def _mismatch(residuals: Array) -> float:
     return float(np.abs(residuals).mean())
 
 
+def count_settings(settings: SchedulerSettings) -> int:
+    return sum(bool(getattr(settings, name)) for name in FOUND_SETTINGS)
+
+
 def _penalised(settings: SchedulerSettings, residuals: Array) -> float:
-    limits = (getattr(settings, name) for name in FOUND_SETTINGS)
-    return _mismatch(residuals) * (1 + _CLEAR_GAIN * sum(map(bool, limits)) - _AHEAD_PRIOR * settings.ahead)
+    return _mismatch(residuals) * (1 + CLEAR_GAIN * count_settings(settings) - _AHEAD_PRIOR * settings.ahead)

@@ -8,8 +8,8 @@ last step was planned, it took what was left of that step's budget, which made t
 fitted costs divide the time between two groups into steps, and give the length of a step that follows a quiet
 time.
 
-That fails where a cap on chunks or several prefill workers let prompts overtake each other, or where many calls are not streamed. There
-the run is used, scaled to each observed wait.
+That fails where a cap on chunks or several prefill workers let prompts overtake each other, or where many
+calls are not streamed. There the run is used, scaled to each observed wait.
 """
 
 import numpy as np

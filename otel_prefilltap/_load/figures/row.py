@@ -14,7 +14,7 @@ from ... import _names as names
 from ..._analysis.slo import USUAL_SHARE
 from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, VERSION
 from ..client.target import Target
-from .tally import CACHED_TOKENS, CHUNK_INTERVAL, INPUT_TOKENS, OUTPUT_TOKENS, TOTAL, TPOT, TTFT, WAIT, Tally
+from .tally import CHUNK_INTERVAL, COUNTED, OUTPUT_TOKENS, TOTAL, TPOT, TTFT, WAIT, Tally
 
 _MAX_SLOS = 21  # exact for a row of up to 419 calls; beyond that, two targets at once are judged strictly
 SPLITS = {  # each source of the line between queue and prefill, in words
@@ -77,6 +77,7 @@ class Row(msgspec.Struct, kw_only=True):
     chunk_interval_p50_ms: float | None = None
     chunk_interval_p95_ms: float | None = None
     slos_met_ms: str | None = None  # see `tightest_slos`
+    acceptance_rate_mean: float | None = None  # of draft tokens
 
     @property
     def chunks_stand_in(self) -> bool:
@@ -103,7 +104,7 @@ def make_row(target: Target, tally: Tally, input_length: int, output_length: int
         "output_tokens_per_second": output_tokens and output_tokens * tally.succeeded / seconds,
         "duration_ms": seconds * 1000,
         "client_lag_ms": tally.longest_lag and tally.longest_lag * 1000,
-        **{f"{name}_mean": tally.mean(name) for name in (INPUT_TOKENS, OUTPUT_TOKENS, CACHED_TOKENS)},
+        **{f"{name}_mean": tally.mean(name) for name in COUNTED},
     }
     for name in (TOTAL, TTFT, TPOT, CHUNK_INTERVAL, POOL_WAIT, NETWORK, QUEUE, PREFILL, DECODE, WAIT):
         # The few calls that could be split need not be like the rest.

@@ -17,7 +17,9 @@ TOTAL, TTFT, TPOT, RTT = "total", "ttft", "tpot", "rtt"
 CHUNK_INTERVAL = "chunk_interval"
 WAIT = "wait"  # queue and prefill together, which is known even when they are not
 INPUT_TOKENS, OUTPUT_TOKENS, CACHED_TOKENS = "input_tokens", "output_tokens", "cached_tokens"
+ACCEPTED = "acceptance_rate"
 LAG = "lag"  # for how long this client, not the server, held a call up
+COUNTED = (INPUT_TOKENS, OUTPUT_TOKENS, CACHED_TOKENS, ACCEPTED)  # by the server, in its reply
 
 _NOTICEABLE_LAG_SECONDS = 0.02
 _BUSY_SHARE, _BUSY_SECONDS = 0.9, 0.5  # of a core, and for long enough to tell
@@ -77,7 +79,7 @@ class Tally:
             WAIT: sum(phases.get(phase, 0.0) for phase in (QUEUE, PREFILL, UNSPLIT)),
             RTT: call.timeline.rtt,
             **{name: getattr(call, name) for name in (TOTAL, TTFT, TPOT, CHUNK_INTERVAL)},
-            **{name: getattr(call.reply, name) for name in (INPUT_TOKENS, OUTPUT_TOKENS, CACHED_TOKENS)},
+            **{name: getattr(call.reply, name) for name in COUNTED},
         }
         for name, value in figures.items():
             if value is not None:

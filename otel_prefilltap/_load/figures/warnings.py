@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ... import _names as names
 from ..._analysis.remedies import advise
-from ..._text import duration, listed
+from ..._text import duration, listed, percent
 from ..client.target import TOLERANCE
 from .row import Row
 
@@ -78,6 +78,12 @@ def warnings_about(rows: Sequence[Row], *, own_prompt: bool = False) -> Iterator
     if own_prompt:
         return
 
+    row, at = where(lambda row: row.acceptance_rate_mean is not None)
+    if row:
+        yield (
+            f"Speculative decoding is on, and {percent(row.acceptance_rate_mean)} of its draft tokens were "
+            f"accepted{at}. Made-up prompts skew that, so real ones may decode at another speed."
+        )
     row, at = where(
         lambda row: abs((row.input_tokens_mean or row.input_length) / row.input_length - 1) > TOLERANCE
     )

@@ -60,7 +60,7 @@ def summarise(
         "output_tokens": row.output_tokens_mean,
         "decode_tps": row.decode_tps,
         "bottleneck": largest,
-        "advice": advise(PHASE_REMEDIES[largest], engine),
+        "advice": advise(PHASE_REMEDIES[largest], engine, accepted=row.acceptance_rate_mean),
         "warnings": warnings,
     }
 

@@ -67,4 +67,4 @@ def _changes(cliff: Cliff, rows: list[Row], fit: EngineFit | None) -> Iterator[s
     elif cliff.phase == names.PREFILL and bad.concurrency > 1:
         # If a lighter load met the SLO, a prompt alone is quick enough.
         remedies = ["shared_steps"] if cliff.good else ["shared_steps", *remedies]
-    yield from advise(remedies, bad.engine)
+    yield from advise(remedies, bad.engine, accepted=bad.acceptance_rate_mean)

@@ -119,7 +119,7 @@ class StepClock:
                 return
 
     def steps_in_pause(self, steps: LongSteps, wait: float, cost: float, usual_step: float) -> float:
-        """The prefill where prefill goes first. One silence may then be many steps, of calls that we cannot see."""
+        """Where prefill goes first, one silence may be many steps, of calls that we cannot see."""
         if steps.shared and wait > steps.total + steps.shared:  # it was there in time, so that step was full
             self._full_steps.append(steps.shared)
         full = min(median_low(self._full_steps or [inf]), usual_step)

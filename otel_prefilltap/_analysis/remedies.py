@@ -93,8 +93,8 @@ _REMEDIES: dict[str, tuple[str, dict[str, str]]] = {
     ),
     "network": ("Reuse one client, so that connections stay open, and run it nearer to the server", {}),
     "pool": (
-        "Raise the client's limit on connections (max_connections in httpx, limit in aiohttp, pool_maxsize in "
-        "requests), and close streams when done with them",
+        "Raise the client's limit on connections (max_connections in httpx, limit in aiohttp, "
+        "pool_maxsize in requests), and close streams when done with them",
         {},
     ),
     "hosted": ("The provider runs this server: try a priority tier, another region or a smaller model", {}),

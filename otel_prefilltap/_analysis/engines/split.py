@@ -24,13 +24,14 @@ def with_better_split(engine: Engine, software: str | None) -> CallTable:
 
 
 def _beats_estimate(table: CallTable, fit: EngineFit, prefill: Array) -> Array:
-    """Unless the engine schedules ahead, a span's estimate times the very step, if its process saw the steps.
+    """With mixed steps that are not scheduled ahead, a span's estimate times the very step.
 
     So it stays if it is near the model's, or if one process saw every call and this one found others running.
     """
-    saw_every_step = ~table.calls.found_idle & (not fit.settings.ahead and np.ptp(table.process) == 0)
+    shows_steps = fit.settings.mixes and not fit.settings.ahead
+    saw_every_step = ~table.calls.found_idle & (shows_steps and np.ptp(table.process) == 0)
     near = _MODEL_NOISE * prefill + fit.cost.floor / 2
-    differs = (np.abs(table.prefill - prefill) > near) | fit.settings.ahead
+    differs = (np.abs(table.prefill - prefill) > near) | (not shows_steps)
     return np.asarray(
         (table.source == Source.UNKNOWN) | ((table.source == Source.ESTIMATED) & differs & ~saw_every_step)
     )

@@ -83,7 +83,8 @@ class Deployment:
             return ""
         ample = self.run(Change(prefill_workers=_AMPLE_WORKERS)).figures
         is_prefill = self.unchanged.figures.differs_from(ample) > ample.differs_from(self.alone())
-        return f"Prefill has workers of its own, and {'prefill' if is_prefill else 'decode'} is short of capacity."
+        kind = "prefill" if is_prefill else "decode"
+        return f"Prefill has workers of its own, and {kind} is short of capacity."
 
     @property
     def sample_size(self) -> int:

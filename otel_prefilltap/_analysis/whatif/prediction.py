@@ -44,12 +44,15 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
         doubts.append(
             "Prompts seem to hit the prefix cache. The range allows for fewer hits on more replicas."
         )
-    if (error := max(deployment.mismatch, *(fit.worst_error for fit in deployment.fits))) > _GOOD_MATCH:
-        # Near its capacity, an engine that is a little faster has far shorter waits.
-        others += [_at_speed(deployment, speed).run(change) for speed in (1 + error, 1 / (1 + error))]
+    error = max(deployment.mismatch, *(fit.worst_error for fit in deployment.fits))
+    if others or error > _GOOD_MATCH:
+        # Nine errors in ten are within twice their mean. And near its capacity, an engine that is a little
+        # faster has far shorter waits, so it is the speed that is varied.
+        factor = 1 + 2 * error
+        others += [_at_speed(deployment, speed).run(change) for speed in (factor, 1 / factor)]
         doubts.append(
-            f"The unchanged replay is up to {percent(error)} off, so the range allows for an engine that "
-            "much faster or slower."
+            f"The unchanged replay is {percent(error)} off, so the range allows for an engine that is faster "
+            "or slower by twice that."
         )
     if not deployment.keeps_up(outcome) or outcome.backlogs[1] > BACKLOG_SHARE:
         doubts.append("A queue would keep growing, so the waits depend on how long such traffic lasts.")

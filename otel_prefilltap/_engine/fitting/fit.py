@@ -21,6 +21,7 @@ MAX_DELAY_SECONDS = 0.1  # no engine takes longer to accept a request, so more w
 CLOSE_ERROR = 0.1  # a fit within this ends the search for a starting point, and for other explanations
 HOPELESS_ERROR = 2 * MAX_ERROR  # neither more rounds nor more calls bring such a fit within MAX_ERROR
 MAX_FIT_CALLS = 800  # a fit takes a few milliseconds for each, and more hardly make it better
+_GPU_TOKENS_PER_FLOOR = 200  # about what one computes in the time that it takes to read the weights
 _MAX_ROUNDS = 3  # later ones gain next to nothing
 _WORTHWHILE_GAIN = 0.1  # stop when a round cuts the mismatch by less than this share
 
@@ -101,6 +102,9 @@ def fit_engine(
         for cost in (estimate, alone)
         for ahead in ([known["ahead"]] if "ahead" in known else [True, False] if try_all else [True])
     ]
+    # Where prompts are short and alike, the estimates take a step's cost for its tokens'. A GPU's are cheap.
+    usual = StepCost(estimate.floor, estimate.floor / _GPU_TOKENS_PER_FLOOR, delay=estimate.floor)
+    starts.append((usual, SchedulerSettings(ahead=True, prefill_first=True)))
     if similar:
         starts.append((similar.cost, similar.settings))
 

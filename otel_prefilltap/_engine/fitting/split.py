@@ -8,8 +8,9 @@ last step was planned, it took what was left of that step's budget, which made t
 fitted costs divide the time between two groups into steps, and give the length of a step that follows a quiet
 time.
 
-That fails where a cap on chunks or several prefill workers let prompts overtake each other, or where many
-calls are not streamed. There the run is used, scaled to each observed wait.
+That fails where a cap on chunks lets prompts overtake each other, where first tokens come from another worker
+than the prompts' own, or where many calls are not streamed. There the run is used, scaled to each observed
+wait.
 """
 
 import numpy as np
@@ -39,8 +40,8 @@ def split_waits(calls: EngineCalls, fit: EngineFit) -> Array:
         part = stretch(calls, start, stop, ended_at)
         new_tokens = (part.arrivals.prompt - part.arrivals.cached) * (part.row != CARRIED)
         unseen = new_tokens[np.isnan(part.ttft)].sum() > _MAX_UNSEEN_SHARE * new_tokens.sum()
-        overtake = fit.settings.chunk_cap or fit.settings.prefill_workers > 1
-        found = _from_run(part, fit) if overtake or unseen else _from_first_tokens(part, fit)
+        is_blurred = fit.settings.chunk_cap or fit.settings.prefill_workers
+        found = _from_run(part, fit) if is_blurred or unseen else _from_first_tokens(part, fit)
         prefill[start:stop] = np.minimum(found, part.ttft)[part.row != CARRIED]
     return prefill
 

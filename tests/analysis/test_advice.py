@@ -18,7 +18,7 @@ def test_no_setting_is_advised_that_a_default_server_ignores(engine, useless):
     ("remedy", "engine", "words"),
     [
         ("priority", "vllm", "lower goes first, so send priority 10 with heavy calls"),
-        ("priority", "sglang", "higher goes first, so send priority 10 with interactive calls"),
+        ("priority", "sglang", "higher goes first, so send priority -1 with heavy calls"),
     ],
 )
 def test_a_setting_that_can_backfire_comes_with_its_direction_and_value(remedy, engine, words):

@@ -195,7 +195,7 @@ def test_a_poor_match_gets_a_range_that_holds_the_rerun(write):
 
     answer = whatif(write(calls), "--traffic", "1")
 
-    assert "faster or slower" in answer["warnings"][0]
+    assert "faster or slower" in " ".join(answer["warnings"])
     for group in answer["groups"]:
         assert (
             group["range"]["low"]["ttft"]["p95"]

@@ -56,7 +56,9 @@ class Troubles:
             rows, per = np.flatnonzero(seconds), CAUSES[cause].per
             places = positions_by_value(self.places[per][rows] if per else 0 * rows)
             self.all += [Trouble(cause, rows[at], seconds[rows[at]]) for at in places.values()]
-        self.all.sort(key=lambda trouble: -trouble.seconds.sum())
+        # A named tenant's heavy calls are slow in themselves too, which is the same trouble and no larger one.
+        is_named = np.isin(lost.tenant, [it.culprit[1].tenant for it in self.all if it.culprit])
+        self.all.sort(key=lambda it: -it.seconds @ ~(is_named[it.rows] & CAUSES[it.cause].is_own_work))
 
         # A trouble is worth telling if it is the largest for some tenant on some server.
         _, cell = np.unique(lost.tenant * len(self._total) + self.places["pool_id"], return_inverse=True)

@@ -102,9 +102,6 @@ def fit_engine(
         for cost in (estimate, alone)
         for ahead in ([known["ahead"]] if "ahead" in known else [True, False] if try_all else [True])
     ]
-    # Where prompts are short and alike, the estimates take a step's cost for its tokens'. A GPU's are cheap.
-    usual = StepCost(estimate.floor, estimate.floor / _GPU_TOKENS_PER_FLOOR, delay=estimate.floor)
-    starts.append((usual, SchedulerSettings(ahead=True, prefill_first=True)))
     if similar:
         starts.append((similar.cost, similar.settings))
 
@@ -112,15 +109,20 @@ def fit_engine(
         return Search(calls, size_group, cost, factors, replace(settings, **known), known)
 
     searches = [search_from(*start) for start in starts]
+    # Where prompts are short and alike, the estimates take a step's cost for its tokens'. A GPU's are cheap.
+    usual = StepCost(estimate.floor, estimate.floor / _GPU_TOKENS_PER_FLOOR, delay=estimate.floor)
+    others = [search_from(usual, SchedulerSettings(ahead=True, prefill_first=True))]
+    others *= all(others[0].mismatch < search.mismatch for search in searches)
+    if known.get("prefill_workers", _streams_never_wait(calls, alone)):  # small chunks look much the same
+        others.append(search_from(alone, SchedulerSettings(prefill_workers=1)))
+    for search in others:
+        search.improve()
     for search in sorted(searches, key=lambda search: search.mismatch):
         search.improve()
         # A run that is off by more than the times themselves is not of this kind of engine at all.
         if not (try_all or CLOSE_ERROR < result(search).worst_error < 1):
             break
-    if known.get("prefill_workers", _streams_never_wait(calls, alone)):  # small chunks look much the same
-        searches.append(search_from(alone, SchedulerSettings(prefill_workers=1)))
-        searches[-1].improve()
-    best = min(searches, key=lambda search: search.penalised)
+    best = min(searches + others, key=lambda search: search.penalised)
     for _ in range(_MAX_ROUNDS if try_all or result(best).worst_error < HOPELESS_ERROR else 0):
         before = best.mismatch
         best.choose_ahead()
@@ -131,6 +133,6 @@ def fit_engine(
 
 
 def _streams_never_wait(calls: EngineCalls, alone: StepCost) -> bool:
-    """Whether hardly any stream had a gap as long as a usual prompt's work, as it would on shared steps."""
+    """Whether hardly any stream had a gap half as long as a long prompt's work, as it would on shared steps."""
     work = alone.prompt_work(calls.arrivals.prompt, calls.arrivals.cached)
-    return bool(np.mean(calls.longest_gap < np.average(work, weights=work) / 2) > 1 - MAX_ERROR)
+    return bool(np.mean(2 * calls.longest_gap * work.sum() < work @ work) > 1 - MAX_ERROR)

@@ -31,7 +31,7 @@ def fits_alike(calls: EngineCalls, fit: EngineFit, known: Collection[str]) -> li
         if getattr(fit.settings, name):
             other = search_with(**{name: getattr(SchedulerSettings, name)})
             if name in ("slots", "kv_tokens"):
-                other.choose_capacity()
+                other.refine_capacity(other.choose_capacity())
             elif name not in ("token_budget", "prefill_first"):
                 other.choose_steps()
         elif name == "prefill_first" and fit.settings.mixes:
@@ -51,4 +51,7 @@ def fits_alike(calls: EngineCalls, fit: EngineFit, known: Collection[str]) -> li
         and other.settings != best.settings
         and count_settings(other.settings) - other.settings.prefill_first <= count_settings(best.settings)
     }
-    return [judge(calls, each.cost, each.settings) for each in (best, *rivals.values())]
+    fits = [
+        fit if each is found else judge(calls, each.cost, each.settings) for each in (best, *rivals.values())
+    ]
+    return [each for each in fits if each.trusted] or [fit]

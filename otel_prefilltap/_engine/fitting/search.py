@@ -116,8 +116,9 @@ class Search:
         return _penalised(self.settings, self._residuals)
 
     def improve(self) -> None:
-        self.choose_capacity()
+        kv_tokens = self.choose_capacity()
         self.choose_steps()
+        self.refine_capacity(kv_tokens)
         self.move_costs()
         self._rounds += 1
 
@@ -139,8 +140,8 @@ class Search:
         ratios: Array = np.log((model.clip(0) + self._padding)[seen] / (observed + self._padding)[seen])
         return ratios
 
-    def choose_capacity(self) -> None:
-        """What limits the calls that run at once."""
+    def choose_capacity(self) -> list[int | None]:
+        """What limits the calls that run at once. Returns the sizes of KV cache that it tried."""
         calls = self._calls._replace(arrivals=self.arrivals)
         batch, context = decoding_load(calls, self._first_at, self._first_at[~np.isnan(calls.ttft)])
         # A limit that was reached shows as the largest batch, give or take the timing of its ends.
@@ -150,6 +151,9 @@ class Search:
             [{"slots": each, "kv_tokens": None} for each in slots]
             + [{"slots": None, "kv_tokens": each} for each in kv_tokens]
         )
+        return kv_tokens
+
+    def refine_capacity(self, kv_tokens: list[int | None]) -> None:
         if found := self.settings.slots:
             self._choose([{"slots": found + 1}, {"slots": max(found - 1, 1)}])
             self._choose([{"kv_tokens": each} for each in kv_tokens])

@@ -90,11 +90,19 @@ fuzz: .venv/.has-dev
 	$(BIN)/pip install --quiet atheris
 	$(BIN)/python -m tests.fuzz --seconds $(SECONDS)
 
-# Predictions against real reruns on the rig.
+# Predictions against real reruns on the rig. Needs nats-server, for Dynamo.
 .PHONY: bench-whatif
 bench-whatif: .venv/.has-dev
-	tests/e2e/install.sh vllm
+	tests/e2e/install.sh vllm sglang dynamo
 	$(BIN)/python -m benchmarks.whatif $(ARGS)
+
+# The split and the predictions, on new traffic for every engine. It records for about two hours.
+.PHONY: bench-engines
+bench-engines: ARGS ?= .cache/recordings-101 --seed 101
+bench-engines: .venv/.has-dev
+	tests/e2e/install.sh vllm sglang dynamo llamacpp gguf
+	$(BIN)/python -m benchmarks.held_out $(ARGS); split=$$?; \
+		$(BIN)/python -m benchmarks.whatif $(ARGS) && exit $$split
 
 # The time that exits take; then calls sent against calls received, through restarts and a collector's outage.
 .PHONY: bench-delivery

@@ -18,7 +18,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +27,7 @@ from benchmarks.rig.recorder import record
 from benchmarks.rig.runs import CHANGES, HELD_OUT, LOW_PRIORITY, PRIORITY_FLAGS, RUNS
 from otel_prefilltap._analysis.whatif.change import FLAGS
 from tests.support import floods, recordings, traces
+from tests.support.predictions import error, measured, percentiles
 
 # For each engine, the most that the mean error and any one may be.
 MAX_ERRORS = {"vllm": (0.08, 0.15), "sglang": (0.06, 0.12), "dynamo": (0.12, 0.12)}
@@ -51,35 +51,6 @@ def whatif(path, *options):
 def settings_of(answer):
     found = answer["deployment"]["replicas"][0]
     return {name: value for name, value in found.items() if value and name != "step_cost"}
-
-
-def measured(calls):
-    """For each call of a recording: its tenant, its TTFT with any wait at a limit, and its time per token."""
-    for call in calls:
-        first, last = recordings.first_token_at(call), call["chunks"][-1][0]
-        yield (
-            call["tenant"],
-            first + call.get("held", 0),
-            (last - first) / (call["truth"]["output_tokens"] - 1),
-        )
-
-
-def percentiles(answer, calls):
-    """Each tenant's, as measured: its group in the answer, the figure, the percentile and the seconds."""
-    by_tenant, groups = defaultdict(list), {group["tenant"]: group for group in answer["groups"]}
-    for tenant, *times in calls:
-        by_tenant[tenant].append(times)
-    return [
-        (groups[tenant], name, f"p{percentile}", np.percentile(values, percentile))
-        for tenant, times in by_tenant.items()
-        for name, values in zip(("ttft", "tpot"), zip(*times, strict=True), strict=True)
-        for percentile in (50, 95)
-    ]
-
-
-def error(answer, calls):
-    figures = percentiles(answer, calls)
-    return np.mean([abs(group["predicted"][name][at] / true - 1) for group, name, at, true in figures])
 
 
 def count_inside(answer, calls):

@@ -19,7 +19,7 @@ from .store import Store, temporary_store
 
 def _has_slow_calls(route: Route) -> float:
     """A healthy engine needs no model for its verdict."""
-    return route["slow_calls"] if route["slow_calls"] >= MIN_SLOW_CALLS else 0
+    return route["slow_calls"] if route["slow_on_server"] >= MIN_SLOW_CALLS else 0
 
 
 @dataclass

@@ -79,13 +79,14 @@ class Scheduler:
         # For each prefill worker: when its step ends, and its prompts.
         self._free_at = [-inf] * settings.prefill_workers
         self._apart: list[list[Job]] = [[] for _ in self._free_at]
+        self._elsewhere = 0  # prompts that hold a slot, besides those of the worker being filled
 
     @property
     def busy(self) -> bool:
         return bool(self._decoding or self._arriving or self._prefilling or self._waiting_count)
 
     def given_a_token(self) -> list[Job]:
-        """The calls that get a token at the end of the last step."""
+        """The calls that get a token at the end of the last step, unless it `is_pausing`."""
         return [job for job in self._ended if job.output] + [job for _, _, job in self._decoding]
 
     def submit(self, job: Job, at: float) -> None:
@@ -105,7 +106,7 @@ class Scheduler:
         known_at = now
         if not (decoding or self._prefilling):
             self._ended = []
-            if arriving and (not self._waiting_count or min(self._free_at, default=now) > now):
+            if arriving and (not self._waiting_count or max(self._free_at, default=now) > now):
                 now = known_at = max(now, arriving[0][0])
         elif self._settings.ahead:
             known_at = self.last_step_at
@@ -174,6 +175,7 @@ class Scheduler:
             if self._free_at[worker] <= now:
                 finished += [job for job in jobs if job.is_computed]
                 self._prefilling = self._apart[worker] = [job for job in jobs if not job.is_computed]
+                self._elsewhere = len(finished) + sum(map(len, self._apart)) - len(self._prefilling)
                 tokens, pairs = self._fill(start)
                 if tokens:
                     self._free_at[worker] = start + self._cost.step(tokens, pairs, 0, 0)
@@ -197,9 +199,10 @@ class Scheduler:
                 free_kv -= prefilling[-1].computed - prefilling[-1].shared
             job = prefilling[position]
             chunk = min(job.prompt - job.computed, budget - tokens, cap)
-            if chunk > free_kv and (newest := self._newest_to_preempt()):
+            is_short = chunk > free_kv and not self._apart  # a prefill worker has a KV cache of its own
+            if is_short and (newest := self._newest_to_preempt()):
                 free_kv, may_admit = free_kv + self._preempt(newest), False
-            elif chunk > free_kv and self._decoding:
+            elif is_short and self._decoding:
                 break
             else:
                 position, tokens, free_kv = position + 1, tokens + chunk, free_kv - chunk
@@ -217,7 +220,7 @@ class Scheduler:
             self._take_next()  # it was cancelled as it waited
             if not self._waiting_count:
                 return False
-        running = len(self._decoding) + len(self._prefilling)
+        running = len(self._decoding) + len(self._prefilling) + self._elsewhere
         slots_taken = running + settings.ahead * len(self._ended)
         if running and (job.prompt - job.shared > free_kv or slots_taken >= (settings.slots or inf)):
             return False

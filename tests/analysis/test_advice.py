@@ -1,5 +1,6 @@
 import pytest
 
+from otel_prefilltap import _names as names
 from otel_prefilltap._analysis.causes import CAUSES
 from otel_prefilltap._analysis.remedies import _REMEDIES, advise
 from otel_prefilltap._providers import HOSTED
@@ -8,7 +9,12 @@ from tests.support.traces import call, spaced
 
 @pytest.mark.parametrize(
     ("engine", "useless"),
-    [("ollama", "OLLAMA_MAX_QUEUE"), ("ollama", "OLLAMA_FLASH_ATTENTION"), ("tgi", "--max-waiting-tokens")],
+    [
+        ("ollama", "OLLAMA_MAX_QUEUE"),
+        ("ollama", "OLLAMA_FLASH_ATTENTION"),
+        ("tgi", "--max-waiting-tokens"),
+        ("tgi", "--max-batch-size"),
+    ],
 )
 def test_no_setting_is_advised_that_a_default_server_ignores(engine, useless):
     assert useless not in " ".join(advise(_REMEDIES, engine))
@@ -28,6 +34,18 @@ def test_a_setting_that_can_backfire_comes_with_its_direction_and_value(remedy, 
 @pytest.mark.parametrize("name", CAUSES)
 def test_every_cause_has_a_remedy(name):
     assert advise(CAUSES[name].remedies.split(), "vllm")
+
+
+def test_advice_on_the_pool_has_each_librarys_own_setting():
+    assert "limit in aiohttp" in advise(["pool"], None)[0]
+
+
+def test_speculative_decoding_is_not_advised_where_the_server_reports_drafts(report):
+    calls = spaced(20, decode=3, attributes={names.ACCEPTANCE_RATE: 0.01, names.ENGINE: "vllm"})
+
+    [change] = report(calls)["findings"][0]["changes"]
+
+    assert "already on, and 1% of its draft tokens" in change and "--speculative" not in change
 
 
 def test_a_hosted_api_gets_no_engine_setting():

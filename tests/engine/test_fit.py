@@ -35,7 +35,16 @@ def simulated(settings, count=400):
 
 @pytest.mark.parametrize(
     "change",
-    [{}, {"ahead": False}, {"token_budget": 1024}, {"slots": 12}, {"chunk_cap": 512}, {"low_priority": {1}}],
+    [
+        {},
+        {"ahead": False},
+        {"token_budget": 1024},
+        {"slots": 12},
+        {"chunk_cap": 512},
+        {"low_priority": {1}},
+        {"prefill_first": True},
+        *({"prefill_workers": count, "ahead": False} for count in (1, 2)),
+    ],
     ids=str,
 )
 def test_the_settings_and_costs_of_a_simulated_engine_are_found(change):

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -52,6 +53,22 @@ def test_the_chunk_cap_lets_a_short_prompt_past_but_spares_a_call_alone():
     assert times({"prompt": 1000}, chunk_cap=50).first_token == approx([1.01])
 
 
+def test_where_prefill_goes_first_a_stream_waits_through_all_of_a_prompts_chunks():
+    calls = {"prompt": 10, "output": 20}, {"at": 0.05, "prompt": 300}
+
+    assert times(*calls, token_budget=100, prefill_first=True).longest_gap[0] == approx(0.34)
+    assert times(*calls, token_budget=101).longest_gap[0] == approx(0.11)
+
+
+@pytest.mark.parametrize(("workers", "last_ttft"), [(1, 0.63), (2, 0.32)])
+def test_prefill_workers_share_the_prompts_and_pause_no_stream(workers, last_ttft):
+    prompt = {"at": 0.05, "prompt": 300}
+    result = times({"prompt": 10, "output": 90}, prompt, prompt, token_budget=300, prefill_workers=workers)
+
+    assert result.longest_gap[0] == approx(0.01)
+    assert result.first_token[2] == approx(last_ttft, abs=0.011)
+
+
 def test_priority_and_fairness_reorder_the_waiting_calls():
     calls = [{}] * 3 + [{"tenant": 1}]
 
@@ -66,7 +83,7 @@ def test_a_client_that_hangs_up_frees_its_slot_or_its_place_in_the_queue():
     assert np.isnan(result.started[1])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(160))
 def test_jumping_gives_the_times_of_single_steps_and_every_call_its_tokens(seed):
     rng = random.Random(seed)
     settings = SchedulerSettings(
@@ -78,6 +95,8 @@ def test_jumping_gives_the_times_of_single_steps_and_every_call_its_tokens(seed)
         fair=rng.random() < 0.3,
         tenant_limits=rng.choice([{}, {0: 1}]),
     )
+    orders = [{}, {"prefill_first": True}, *({"prefill_workers": count, "ahead": False} for count in (1, 3))]
+    settings = replace(settings, **orders[seed % len(orders)])
     calls = [
         {
             "at": rng.uniform(0, 20),
@@ -88,7 +107,8 @@ def test_jumping_gives_the_times_of_single_steps_and_every_call_its_tokens(seed)
         }
         for _ in range(40)
     ]
-    scheduler, now = Scheduler(COST, settings), 0.0
+    cost = StepCost(0.01, 0.00100731)  # with round costs, steps would end together and rounding decide
+    scheduler, now = Scheduler(cost, settings), 0.0
     tokens = {Job(call["prompt"], call["output"], tenant=call["tenant"]): 0 for call in calls}
     for job, call in zip(tokens, calls, strict=True):
         scheduler.submit(job, call["at"])
@@ -98,14 +118,14 @@ def test_jumping_gives_the_times_of_single_steps_and_every_call_its_tokens(seed)
         for job in scheduler.given_a_token():
             tokens[job] += 1
 
-    jumped = run(arrivals(*calls), COST, settings)
+    jumped = run(arrivals(*calls), cost, settings)
 
     assert jumped.ended == approx(
         [job.ended_at - call["at"] for job, call in zip(tokens, calls, strict=True)]
     )
     assert np.isfinite(jumped.ended).all()
     for job, call in zip(tokens, calls, strict=True):
-        assert tokens[job] == call["output"] or call["patience"] < inf
+        assert tokens[job] == call["output"] or call["patience"] < inf or settings.prefill_first
 
 
 def test_prompts_that_outgrow_the_kv_cache_together_make_the_newest_start_again():

@@ -42,6 +42,15 @@ def test_it_prints_the_phases_the_rates_and_what_to_change():
     assert "Change: Shorten the prompts" in result.stdout
 
 
+def test_it_cites_the_rate_of_accepted_drafts_and_says_that_made_up_prompts_skew_it():
+    timings = {"prompt_ms": 0.01, "draft_n": 100, "draft_n_accepted": 1}
+
+    summary = measured(lambda request: reply(request, gap=0.05, timings=timings))
+
+    assert "already on, and 1% of its draft tokens" in summary["advice"][0]
+    assert any("Made-up prompts skew that" in warning for warning in summary["warnings"])
+
+
 def test_the_phases_of_several_calls_add_up():
     summary = measured(lambda request: reply(request, gap=0.02), "--samples", 3)
 

@@ -13,7 +13,7 @@ from otel_prefilltap._analysis.whatif import ask
 from otel_prefilltap._analysis.whatif.figures import Figures
 from tests.load.servers import prefilltap
 from tests.support import recordings
-from tests.support.traces import call, lines, numbered, spaced
+from tests.support.traces import call, numbered, spaced
 
 STEP, PER_TOKEN = 0.01, 0.0005
 
@@ -68,15 +68,6 @@ def true_p95s(calls):
     for parent, *_ in calls:
         ttfts.setdefault(parent["attributes"][names.TENANT], []).append(parent["attributes"][names.TTFT])
     return {tenant: np.percentile(each, 95) for tenant, each in ttfts.items()}
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(calls):
-        (tmp_path / "t.jsonl").write_text(lines(calls))
-        return tmp_path / "t.jsonl"
-
-    return write
 
 
 def test_it_finds_the_settings_and_matches_what_was_observed(bursts):

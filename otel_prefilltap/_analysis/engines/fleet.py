@@ -55,13 +55,19 @@ def find_engines(store: Store, interest: Callable[[Route], float], view: str = "
     engines: list[Engine] = []
     first_engine, pool_ids = np.zeros(len(routes), int), dict[tuple[int, str | None], int]()
     pending = sorted(members, key=lambda key: -max(map(interest, members[key])))
+    tried: set[int] = set()
     while pending:
         own, at = members[key := pending.pop(0)], positions.get(key, np.array([], int))
         found = [Engine(table if len(at) == len(table.route) else table.where(at))]
         if max(map(interest, own)):
             found = modeller.engines(found[0].table, pauses.of(at), own[0]["software"], own[0]["model"])
-            # Where too few pauses show it, other routes may still lead here.
-            for others in _likely_partners(own[0], [it for it in pending if it in positions], members):
+            # Where too few pauses show it, other routes may still lead here: all the other models at its
+            # address, as adapters do, or its model at another address, as a proxy's does.
+            rest = {it: members[it][0] for it in pending if it in positions}
+            adapters = [it for it in rest if _agree(rest[it], own[0], "server_id") and it not in tried]
+            proxies = [it for it in rest if _agree(rest[it], own[0], "model") and found[0].fit]
+            tried.update(adapters)
+            for others in filter(None, [adapters, proxies[:1]]):
                 union = np.union1d(at, np.concatenate([positions[other] for other in others]))
                 if both := modeller.as_one(table.where(union), found):
                     found, joined[np.isin(joined, others)] = [both], key
@@ -91,13 +97,8 @@ def find_engines(store: Store, interest: Callable[[Route], float], view: str = "
     return Fleet(engines, origin_us, {hosts[host]: seconds for host, seconds in offsets.items() if seconds})
 
 
-def _likely_partners(route: Route, keys: list[int], members: dict[int, list[Route]]) -> list[list[int]]:
-    """All the other models at its address, as adapters are; and its model at another, as a proxy's is."""
-
-    def alike(*fields: str) -> list[int]:
-        return [key for key in keys if all(members[key][0][it] == route[it] for it in ("replica", *fields))]
-
-    return list(filter(None, [alike("server_id"), alike("model")[:1]]))
+def _agree(one: Route, other: Route, field: str) -> bool:
+    return one[field] == other[field] and one["replica"] == other["replica"]
 
 
 def _name(engine: Engine, route: Route, models: list[str | None], number: int | None) -> None:

@@ -59,11 +59,11 @@ class Modeller:
         )
 
     def as_one(self, table: CallTable, found: list[Engine]) -> Engine | None:
-        """One engine for a route's calls and some others, if it fits where what was `found` does not."""
-        if not found[0].fit or any(engine.trusted for engine in found):
+        """One engine for a route's calls and some others, if it fits clearly better than what was `found`."""
+        if (error := min(engine.error for engine in found)) <= CLOSE_ERROR:
             return None
         both = self._fit(table)
-        return both if both.trusted and both.error <= _BETTER_ERROR_SHARE * found[0].error else None
+        return both if both.trusted and both.error <= _BETTER_ERROR_SHARE * error else None
 
     def _fit(self, table: CallTable, sibling: Engine | None = None) -> Engine:
         engine = self._fit_sample(table, _FIRST_FIT_CALLS, sibling)

@@ -30,9 +30,10 @@ _ROUTES = f"""
     named AS (
         SELECT server_id, model, replica AS named_replica, count(*) AS call_count,
             if(count(replica) OVER pool = 1, max(replica) OVER pool, replica) AS replica,
-            sum(count(*) FILTER (counted AND NOT failed AND coalesce(all_met = 0,
+            count(*) FILTER (counted AND NOT failed AND coalesce(all_met = 0,
                 queue + unsplit + stall_seconds > {NOTICED_SECONDS} OR per_token > {CLEARLY_MORE} * pace)
-                OR gave_up)) OVER pool AS slow_calls,
+                OR gave_up) AS slow,
+            sum(slow) OVER pool AS slow_calls, sum(slow) OVER (PARTITION BY server_id) AS slow_on_server,
             count(DISTINCT model) OVER (PARTITION BY server_id) AS models
         FROM calls JOIN slo_met ON calls.rowid = row JOIN quick USING (server_id)
         GROUP BY server_id, model, calls.replica WINDOW pool AS (PARTITION BY server_id, model))
@@ -154,7 +155,7 @@ def read_routes(store: Store) -> tuple[list[Route], list[str], dict[str, Array]]
     """The routes, the hosts' names, and each call's `route` and `host`."""
     store.db.execute(_ROUTES)
     routes = store.rows(
-        "SELECT * EXCLUDE (named_replica, call_count), sum(call_count) AS call_count "
+        "SELECT * EXCLUDE (named_replica, slow, call_count), sum(call_count) AS call_count "
         "FROM routes GROUP BY ALL ORDER BY route"
     )
     hosts = store.column("SELECT DISTINCT host FROM calls WHERE host IS NOT NULL ORDER BY host")

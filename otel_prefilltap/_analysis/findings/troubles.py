@@ -56,7 +56,7 @@ class Troubles:
             rows, per = np.flatnonzero(seconds), CAUSES[cause].per
             places = positions_by_value(self.places[per][rows] if per else 0 * rows)
             self.all += [Trouble(cause, rows[at], seconds[rows[at]]) for at in places.values()]
-        # A named tenant's heavy calls are slow in themselves too, which is the same trouble and no larger one.
+        # A named tenant's heavy calls are slow in themselves too, which is no other trouble.
         is_named = np.isin(lost.tenant, [it.culprit[1].tenant for it in self.all if it.culprit])
         self.all.sort(key=lambda it: -it.seconds @ ~(is_named[it.rows] & CAUSES[it.cause].is_own_work))
 

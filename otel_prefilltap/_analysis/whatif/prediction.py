@@ -1,5 +1,6 @@
 """The effect of one change, with a range where the traces leave it open."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -58,7 +59,8 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
         doubts.append("A queue would keep growing, so the waits depend on how long such traffic lasts.")
     if any(calls % replicas for calls in change.limits.values()):
         doubts.append("A limit is rounded up to the same number of calls on each replica.")
-    estimates = [each.figures.percentiles for each in (outcome, *others)]
+    possible = [each.figures for each in (outcome, *others)]
+    estimates = [each.percentiles for each in possible]
     bounds = {"low": np.min(estimates, axis=0), "high": np.max(estimates, axis=0)} if others else {}
     now, then = deployment.observed, outcome.figures
 
@@ -70,7 +72,7 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
     return {
         "change": change.given,
         "description": change.describe(deployment.likely_software, is_guess=not deployment.software),
-        "effect": _describe_effect(deployment, then, list(bounds.values())),
+        "effect": _describe_effect(deployment, possible),
         "slo_met": {"now": now.share_met(), "predicted": then.share_met()},
         "groups": [
             {
@@ -105,10 +107,19 @@ def smallest_kv_cache(deployment: Deployment, outcome: Outcome) -> int | None:
     return None if is_known or outcome.peak_kv_tokens <= CLEARLY_MORE * seen else round(seen)
 
 
-def _describe_effect(deployment: Deployment, then: Figures, bounds: list[Array]) -> str:
-    """Who comes within the SLO, the share that meets it, and a tenant's largest gain and cost."""
-    now, parts = deployment.observed, []
-    cured = now.missing(deployment.slo_share) & ~then.missing(deployment.slo_share) & (then.judged > 0)
+def _span(words: Callable[[Any], str], values: list[Any]) -> str:
+    low, high = words(min(values)), words(max(values))
+    return low if low == high else f"between {low} and {high}"
+
+
+def _describe_effect(deployment: Deployment, possible: list[Figures]) -> str:
+    """Who comes within the SLO, the share that meets it, and a tenant's largest gain and cost.
+
+    The first of `possible` is the likeliest. What is said holds for them all.
+    """
+    now, then, parts = deployment.observed, possible[0], []
+    still_missing = np.any([each.missing(deployment.slo_share) for each in possible], axis=0)
+    cured = now.missing(deployment.slo_share) & ~still_missing & (then.judged > 0)
     if names := [
         name_of(deployment.tenants[tenant])
         for tenant in np.flatnonzero(cured).tolist()
@@ -116,7 +127,8 @@ def _describe_effect(deployment: Deployment, then: Figures, bounds: list[Array])
     ]:
         parts.append(f"{listed(names)} {'comes' if len(names) == 1 else 'come'} within the SLO")
     if (before := now.share_met()) is not None:
-        parts.append(f"{percent(then.share_met())} of calls meet the SLO, against {percent(before)} now")
+        share = _span(percent, [each.share_met() or 0 for each in possible])
+        parts.append(f"{share} of calls meet the SLO, against {percent(before)} now")
     tails_now, tails = now.percentiles[:, 1::2], then.percentiles[:, 1::2]
     weights = np.nan_to_num(np.log(tails / tails_now))
     weights = np.where(np.abs(weights) > np.log(_NOTABLE_RATIO), weights * np.sqrt(now.calls[:, None]), 0)
@@ -125,15 +137,14 @@ def _describe_effect(deployment: Deployment, then: Figures, bounds: list[Array])
         column = next((at for at in (0, 1) if (sign * weights[:, at]).max() > 0), None)
         if column is not None:
             tenant = int(np.argmax(sign * weights[:, column]))
-            after = duration(tails[tenant, column])
-            if bounds:
-                low, high = (bound[tenant, 1 + 2 * column] for bound in bounds)
-                if duration(low) != duration(high):
-                    after = f"between {duration(low)} and {duration(high)}"
-                verb = "goes" if low < tails_now[tenant, column] < high else verb
+            before, after = (
+                tails_now[tenant, column],
+                [it.percentiles[tenant, 1 + 2 * column] for it in possible],
+            )
+            verb = "goes" if min(after) < before < max(after) else verb
             owner = "" if deployment.tenants == [None] else f"{name_of(deployment.tenants[tenant])}'s "
             parts.append(
                 f"{owner}{('TTFT', 'time per token')[column]} p95 {verb} "
-                f"from {duration(tails_now[tenant, column])} to {after}"
+                f"from {duration(before)} to {_span(duration, after)}"
             )
     return "; ".join(parts) or "little changes"

@@ -91,48 +91,50 @@ def fit_engine(
     size_group = np.full(len(calls.row), -1) if size_group is None else size_group
     (estimate, factors), alone = estimate_cost(calls, size_group), estimate_alone(calls)
 
+    def search_from(cost: StepCost, settings: SchedulerSettings) -> Search:
+        return Search(calls, size_group, cost, factors, replace(settings, **known), known)
+
     def result(search: Search) -> EngineFit:
         return judge(calls._replace(arrivals=search.arrivals), search.cost, search.settings)
 
     # Few calls leave many false optima, and are quick to run, so there every starting point is tried.
     try_all = len(calls.row) <= FEW_CALLS and not similar
     # The delay of an estimate includes the wait for the call's first step, which the simulation adds itself.
-    starts = [
-        (cost._replace(delay=cost.delay - (ahead + 1 / 2) * cost.floor), SchedulerSettings(ahead=ahead))
+    searches = [
+        search_from(
+            cost._replace(delay=cost.delay - (ahead + 1 / 2) * cost.floor), SchedulerSettings(ahead=ahead)
+        )
         for cost in (estimate, alone)
         for ahead in ([known["ahead"]] if "ahead" in known else [True, False] if try_all else [True])
     ]
-    if similar:
-        starts.append((similar.cost, similar.settings))
-
-    def search_from(cost: StepCost, settings: SchedulerSettings) -> Search:
-        return Search(calls, size_group, cost, factors, replace(settings, **known), known)
-
-    searches = [search_from(*start) for start in starts]
     # Where prompts are short and alike, the estimates take a step's cost for its tokens'. A GPU's are cheap.
     usual = StepCost(estimate.floor, estimate.floor / _GPU_TOKENS_PER_FLOOR, delay=estimate.floor)
-    others = [search_from(usual, SchedulerSettings(ahead=True, prefill_first=True))]
-    others *= all(others[0].mismatch < search.mismatch for search in searches)
-    if known.get("prefill_workers", _streams_never_wait(calls, alone)):  # small chunks look much the same
-        others.append(search_from(alone, SchedulerSettings(prefill_workers=1)))
-    for search in others:
-        search.improve()
+    first = search_from(usual, SchedulerSettings(ahead=True, prefill_first=True))
+    others = [first] if all(first.mismatch < search.mismatch for search in searches) else []
+    if similar:
+        searches.append(search_from(similar.cost, similar.settings))
     for search in sorted(searches, key=lambda search: search.mismatch):
         search.improve()
         # A run that is off by more than the times themselves is not of this kind of engine at all.
         if not (try_all or CLOSE_ERROR < result(search).worst_error < 1):
             break
-    best = min(searches + others, key=lambda search: search.penalised)
+    best = min(searches, key=lambda search: search.mismatch)
+    # Streams that hardly pause while calls wait may have other workers for prompts, or only small chunks.
+    if known.get(
+        "prefill_workers", np.mean(2 * calls.longest_gap < np.nanmedian(calls.ttft)) > 1 - MAX_ERROR
+    ):
+        others.append(search_from(alone, SchedulerSettings(slots=best.settings.slots, prefill_workers=1)))
+    for search in others:
+        search.move_costs()  # or settings would be chosen to make up for costs that are far off
+        search.improve()
+    best = min([best, *others], key=lambda search: search.penalised)
     for _ in range(_MAX_ROUNDS if try_all or result(best).worst_error < HOPELESS_ERROR else 0):
         before = best.mismatch
-        best.choose_ahead()
+        if best.settings.prefill_workers:
+            best.choose_workers()
+        else:
+            best.choose_ahead()
         best.improve()
         if best.mismatch > (1 - _WORTHWHILE_GAIN) * before:
             break
     return result(best), best.factors
-
-
-def _streams_never_wait(calls: EngineCalls, alone: StepCost) -> bool:
-    """Whether hardly any stream had a gap half as long as a long prompt's work, as it would on shared steps."""
-    work = alone.prompt_work(calls.arrivals.prompt, calls.arrivals.cached)
-    return bool(np.mean(2 * calls.longest_gap * work.sum() < work @ work) > 1 - MAX_ERROR)

@@ -10,6 +10,7 @@ group's factor on that guess is fitted with the costs.
 """
 
 from collections.abc import Collection
+from copy import copy
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -127,9 +128,23 @@ class Search:
         cost = self.cost._replace(
             delay=self.cost.delay + self.cost.floor * (1 if self.settings.ahead else -1)
         )
-        if not self.settings.prefill_workers:
-            values = np.append(cost, self.factors).clip(self._lower)
-            self._choose([{"ahead": not self.settings.ahead}], values)
+        self._choose([{"ahead": not self.settings.ahead}], np.append(cost, self.factors).clip(self._lower))
+
+    def choose_workers(self) -> None:
+        """Try more prefill workers, each slower by as much, since a burst shows only their speed together."""
+        found, cost = self.settings.prefill_workers, self.cost
+        for count in (found + 1, 2 * found) if "prefill_workers" not in self._fixed else ():
+            slower = cost._replace(
+                per_token=cost.per_token * count / found, per_pair=cost.per_pair * count / found
+            )
+            other = copy(self)
+            other._values, other.settings = (
+                np.append(slower, self.factors),
+                replace(self.settings, prefill_workers=count),
+            )
+            other._residuals = other._run(other._values, other.settings)
+            other.move_costs()
+            self._choose([{"prefill_workers": count}], other._values)
 
     def _run(self, values: Array, settings: SchedulerSettings) -> Array:
         arrivals = resized(self._calls.arrivals, self._size_group, values[_COSTS:])
@@ -173,9 +188,8 @@ class Search:
             ]
             + [{"token_budget": None, "chunk_cap": cap, "low_priority": frozenset()} for cap in caps]
         )
-        if workers := self.settings.prefill_workers:
-            self._choose([{"prefill_workers": each} for each in (workers - 1 or 1, workers + 1, 2 * workers)])
-        elif "prefill_first" not in self._fixed:  # large mixed steps look much like it, so budgets go with it
+        if "prefill_first" not in self._fixed and not self.settings.prefill_workers:
+            # Large mixed steps look much like it, so budgets go with it.
             other = {"prefill_first": not self.settings.prefill_first, "chunk_cap": None}
             self._choose([other | {"token_budget": each} for each in budgets[::2]])
         if cap := self.settings.chunk_cap:

@@ -80,6 +80,41 @@ def test_separate_engines_are_not_joined(field):
     assert misplaced_share(fitted) == 0
 
 
+@pytest.mark.parametrize("recording", ["rig/bursts", "rig/quiet", "sglang/bursts", "dynamo/bursts"])
+@pytest.mark.parametrize("models", [2, 60])
+def test_adapters_and_served_names_on_one_engine_are_one_engine(recording, models):
+    def with_adapter(call, _):
+        return {"model": f"adapter-{int(call.span_id, 16) % models}"}
+
+    (engine,) = traced(recording, workers=4).edit(with_adapter).fit().fleet.engines
+
+    assert engine.fit.trusted and engine.name == "llm.test:8000"
+
+
+def test_adapters_on_named_replicas_are_one_pool():
+    run = traced("rig/two-replicas", workers=8, replica_header=True)
+
+    engines = run.edit(lambda _, truth: {"model": truth.tenant}).fit().fleet.engines
+
+    assert [(engine.pool_id, engine.trusted) for engine in engines] == [(0, True), (0, True)]
+
+
+def test_a_proxy_is_joined_by_the_fit_where_streams_never_pause():
+    run = traced("dynamo/bursts", workers=4)
+
+    (engine,) = (
+        run.edit(lambda call, _: {"address": "litellm"} if call.tenant == "globex" else {})
+        .fit()
+        .fleet.engines
+    )
+
+    assert engine.fit.trusted
+
+
+def test_the_reports_split_holds_where_prefill_goes_first():
+    assert traced("sglang/bursts", workers=4).fit().error() < 0.03
+
+
 def test_a_proxy_and_the_direct_address_are_one_engine():
     def proxied(call, _):
         changed = {"address": "litellm", "model": "alias", "start_us": call.start_us + 6000}

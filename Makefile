@@ -96,11 +96,12 @@ bench-whatif: .venv/.has-dev
 	tests/e2e/install.sh vllm sglang dynamo
 	$(BIN)/python -m benchmarks.whatif $(ARGS)
 
-# The split and the predictions, on new traffic for every engine. It records for about two hours.
+# SGLang live; then the split and the predictions, on new traffic for every engine. It records for two hours.
 .PHONY: bench-engines
 bench-engines: ARGS ?= .cache/recordings-101 --seed 101
 bench-engines: .venv/.has-dev
 	tests/e2e/install.sh vllm sglang dynamo llamacpp gguf
+	$(BIN)/pytest benchmarks/rig/test_live_sglang.py
 	$(BIN)/python -m benchmarks.held_out $(ARGS); split=$$?; \
 		$(BIN)/python -m benchmarks.whatif $(ARGS) && exit $$split
 

@@ -98,7 +98,7 @@ def find_engines(store: Store, interest: Callable[[Route], float], view: str = "
 
 
 def _agree(one: Route, other: Route, field: str) -> bool:
-    return one[field] == other[field] and one["replica"] == other["replica"]
+    return all(one[name] == other[name] for name in (field, "replica"))
 
 
 def _name(engine: Engine, route: Route, models: list[str | None], number: int | None) -> None:

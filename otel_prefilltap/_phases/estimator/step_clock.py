@@ -124,7 +124,8 @@ class StepClock:
             self._full_steps.append(steps.shared)
         full = min(median_low(self._full_steps or [inf]), usual_step)
         if steps.lengths:
-            wait = steps.lengths[0] + steps.shared * (steps.shared * CLEARLY > full)
+            began_earlier = steps.shared * CLEARLY > full and 2 * cost > full  # as likely as not
+            wait = steps.lengths[0] + steps.shared * began_earlier
         elif wait < cost + full:
             return min(cost, wait)
         return min(wait, full * round(cost / full + 1))
@@ -185,7 +186,8 @@ class StepClock:
         is_next = next_step - group.calls > most
         if is_long and (with_it > most or is_next):
             self.votes = min(MAX_VOTES, self.votes + 1)
-            votes = self._prefill_first_votes + (-1 if with_it > most else 1)
+            is_mixed = bisect(reads, at + self.decode_step / 2) > before  # some had a token in that very step
+            votes = self._prefill_first_votes + (-1 if is_mixed else 1)
             self._prefill_first_votes = min(max(votes, -MAX_VOTES), MAX_VOTES)
         group.in_step = with_it > most or (self.is_prefill_first and (is_next or is_long or next_step <= 0))
         # A wait that was hardly longer than the silence is what a short prompt takes on one engine too.

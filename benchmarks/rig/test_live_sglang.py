@@ -29,7 +29,9 @@ def last_call():
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     instrument(tracer_provider=provider)
-    yield lambda: [it.attributes for it in exporter.get_finished_spans() if names.OUTCOME in it.attributes][-1]
+    yield lambda: [it.attributes for it in exporter.get_finished_spans() if names.OUTCOME in it.attributes][
+        -1
+    ]
     uninstrument()
 
 
@@ -40,7 +42,9 @@ def request(prompt_tokens=300, **fields):
 
 
 def chat(url, fields):
-    return openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0).chat.completions.create(**fields)
+    return openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0).chat.completions.create(
+        **fields
+    )
 
 
 def test_counts_cached_tokens_and_pace_are_the_servers(url, last_call):

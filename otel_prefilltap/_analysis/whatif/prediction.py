@@ -32,11 +32,11 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
             f"traces ({kv_tokens:,} tokens), so it may fill. The range goes from a cache that never fills to "
             "one that only just held today's calls. Give its real size with --current kv-tokens=N."
         )
-    if change.chunk_cap and deployment.full_kv_tokens:
-        others.append(deployment.run(change, deployment.full_kv_tokens // 2))
+    if (change.chunk_cap or change.low_priority) and (size := deployment.full_kv_tokens):
+        others += [_changed(deployment, kv_tokens=each).run(change) for each in (size // 2, 2 * size)]
         doubts.append(
-            "The KV cache is full, and chunks let more long prompts begin than it can hold, so the engine "
-            "would preempt calls and compute them again. The range allows for losing half the cache to that."
+            "The KV cache is full, so the engine would preempt calls and compute them again, which the model "
+            "follows only roughly. The range is from half that cache to twice it."
         )
     arrivals, now_running = deployment.calls.arrivals, len(deployment.fits)
     replicas = change.replicas or now_running
@@ -50,7 +50,7 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
         # Nine errors in ten are within twice their mean. And near its capacity, an engine that is a little
         # faster has far shorter waits, so it is the speed that is varied.
         factor = 1 + 2 * error
-        others += [_at_speed(deployment, speed).run(change) for speed in (factor, 1 / factor)]
+        others += [_changed(deployment, speed).run(change) for speed in (factor, 1 / factor)]
         doubts.append(
             f"The unchanged replay is {percent(error)} off, so the range allows for an engine that is faster "
             "or slower by twice that."
@@ -93,11 +93,14 @@ def _nested(percentiles: Array) -> dict[str, Any]:
     return {name: {percentile: next(seconds) for percentile in PERCENTILES} for name in ("ttft", "tpot")}
 
 
-def _at_speed(deployment: Deployment, speed: float) -> Deployment:
+def _changed(deployment: Deployment, speed: float = 1, **settings: Any) -> Deployment:
     def faster(cost: StepCost) -> StepCost:
         return StepCost(*(value / speed for value in cost))._replace(free_tokens=cost.free_tokens)
 
-    return replace(deployment, fits=[replace(fit, cost=faster(fit.cost)) for fit in deployment.fits])
+    fits = [
+        replace(it, cost=faster(it.cost), settings=replace(it.settings, **settings)) for it in deployment.fits
+    ]
+    return replace(deployment, fits=fits)
 
 
 def smallest_kv_cache(deployment: Deployment, outcome: Outcome) -> int | None:

@@ -132,7 +132,7 @@ class Watch:
             if at_most is None:
                 prefill, at_most = self._split(group, fit, own, size, sender)
                 step = max(group.silence, self._steps.shared, server.clock.decode_step)
-                if prefill and server.side_by_side.may_explain(self._wait, prefill, step):
+                if prefill and server.side_by_side.may_explain(self._steps.busy_for, prefill, step):
                     prefill, at_most = None, self._wait
             # Of a group, only the call that came first is sure to have waited through all of its work.
             if at_most > 0 and self._wait >= group.longest_wait:

@@ -50,6 +50,7 @@ class LongSteps(msgspec.Struct, gc=False):
     lengths: list[float] = []  # latest first
     shared: float = 0.0  # the step before those, if it ended another call's prefill
     overtaken: bool = False  # a call that came later had its first token before this one
+    busy_for: float = 0.0  # of its wait, since the engine was last seen with no prompt under way
 
     @property
     def total(self) -> float:
@@ -64,7 +65,7 @@ class StepClock:
         self._prefill_first_votes = 0
         self.decode_step = DEFAULT_DECODE_STEP
         self._latest = FirstTokens(-inf, others_running=0)
-        self._previous_at = -inf
+        self._previous_at = self._decoding_at = -inf
         self._last_arrival = -inf  # of the calls in earlier groups
         self._running = self._peak_running = 0
         self._paces: deque[float] = deque(maxlen=RECENT_CALLS)
@@ -92,6 +93,7 @@ class StepClock:
         self._peak_running = max(self._peak_running, group.others_running + 1)
         steps = self._steps_before(at, at - wait, blur)
         steps.overtaken = wait > NOISE * (at - self._last_arrival)
+        steps.busy_for = min(wait, at - self._decoding_at)
         group.silence = max([group.silence, *steps.lengths])
         self.reads.append(at)
         return group, steps
@@ -215,7 +217,8 @@ class StepClock:
                 first_read = min(first_read, reads[index])
             if first_read - start <= shortest:
                 if end - start > long_step:
-                    break  # the engine was only decoding
+                    self._decoding_at = end  # the engine was only decoding
+                    break
                 first_read = start  # a busy client spreads one step's reads
             elif steps.lengths and first_read < self._previous_at + blur:
                 # If streams ended then, and the engine was at its fullest, this call waited for their slot.

@@ -13,6 +13,7 @@ from .source import BadSource, select_source, source_options
 _COUNT: dict[str, Any] = {"type": click.IntRange(1, 10**8), "metavar": "N"}
 _TENANTS: dict[str, Any] = {"multiple": True, "metavar": "TENANT"}
 _REPLICAS = click.IntRange(1, 1000)
+_MAX_WORKERS = 64  # for prefill; the time of a run grows with them
 _CURRENT: dict[str, tuple[str, Any]] = {  # the name of each in the model, and its type
     "max-num-seqs": ("slots", _COUNT["type"]),
     "max-num-batched-tokens": ("token_budget", _COUNT["type"]),
@@ -22,7 +23,7 @@ _CURRENT: dict[str, tuple[str, Any]] = {  # the name of each in the model, and i
     "max-running-requests": ("slots", _COUNT["type"]),
     "chunked-prefill-size": ("token_budget", _COUNT["type"]),
     "enable-mixed-chunk": ("prefill_first", lambda text: not click.BOOL(text)),
-    "prefill-workers": ("prefill_workers", click.IntRange(0, 1000)),
+    "prefill-workers": ("prefill_workers", click.IntRange(0, _MAX_WORKERS)),
     "replicas": ("replicas", _REPLICAS),
 }
 
@@ -48,7 +49,12 @@ def _setting(text: str) -> tuple[str, Any]:
 @click.option("--low-priority", help="Admit this tenant's calls after the others'.", **_TENANTS)
 @click.option("--fair", is_flag=True, help="Admit first the tenant that was served the fewest tokens.")
 @click.option("--replicas", type=_REPLICAS, metavar="N", help="In all, with round-robin routing.")
-@click.option("--prefill-workers", type=_REPLICAS, metavar="N", help="Where prefill has workers of its own.")
+@click.option(
+    "--prefill-workers",
+    type=click.IntRange(1, _MAX_WORKERS),
+    metavar="N",
+    help="Of each replica, if it has any.",
+)
 @click.option("--traffic", type=factor, metavar="FACTOR", help="The calls arrive this many times as fast.")
 @click.option(
     "--max-num-seqs", "--max-running-requests", "slots", help="Calls that a replica runs at once.", **_COUNT

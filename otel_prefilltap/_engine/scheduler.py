@@ -47,6 +47,10 @@ class SchedulerSettings:
     low_priority: frozenset[int] = frozenset()  # tenants that are admitted only when no other is waiting
     tenant_limits: Mapping[int, int] = field(default_factory=dict)  # calls at once; the rest wait outside
 
+    def __post_init__(self) -> None:
+        for name in ("ahead", "prefill_first") if self.prefill_workers else ():
+            object.__setattr__(self, name, False)
+
     @property
     def mixes(self) -> bool:
         """Whether prompts and streams share steps."""
@@ -172,7 +176,7 @@ class Scheduler:
         """Start a step on each prefill worker that is free. Only the prompts that they finished stay here."""
         finished = []
         for worker, jobs in enumerate(self._apart):
-            if self._free_at[worker] <= now:
+            if self._free_at[worker] <= now and (jobs or self._waiting_count):
                 finished += [job for job in jobs if job.is_computed]
                 self._prefilling = self._apart[worker] = [job for job in jobs if not job.is_computed]
                 self._elsewhere = len(finished) + sum(map(len, self._apart)) - len(self._prefilling)

@@ -74,7 +74,7 @@ class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
     reasoning_tokens: Count | None = None
     max_tokens: Count | None = None
     request_bytes: Count | None = None
-    acceptance_rate: Seconds | None = None  # of draft tokens; a share, which the same bounds suit
+    acceptance_rate: Annotated[float, msgspec.Meta(ge=0, le=2**53)] | None = None  # of draft tokens
     streamed: bool = False
     deferred: bool = False
     buffered: bool = False

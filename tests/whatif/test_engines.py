@@ -78,6 +78,23 @@ def test_behind_separate_workers_the_culprit_is_named_and_prefill_is_short(trace
     assert "caused by globex" in shown and "prefill is short of capacity" in shown
 
 
+def test_no_shortage_is_claimed_for_a_target_that_an_idle_engine_misses(traces):
+    options = "--ttft-slo", "60s", "--tpot-slo", "5ms", "--traffic", "1"
+
+    assert "short of capacity" not in words("whatif", traces("dynamo/bursts"), *options)
+
+
+def test_the_model_asked_for_may_be_any_adapter_of_an_engine(tmp_path):
+    calls = recordings.load("dynamo/bursts")
+    for each in calls:
+        each["request"]["model"] = each["tenant"]
+    recordings.trace(calls, tmp_path / "t.jsonl", workers=4)
+
+    deployment = whatif(tmp_path / "t.jsonl", "--model", "globex", "--limit", "acme=9")["deployment"]
+
+    assert (deployment["model"], deployment["calls"]) == ("globex", len(calls))
+
+
 def on_slots(slots, *, apart=False, noise=0.0, seed=1):
     """Calls that are much alike hold a slot each. With `apart`, one more worker computes their prompts."""
     rng, at, free_at, prefilled_at, calls = random.Random(seed), 0.0, [0.0] * slots, 0.0, []

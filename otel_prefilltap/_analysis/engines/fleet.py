@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._engine import Array
+from ..._engine import MIN_CALLS, Array
 from ..._text import listed, name_of
 from ..._traces.calls import MICROSECONDS
 from ..store import Store
@@ -65,6 +65,8 @@ def find_engines(store: Store, interest: Callable[[Route], float], view: str = "
             # address, as adapters do, or its model at another address, as a proxy's does.
             rest = {it: members[it][0] for it in pending if it in positions}
             adapters = [it for it in rest if _agree(rest[it], own[0], "server_id") and it not in tried]
+            if len(pauses.of(at).call) >= MIN_CALLS:  # its pauses have spoken, for all but the smallest
+                adapters = [it for it in adapters if len(positions[it]) < MIN_CALLS]
             proxies = [it for it in rest if _agree(rest[it], own[0], "model") and found[0].fit]
             tried.update(adapters)
             for others in filter(None, [adapters, proxies[:1]]):

@@ -115,6 +115,14 @@ def _offsets_from(reference: int, hosts: dict[int, StepEnds]) -> dict[int, float
     return offsets
 
 
+def _mostly_shared(ours: StepEnds, theirs: StepEnds) -> bool:
+    """Two engines that are sent the same calls have some pauses in common too, but not most."""
+    before, after = (
+        np.searchsorted(theirs.every, ours.of_pauses + by) for by in (-SAME_STEP_SECONDS, SAME_STEP_SECONDS)
+    )
+    return bool(2 * np.sum(after > before) >= len(before))
+
+
 def join_routes(table: CallTable, pauses: Pauses, routes: list[Route]) -> Array:
     """For each route, the lowest of the routes that share its engines."""
     joined = np.arange(len(routes))
@@ -123,8 +131,10 @@ def join_routes(table: CallTable, pauses: Pauses, routes: list[Route]) -> Array:
         together = np.flatnonzero(np.isin(joined, joined[[one, other]]))
         # What one address calls two replicas is taken at its word. Two models may be adapters, or two names.
         replicas = {(routes[each]["server_id"], routes[each]["replica"]) for each in together}
-        if joined[one] != joined[other] and len(replicas) == len(dict(replicas)):
+        servers = {server for server, _ in replicas}
+        if joined[one] != joined[other] and len(replicas) == len(servers):
             offset = _offset(step_ends[one], step_ends[other], _NEAR)
-            if offset is not None and abs(offset) <= _MAX_PROXY_DELAY:
+            is_near = offset is not None and abs(offset) <= _MAX_PROXY_DELAY
+            if is_near and (len(servers) > 1 or _mostly_shared(step_ends[other], step_ends[one])):
                 joined[together] = joined[together].min()
     return joined

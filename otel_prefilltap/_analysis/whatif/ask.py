@@ -23,7 +23,8 @@ DEFAULT_TTFT_SLO = 0.5  # the usual target for chat
 _MAX_CALLS_TO_PREDICT, _MAX_CALLS_TO_SEARCH = 100_000, 6000  # a search takes about 60 runs
 _MAX_CHANGES = 4  # that a search lists
 _POOLS = f"""
-    SELECT server_id, server, model, count(*) AS calls FROM calls JOIN servers USING (server_id)
+    SELECT server_id, server, model, count(*) AS calls, any_value(calls.rowid) AS row
+    FROM calls JOIN servers USING (server_id)
     GROUP BY ALL ORDER BY any_value(software) IS NOT DISTINCT FROM '{HOSTED}', calls DESC, server, model"""
 
 
@@ -74,13 +75,18 @@ def _choose_pool(analysis: Analysis, question: WhatIf) -> int:
     pools = analysis.store.rows(_POOLS)
     for pool in pools:
         if question.model in (None, pool["model"]) and question.server in (None, pool["server"]):
-            key = {"server_id": pool["server_id"], "model": pool["model"]}
-            analysis.interest = lambda route, key=key: key.items() <= route.items()  # type: ignore[misc]
-            return analysis.fleet.engines[0].pool_id  # those of most interest come first
+            return _fit_pool(analysis, pool, next(it for it in pools if it["server_id"] == pool["server_id"]))
     names = listed(
         f"{name_of(pool['model'], 'model')} at {name_of(pool['server'], 'server')}" for pool in pools
     )
     raise BadQuestion(f"No call went to that --model and --server, only to {names}.")
+
+
+def _fit_pool(analysis: Analysis, pool: dict[str, Any], busiest: dict[str, Any]) -> int:
+    """The busiest model at its address is fitted first, since this one may be an adapter on that engine."""
+    order = {(it["server_id"], it["model"]): rank for rank, it in enumerate((pool, busiest), start=1)}
+    analysis.interest = lambda route: order.get((route["server_id"], route["model"]), 0)
+    return int(analysis.troubles.places["pool_id"][pool["row"]])
 
 
 def _check_tenants(deployment: Deployment, change: Change) -> None:
@@ -117,7 +123,7 @@ def _describe(server: str | None, deployment: Deployment, question: WhatIf) -> d
 
     return {
         "server": name_of(server, "server"),
-        "model": deployment.engines[0].model,
+        "model": question.model or deployment.engines[0].model,
         "engine": deployment.software,
         "calls": len(deployment.calls.row),
         "simulated_calls": deployment.sample_size,

@@ -33,7 +33,7 @@ SETTINGS = {  # those that a change can set, in words
     "slots": "run up to {:,} calls at once",
     "token_budget": "compute up to {:,} tokens a step",
     "chunk_cap": "prefill long prompts in chunks of {:,} tokens",
-    "prefill_workers": "run {:,} prefill workers",
+    "prefill_workers": "set each replica's prefill workers to {:,}",
 }
 
 
@@ -55,7 +55,7 @@ class Change:
     slots: int | None = None
     token_budget: int | None = None
     chunk_cap: int | None = None
-    prefill_workers: int | None = None  # where prompts have workers of their own
+    prefill_workers: int | None = None  # of each replica, where prompts have workers of their own
     mixed_chunk: bool = False  # streams get a token in the steps that compute prompts too
 
     @property

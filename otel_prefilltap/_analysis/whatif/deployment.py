@@ -78,13 +78,13 @@ class Deployment:
 
     @property
     def shortage(self) -> str:
-        """For separate workers, a sentence on which kind costs the calls more time. Otherwise nothing."""
+        """For separate workers, a sentence on which kind makes more calls miss the SLO. Otherwise nothing."""
         if not self.fits[0].settings.prefill_workers or not self.observed.missing(self.slo_share).any():
             return ""
         ample = self.run(Change(prefill_workers=_AMPLE_WORKERS)).figures
-        is_prefill = self.unchanged.figures.differs_from(ample) > ample.differs_from(self.alone())
-        kind = "prefill" if is_prefill else "decode"
-        return f"Prefill has workers of its own, and {kind} is short of capacity."
+        gains = np.diff([each.met.sum() for each in (self.unchanged.figures, ample, self.alone())])
+        kind = ("prefill", "decode")[gains.argmax()]
+        return f"Prefill has workers of its own, and {kind} is short of capacity." if gains.max() > 0 else ""
 
     @property
     def sample_size(self) -> int:

@@ -79,7 +79,7 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
     is_rest[calls.row] = ~rows["scored"][calls.row]
     tenant = analysis.lost.tenant
     troubles = [it for it in analysis.troubles.all if it.culprit and it.culprit[0].engine.pool_id == pool_id]
-    return Deployment(
+    deployment = Deployment(
         calls._replace(row=np.arange(len(replica))),
         replica,
         **{name: column[calls.row] for name, column in rows.items()},
@@ -95,6 +95,11 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
         software=software,
         max_calls=max_calls,
     )
+    if deployment.mismatch > HOPELESS_ERROR:
+        raise CannotPredict(
+            f"Cannot predict for {name}: the replay's percentiles are {percent(deployment.mismatch)} off."
+        )
+    return deployment
 
 
 def _refit(
@@ -116,7 +121,8 @@ def _without_slowest(calls: EngineCalls) -> EngineCalls:
     tenant, timed = calls.arrivals.tenant, np.isfinite(calls.ttft)
     p95s = quantiles_by(tenant[timed], calls.ttft[timed], [USUAL_SHARE], tenant.max() + 1)
     is_slowest = calls.ttft > p95s[tenant, 0]
-    return EngineCalls(*calls[:2], *(np.where(is_slowest, np.nan, times) for times in calls[2:]))
+    ttft, total, gap = np.where(is_slowest, np.nan, [calls.ttft, calls.total, calls.longest_gap])
+    return calls._replace(ttft=ttft, total=total, longest_gap=gap)
 
 
 def _why_untrusted(pool: list[Engine], fits: list[EngineFit | None]) -> str:

@@ -22,6 +22,7 @@ CLOSE_ERROR = 0.1  # a fit within this ends the search for a starting point, and
 HOPELESS_ERROR = 2 * MAX_ERROR  # neither more rounds nor more calls bring such a fit within MAX_ERROR
 MAX_FIT_CALLS = 800  # a fit takes a few milliseconds for each, and more hardly make it better
 _GPU_TOKENS_PER_FLOOR = 200  # about what one computes in the time that it takes to read the weights
+_MOST_STREAMS = 0.8  # the others may have met a hiccup, or have gaps that are not known
 _MAX_ROUNDS = 3  # later ones gain next to nothing
 _WORTHWHILE_GAIN = 0.1  # stop when a round cuts the mismatch by less than this share
 
@@ -120,9 +121,8 @@ def fit_engine(
             break
     best = min(searches, key=lambda search: search.mismatch)
     # Streams that hardly pause while calls wait may have other workers for prompts, or only small chunks.
-    if known.get(
-        "prefill_workers", np.mean(2 * calls.longest_gap < np.nanmedian(calls.ttft)) > 1 - MAX_ERROR
-    ):
+    seldom_pause = np.mean(2 * calls.longest_gap < np.nanmedian(calls.ttft)) > _MOST_STREAMS
+    if known.get("prefill_workers", seldom_pause):
         others.append(search_from(alone, SchedulerSettings(slots=best.settings.slots, prefill_workers=1)))
     for search in others:
         search.move_costs()  # or settings would be chosen to make up for costs that are far off

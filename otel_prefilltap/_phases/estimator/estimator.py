@@ -160,7 +160,8 @@ class Watch:
         # Streams hardly resume with a first token by chance after so long a silence.
         is_certain = sender is Sender.ENGINE and group.silence > FAR**2 * clock.decode_step
         # An ordinary gap is a prompt's step only on an engine that has paused our streams before.
-        is_one_engine = clock.votes >= max(sender.value, not is_pause) or (is_certain and clock.votes >= 0)
+        votes_needed = max(sender.value, 0 if is_pause else 1)
+        is_one_engine = clock.votes >= votes_needed or (is_certain and clock.votes >= 0)
         in_step = group.in_step and is_one_engine
         follows_others = not group.others_running and sender is not Sender.HOSTED and clock.votes >= 0
         # A call that arrived within a pause has no steps, since none of our streams had a token as it waited.

@@ -91,6 +91,15 @@ def test_adapters_and_served_names_on_one_engine_are_one_engine(recording, model
     assert engine.fit.trusted and engine.name == "llm.test:8000"
 
 
+@pytest.mark.parametrize("other", ["sglang/bursts", "dynamo/bursts"])
+def test_two_models_that_get_the_same_calls_are_not_joined(other):
+    mirrored = traced(other, workers=4, seed=1).edit(lambda *_: {"model": "other"})
+
+    engines = traced("rig/bursts", workers=4).beside(mirrored).fit().fleet.engines
+
+    assert [engine.trusted for engine in engines] == [True, True]
+
+
 def test_adapters_on_named_replicas_are_one_pool():
     run = traced("rig/two-replicas", workers=8, replica_header=True)
 

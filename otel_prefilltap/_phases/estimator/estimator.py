@@ -198,7 +198,7 @@ class Watch:
 
         cost = curve.seconds(size)
         uncached = curve.seconds(size, missed=inf)
-        if size.repeated and bound / CLEARLY < uncached < bound * CLEARLY and not is_overloaded:
+        if max(cost * FAR, bound / CLEARLY) < uncached < bound * CLEARLY and not is_overloaded:
             return bound  # just what it takes if the cache has lost its prefix
         last_block = CACHE_BLOCK_TOKENS if size.new > 1 else 0  # before new text, it may not have been cached
         if bound > fit.most(curve, size, missed=last_block) * CLEARLY:

@@ -23,7 +23,7 @@ DEFAULT_TTFT_SLO = 0.5  # the usual target for chat
 _MAX_CALLS_TO_PREDICT, _MAX_CALLS_TO_SEARCH = 100_000, 6000  # a search takes about 60 runs
 _MAX_CHANGES = 4  # that a search lists
 _POOLS = f"""
-    SELECT server_id, server, model, count(*) AS calls, any_value(calls.rowid) AS row
+    SELECT server_id, server, model, count(*) AS calls, min(calls.rowid) AS row
     FROM calls JOIN servers USING (server_id)
     GROUP BY ALL ORDER BY any_value(software) IS NOT DISTINCT FROM '{HOSTED}', calls DESC, server, model"""
 

@@ -106,9 +106,9 @@ def _refit(
     calls: EngineCalls, known: Mapping[str, Any], fit: EngineFit | None, *, if_near: bool = False
 ) -> EngineFit | None:
     """`fit` is one more starting point. With `if_near`, it must not be hopeless on these calls."""
-    if np.isfinite(calls.ttft).sum() < MIN_CALLS:
-        return None
     sample = sample_stretches(calls, MAX_FIT_CALLS)
+    if np.isfinite(sample.ttft).sum() < MIN_CALLS:
+        return None
     if if_near and not (fit and judge(sample, fit.cost, fit.settings).decode_error < HOPELESS_ERROR):
         return None
     return fit_engine(sample, known=known, similar=fit)[0]

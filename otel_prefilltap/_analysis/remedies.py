@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from .._engine import SchedulerSettings
 from .._providers import HOSTED
 from .._text import percent
 
@@ -149,6 +150,11 @@ _REMEDIES: dict[str, tuple[str, dict[str, str]]] = {
 # Whether these help depends on the traffic, so where the engine model fits, its predictions replace them.
 _PREDICTABLE = {"slots", "replica", "prefill_wait", "priority", "stalls", "tenant_limits"}
 _NEEDS_THE_SERVER = (_PREDICTABLE - {"tenant_limits"}) | {"model_load", "timings"}
+
+
+def software_shown(named: str | None, found: SchedulerSettings) -> str | None:
+    """SGLang's chat replies do not name it, but its order of work shows."""
+    return named or ("sglang" if found.prefill_first else None)
 
 
 def chunk_tokens(long_prompt_tokens: float | None, prefill_tokens_per_second: float | None) -> int | None:

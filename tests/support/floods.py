@@ -29,7 +29,7 @@ def flood(run, *, limit=None):
         pytest.skip("PREFILLTAP_FLOODS does not hold the public runs")
     rows = flood_rows(run)
     origin = last_at = float(rows[0]["submit_time"])
-    allowance = limit  # a token bucket that holds a second's calls, as the proxy's does
+    allowance = limit  # a token bucket that holds a second's calls: it admits about what the proxy did
     for row in (row for row in rows if limit and row["tenant"] == "flooder"):
         at = float(row["submit_time"])
         allowance, last_at = min(limit, allowance + (at - last_at) * limit), at

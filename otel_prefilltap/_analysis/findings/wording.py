@@ -17,7 +17,7 @@ from ..lost_time import LostTime
 from ..lost_time.engine import BEHIND_TENANTS
 from ..lost_time.suspects import FAR_MORE
 from ..options import Options
-from ..remedies import advise, chunk_tokens
+from ..remedies import advise, chunk_tokens, software_shown
 from ..result import Finding
 from ..store import Store
 from .crowding import explain_full, name_culprit
@@ -42,8 +42,8 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles,
     [facts] = store.select(_FACTS, rows)
     engine, tenant = fleet.engines[facts["engine_id"]], lost.tenant[rows]
     software = store.servers[engine.server_id]["software"]
-    if engine.fit and engine.trusted and engine.fit.settings.prefill_first:
-        software = software or "sglang"
+    if engine.fit and engine.trusted:
+        software = software_shown(software, engine.fit.settings)
     in_pool = lost.counted & (troubles.places["pool_id"] == engine.pool_id)
     victims_seconds = trouble.seconds * (tenant != (trouble.culprit[1].tenant if trouble.culprit else -1))
     by_tenant = np.bincount(tenant, victims_seconds)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._engine import SchedulerSettings
 from ..._text import counted, listed, name_of
+from ..remedies import software_shown
 
 # For each scheduler setting, the flag of each engine that has one.
 FLAGS = {
@@ -38,8 +39,7 @@ SETTINGS = {  # those that a change can set, in words
 
 
 def likely_software(named: str | None, found: SchedulerSettings) -> str:
-    """SGLang's chat replies do not name it, but its order of work shows."""
-    return named or ("sglang" if found.prefill_first else "vllm")
+    return software_shown(named, found) or "vllm"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -133,7 +133,7 @@ class Search:
     def choose_workers(self) -> None:
         """Try more prefill workers, each slower by as much, since a burst shows only their speed together."""
         found, cost = self.settings.prefill_workers, self.cost
-        for count in (found + 1, 2 * found) if "prefill_workers" not in self._fixed else ():
+        for count in sorted({found + 1, 2 * found}) if "prefill_workers" not in self._fixed else ():
             slower = cost._replace(
                 per_token=cost.per_token * count / found, per_pair=cost.per_pair * count / found
             )
@@ -178,7 +178,8 @@ class Search:
         """What goes into a step."""
         # A small budget and a cap on chunks both shorten steps, and both a cap and a low priority let calls
         # overtake, so they are tried side by side.
-        longest = (self.arrivals.prompt - self.arrivals.cached).max()
+        arrivals = self.arrivals
+        longest = (arrivals.prompt - arrivals.cached).max()
         budgets = [None, *self._near(self.settings.token_budget)]
         caps = [each for each in self._near(self.settings.chunk_cap) if each < longest]
         self._choose(

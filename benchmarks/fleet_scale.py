@@ -11,7 +11,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from otel_prefilltap import _names
-from otel_prefilltap._analysis.engines import find_engines
+from otel_prefilltap._analysis.engines.fleet import find_engines
 from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._analysis.store import temporary_store
 from tests.analysis.engines.traced import traced

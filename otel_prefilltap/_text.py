@@ -50,6 +50,11 @@ def duration(seconds: float | None) -> str:
     return f"{seconds:,.{2 if size < 9.995 else 1 if size < 99.95 else 0}f}s"
 
 
+def signed(seconds: float) -> str:
+    """A difference of two times."""
+    return "+" * (seconds > 0) + duration(seconds)
+
+
 def percent(share: float | None) -> str:
     """Never rounds to all or nothing, which would hide the few calls that failed."""
     if share is None:
@@ -57,6 +62,11 @@ def percent(share: float | None) -> str:
     if 1e-9 < share < 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
+
+
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the names in the rest as they are."""
+    return text[:1].upper() + text[1:]
 
 
 def counted(count: int, noun: str) -> str:

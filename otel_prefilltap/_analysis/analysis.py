@@ -7,12 +7,11 @@ from functools import cached_property
 
 from .._traces.calls import ReadSummary, SourceError
 from .._traces.source import Progress, Readable
-from .engines import Fleet, find_engines
+from .engines.fleet import Fleet, find_engines
 from .engines.table import Route
 from .findings.notes import list_warnings, why_empty
 from .findings.troubles import MIN_SLOW_CALLS, Troubles
-from .lost_time import LostTime
-from .lost_time.table import SHARED_API
+from .lost_time.table import LostTime
 from .options import DIMENSIONS, Options
 from .statistics.describe import group_calls
 from .store import Store, temporary_store
@@ -41,22 +40,15 @@ class Analysis:
 
     @cached_property
     def lost(self) -> LostTime:
-        return LostTime(self.store, self.fleet, self.options, is_cut_off=bool(self.reading.cut_off))
+        return LostTime(self.store, self.fleet, is_cut_off=bool(self.reading.cut_off))
 
     @cached_property
     def troubles(self) -> Troubles:
         return Troubles(self.store, self.lost)
 
     @property
-    def withheld(self) -> dict[str, str]:
-        """Why no tenant is blamed, by server."""
-        return {self.fleet.engines[engine_id].pool_name: why for engine_id, why in self.lost.withheld.items()}
-
-    @property
     def warnings(self) -> list[str]:
-        """A finding says that a hosted API has no blame, where that matters."""
-        withheld = {name: why for name, why in self.withheld.items() if why != SHARED_API}
-        return list_warnings(self.store, self.reading, withheld)
+        return list(list_warnings(self.store, self.reading, self.lost.withheld))
 
 
 @contextmanager

@@ -131,7 +131,7 @@ CAUSES = {
         "on reasoning between the two",
         "reasoning",
         # Where tokens come too slowly, it is no help that some of them are reasoning.
-        after=f"if(tpot_met = 0 OR shown_reasoning < {SURELY_NOTICED_SECONDS}, 0, shown_reasoning)",
+        after=f"if(NOT tpot_met OR shown_reasoning < {SURELY_NOTICED_SECONDS}, 0, shown_reasoning)",
         is_own_work=True,
         part_of=("decode",),
         is_always_told=True,
@@ -242,17 +242,17 @@ POOL_IN_REPLAY = Cause(
 KINDS = {"overloaded_replica": "slow_replica", "late_answer": "reasoning"}
 
 
-def _error_name(error: str) -> str:
+def error_name(error: str) -> str:
     return f"HTTP {error}" if error.isdigit() else name_of(error)
 
 
 def _costs(errors: list[tuple[str, float]]) -> str:
-    return listed(f"{duration(seconds)} after {_error_name(error)}" for error, seconds in errors)
+    return listed(f"{duration(seconds)} after {error_name(error)}" for error, seconds in errors)
 
 
 # What a detail can say of a finding's calls: an SQL aggregate, and how to write its value.
 FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "error": ("mode(first_error)", _error_name),
+    "error": ("mode(first_error)", error_name),
     "retries": (
         "(SELECT list((first_error, seconds) ORDER BY seconds DESC) FROM (SELECT first_error, "
         "sum(retry_elapsed) AS seconds FROM chosen WHERE first_error NOT NULL GROUP BY ALL))",

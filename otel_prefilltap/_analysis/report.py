@@ -38,7 +38,7 @@ def make_report(analysis: Analysis) -> Report:
     start, end = store.value(
         "SELECT [min(start_us) / 1e6, max(start_us / 1e6 + total)] FROM served WHERE counted"
     )
-    overall, groups = describe(store, options, end - start)
+    overall, groups = describe(store, end - start)
     diagnose_groups(troubles, overall, groups, options)
     told = troubles.worth_telling[:_MAX_FINDINGS] if overall.requests >= MIN_GROUP_CALLS else []
     findings = [finding_of(trouble, store, analysis.fleet, troubles) for trouble in told]
@@ -53,7 +53,7 @@ def make_report(analysis: Analysis) -> Report:
         diagnosis="\n".join([*warnings, *map(str, findings)]),
         findings=findings,
         warnings=warnings,
-        notes=reading.notes + list_notes(store, analysis.fleet, overall, options),
+        notes=[*reading.notes, *list_notes(store, analysis.fleet, overall)],
         source=analysis.source,
         start=moment(start),
         end=moment(end),
@@ -68,7 +68,7 @@ def make_report(analysis: Analysis) -> Report:
         blame=pairs,
         blame_other_causes=other_causes,
         unexplained=unexplained,
-        blame_withheld=analysis.withheld,
+        blame_withheld=analysis.lost.withheld,
     )
 
 
@@ -82,17 +82,15 @@ def _predict_changes(analysis: Analysis, troubles: list[Trouble], findings: list
     """Where the model fits, its predictions replace the general advice, and follow a cache's fix."""
     pools = defaultdict[int, list[tuple[Trouble, Finding]]](list)
     for trouble, finding in zip(troubles, findings, strict=True):
-        if trouble.culprit or trouble.misses or trouble.cause == BEHIND_TENANTS:
-            pools[analysis.troubles.places["pool_id"][trouble.rows[0]]].append((trouble, finding))
+        if trouble.tenant >= 0 or trouble.cause == BEHIND_TENANTS:
+            pools[analysis.troubles.pool_of(trouble)].append((trouble, finding))
     for pool_id in list(pools)[:_MAX_PREDICTED_POOLS]:
         with suppress(CannotPredict):
             deployment = deploy(analysis, pool_id, _PREDICTED_CALLS)
             for finding in [finding for trouble, finding in pools[pool_id] if not trouble.misses][:1]:
                 _predict_best(deployment, finding)
-            for misses, finding in [(it.misses, said) for it, said in pools[pool_id] if it.misses][
-                :_MAX_FIXES
-            ]:
-                finding.predictions = [predict(deployment, deployment.cache_fix(misses["tenant_id"]))]
+            for trouble, finding in [pair for pair in pools[pool_id] if pair[0].misses][:_MAX_FIXES]:
+                finding.predictions = [predict(deployment, deployment.cache_fix(trouble.tenant))]
                 finding.changes[0] += f" Predicted: {finding.predictions[0]['effect']}."
 
 

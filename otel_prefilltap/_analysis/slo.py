@@ -27,13 +27,8 @@ class Slo(msgspec.Struct, frozen=True):
 
 
 def meets(seconds: Array, targets: Array) -> Array:
-    """1 for a figure within its target, 0 for one beyond it, and NaN where either is NaN."""
-    return np.where(np.isnan(seconds + targets), np.nan, seconds <= targets)
-
-
-def meets_all(met: Array) -> Array:
-    """From a row for each target, as `meets` gives it."""
-    return np.asarray(np.fmin.reduce(met))
+    """From a row for each target: 1 for a call that meets the SLO, 0 for one that misses it, or else NaN."""
+    return np.asarray(np.fmin.reduce(np.where(np.isnan(seconds + targets), np.nan, seconds <= targets)))
 
 
 def is_missed(met: Array | float, judged: Array | float, wanted_share: float = USUAL_SHARE) -> Array:
@@ -46,10 +41,6 @@ class Attainment(msgspec.Struct):
     judged: int
     share: float | None
 
-    @classmethod
-    def of(cls, met: int, judged: int) -> "Attainment":
-        return cls(met, judged, met / judged if judged else None)
-
-    def misses(self, wanted_share: float = USUAL_SHARE) -> bool | None:
+    def misses(self, wanted_share: float) -> bool | None:
         """None if no call could be judged."""
         return bool(is_missed(self.met, self.judged, wanted_share)) if self.judged else None

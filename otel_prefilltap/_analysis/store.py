@@ -2,7 +2,7 @@
 
 `calls` has a row for each HTTP attempt, known by its `rowid`. It also holds the calls around the time window
 and those of other tenants, since they occupy the same servers. A report is about the rows that are `counted`.
-`stalls` has each call's long gaps, and `slo_met` whether it met each target.
+`stalls` has each call's long gaps.
 """
 
 from collections.abc import Iterable, Iterator
@@ -23,7 +23,6 @@ from . import missing_calls
 from .missing_calls import DURATION, IN_WINDOW
 from .options import Options
 from .prompt_cache import CACHE_USE
-from .slo import Slo, meets, meets_all
 
 _SAME_SECONDS = 0.002  # times that differ by less were one time before they were rounded
 
@@ -74,8 +73,9 @@ _CALLS = f"""
     first_attempts AS (
         SELECT first_attempt, any_value(last_elapsed) AS last_elapsed, any_value(error_type) AS first_error
         FROM last_retries LEFT JOIN named ON span_id = first_attempt GROUP BY first_attempt)
-    SELECT trace_id, span_id, response_id, request_id, start_us, tenant_id, server_id,
-        service, host, model, replica, operation, outcome, error_type, source, sequence_id,
+    SELECT trace_id, span_id, response_id, request_id, start_us, tenant_id, named.tenant, server_id,
+        named.server, software, service, host, model, replica, operation, outcome, error_type, source,
+        sequence_id, coalesce(operation IN ('embeddings', 'rerank'), false) AS only_prompt,
         {IN_WINDOW} AS in_window,
         in_window AND ($tenant IS NULL OR named.tenant IS NOT DISTINCT FROM $tenant) AS counted,
         calls_per_seen, if(is_sample, calls_per_seen, 1) AS represents,  -- how many calls this one stands for
@@ -84,9 +84,10 @@ _CALLS = f"""
         pool_wait, network, queue, prefill, unsplit, named.decode - app_seconds AS decode,
         app_seconds AS unread, client_lag, lag_before_send, lag_before_first_token, total,
         -- For how long its first token may have lain unread, in a proxy or in the app.
-        coalesce(if(ttft - pool_wait - network - queue - prefill - unsplit > {_SAME_SECONDS},
-            ttft - pool_wait - network - queue - prefill - unsplit, 0), 0) AS unread_wait,
+        ttft - pool_wait - network - queue - prefill - unsplit AS in_no_phase,
+        if(in_no_phase > {_SAME_SECONDS}, in_no_phase, 0) AS unread_wait,
         reported_queue + reported_prefill AS reported_wait, least(model_load, queue) AS model_load,
+        pool_wait + network + least(model_load, queue) AS on_the_way,  -- to the engine's queue
         stall_count, stall_seconds, longest_gap, streamed, buffered, slow_reader, deferred,
 
         outcome = '{RUNNING}' AS running, outcome NOT IN ('{OK}', '{CANCELLED}', '{RUNNING}') AS failed,
@@ -114,9 +115,24 @@ _CALLS = f"""
         coalesce(first_answer - ttft, 0) AS shown_reasoning,
         reasoning_tokens * coalesce(tpot, (unsplit + named.decode) / nullif(output_tokens, 0))
             - shown_reasoning AS unshown,
-        if(unshown BETWEEN shown_reasoning / 2 AND 2 * unsplit, unshown, 0) AS hidden_reasoning
+        if(unshown BETWEEN shown_reasoning / 2 AND 2 * unsplit, unshown, 0) AS hidden_reasoning,
+        -- How long its user saw nothing new: until the first token or the reply, or in an average stall.
+        greatest(retry_elapsed + coalesce(wait + lag_before_first_token, total),
+            stall_seconds / greatest(stall_count, 1)) AS slowness,
+
+        -- Whether it met each target, as `slo.py` defines that. NULL where it cannot be judged.
+        counted AND NOT (retried OR deferred) AS is_judged,
+        -- A call that is running, or that the app cancelled, has only its time so far. That can show a miss,
+        -- but not that a target was met. An app that hangs up before the first token is due, as on a race's
+        -- loser, was not kept waiting.
+        retry_elapsed + total AS so_far, failed OR (gave_up AND coalesce(so_far > ttft_slo, true)) AS is_lost,
+        if(is_judged AND streamed, if(is_lost OR (no_first_token AND so_far > ttft_slo), 'inf', app_ttft)
+            <= ttft_slo, NULL) AS ttft_met,
+        if(is_judged AND streamed, if(is_lost, 'inf', per_token) <= tpot_slo, NULL) AS tpot_met,
+        if(is_judged, if(is_lost OR so_far > total_slo, 'inf', app_total) <= total_slo, NULL) AS total_met,
+        least(ttft_met, tpot_met, total_met) AS all_met
     FROM named
-    JOIN tenants ON named.tenant IS NOT DISTINCT FROM tenants.tenant
+    JOIN tenants ON named.tenant IS NOT DISTINCT FROM tenants.tenant JOIN slos USING (tenant_id)
     JOIN servers ON named.server IS NOT DISTINCT FROM servers.server
     LEFT JOIN sequences USING (sequence_id) LEFT JOIN cache_use USING (raw_row)
     LEFT JOIN (SELECT raw_row, gap FROM gaps WHERE gap > 1) USING (raw_row)
@@ -128,13 +144,6 @@ _STALLS = """
     FROM raw_stalls JOIN calls USING (trace_id, span_id);
     DROP VIEW named; DROP TABLE raw_calls; DROP TABLE raw_stalls; DROP TABLE gaps; DROP TABLE cache_use"""
 
-# What an SLO judges. A call that is running, or that the app cancelled, has only its time so far.
-_JUDGED_FIGURES = """
-    SELECT tenant_id, counted AND NOT (retried OR deferred) AS is_judged, streamed, failed, gave_up,
-        coalesce(app_ttft, 'nan') AS ttft, coalesce(per_token, 'nan') AS tpot,
-        coalesce(app_total, 'nan') AS total, retry_elapsed + calls.total AS so_far, no_first_token
-    FROM calls ORDER BY rowid"""
-
 
 class Store(Database):
     found = 0  # calls that were read, copies included
@@ -142,9 +151,7 @@ class Store(Database):
     distinct = 0  # rows of `calls`
     counted = 0
     tenants: list[str | None]  # by `tenant_id`
-    servers: list[dict[str, Any]]  # by `server_id`
     targets: Array  # a row for each field of `Slo`, and a column for each tenant; NaN is no target
-    met: Array  # the same rows, and a column for each call, as `slo.meets` gives it
 
     def fill(self, records: Iterable[Record], options: Options) -> None:
         self.options = options
@@ -167,28 +174,12 @@ class Store(Database):
         addresses = self.column("SELECT DISTINCT address FROM raw_calls WHERE address IS NOT NULL")
         self.db.execute(_NAMED)
         self.db.execute(_SERVERS, {"hosted": [each for each in addresses if _is_hosted(each, options)]})
+        self.tenants = self.column("SELECT tenant FROM tenants ORDER BY tenant_id")
+        slos = [msgspec.structs.astuple(options.slo_for(tenant)) for tenant in self.tenants]
+        ttft, tpot, total = self.targets = np.array(slos, float).reshape(-1, 3).T.copy()
+        self.add_table("slos", tenant_id=np.arange(len(slos)), ttft_slo=ttft, tpot_slo=tpot, total_slo=total)
         self.db.execute(CACHE_USE).execute(_CALLS, window | {"tenant": options.tenant}).execute(_STALLS)
         self.distinct, self.counted = self.value("SELECT [count(*), count(*) FILTER (counted)] FROM calls")
-        self.tenants = self.column("SELECT tenant FROM tenants ORDER BY tenant_id")
-        self.servers = self.rows("SELECT * FROM servers ORDER BY server_id")
-        self._judge(options)
-
-    def _judge(self, options: Options) -> None:
-        slos = [msgspec.structs.astuple(options.slo_for(tenant)) for tenant in self.tenants]
-        self.targets = np.array(slos, float).reshape(-1, len(Slo.__struct_fields__)).T
-        calls = self.arrays(_JUDGED_FIGURES)
-        targets = self.targets[:, calls["tenant_id"]]
-        # An app that hangs up before the first token is due, as on a race's loser, was not kept waiting.
-        is_lost = calls["failed"] | (calls["gave_up"] & ~(calls["so_far"] <= targets[0]))
-        ttft, tpot, total = (np.where(is_lost, np.inf, calls[name]) for name in Slo.__struct_fields__)
-        # The time so far can show a miss, but not that a target was met.
-        ttft = np.where(calls["no_first_token"] & (calls["so_far"] > targets[0]), np.inf, ttft)
-        total = np.where(calls["so_far"] > targets[-1], np.inf, total)
-        applies = calls["is_judged"] & np.stack([calls["streamed"], calls["streamed"], calls["is_judged"]])
-        self.met = meets(np.where(applies, [ttft, tpot, total], np.nan), targets).astype(np.float32)
-        names = [f"{name}_met" for name in (*Slo.__struct_fields__, "all")]
-        columns = dict(zip(names, [*self.met, meets_all(self.met)], strict=True))
-        self.add_table("slo_met", columns | {"has_target": np.isfinite(targets).any(0)})
 
     def seen_share(self, server_id: int | None = None) -> float | None:
         """The share of the calls made that the traces hold, from the gaps in their numbers."""
@@ -199,15 +190,13 @@ class Store(Database):
         )
         return share
 
-    def add_table(self, name: str, columns: dict[str, Any]) -> None:
-        """One with a row for each call, in order. NaN becomes NULL."""
-        self.db.register("new_table", {"row": np.arange(self.distinct), **columns})
-        self.db.execute(f"CREATE TABLE {name} AS FROM new_table")
-        self.db.unregister("new_table")
+    def add_table(self, name: str, **columns: Array) -> None:
+        """NaN becomes NULL."""
+        self.db.register(name, columns)
 
     def select(self, sql: str, rows: Iterable[int]) -> list[dict[str, Any]]:
         """Run a query in which `wanted` is a table of those rows."""
-        self.db.register("wanted", {"row": np.fromiter(rows, int)})
+        self.add_table("wanted", row=np.fromiter(rows, int))
         return self.rows(sql)
 
 

@@ -58,7 +58,7 @@ def command(
         trace_id=trace,
         response_id=response_id,
         tenant=tenant,
-        at=Moment()(at),
+        at=Moment()(at).timestamp() if at else None,
         on_any_day=bool(re.match(r"\s*\d\d?:", at or "")),
     )
     selection = select_source(**where)

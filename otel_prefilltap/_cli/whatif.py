@@ -90,7 +90,7 @@ def command(
     which is a TTFT of 500ms unless you give another. The exit status is 1 if no prediction can be made.
     """
     from .._analysis.options import Options
-    from .._analysis.whatif.ask import BadQuestion, WhatIf, ask
+    from .._analysis.whatif.ask import BadQuestion, ask
     from .._analysis.whatif.change import Change
     from .._analysis.whatif.pools import CannotPredict
     from .._show.status import progress
@@ -100,12 +100,12 @@ def command(
 
     given["limits"] = dict(given["limits"])
     change = Change(**{field.name: given.pop(field.name) for field in fields(Change)})
-    question = WhatIf(change=change, known=dict(current), model=model, server=server)
     slos = slo_settings(given)
     try:
         selection = select_source(**given)
         with progress("Reading traces") as bar:
-            answer = ask(selection.source, question, Options(**selection.options, **slos), bar.read)
+            options = Options(**selection.options, **slos)
+            answer = ask(selection.source, options, bar.read, change, dict(current), model, server)
     except (SourceError, BadQuestion) as error:
         raise BadSource(escape_controls(str(error))) from error
     except CannotPredict as error:

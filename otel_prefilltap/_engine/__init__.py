@@ -1,13 +1,14 @@
 """A model of a batching inference engine: what a step costs, how calls are scheduled, and a fit of both."""
 
 from .arrays import Array
+from .calls import Arrivals, EngineCalls, joined
 from .cost import StepCost
-from .fitting.fit import MAX_ERROR, MIN_CALLS, EngineFit, fit_engine, judge
-from .fitting.observed import CARRIED, EngineCalls, joined, sample_stretches, stretches_from
-from .fitting.search import resized
-from .fitting.split import split_waits
-from .run import Arrivals, RunTimes, run
-from .scheduler import Job, Scheduler, SchedulerSettings
+from .fitting.fit import MIN_CALLS, fit_engine
+from .fitting.judge import MAX_ERROR, EngineFit, judge
+from .fitting.stretches import CARRIED, sample_stretches
+from .run import run
+from .scheduler import Scheduler, SchedulerSettings
+from .waiting import Job
 
 __all__ = [
     "CARRIED",
@@ -18,16 +19,12 @@ __all__ = [
     "EngineCalls",
     "EngineFit",
     "Job",
-    "RunTimes",
     "Scheduler",
     "SchedulerSettings",
     "StepCost",
     "fit_engine",
     "joined",
     "judge",
-    "resized",
     "run",
     "sample_stretches",
-    "split_waits",
-    "stretches_from",
 ]

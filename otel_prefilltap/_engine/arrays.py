@@ -31,6 +31,17 @@ def quantiles_by(group: Array, values: Array, shares: list[float], groups: int) 
     return np.where(counts > 0, np.interp(ranks, np.arange(len(ordered)), ordered), np.nan)
 
 
+def largest_first(values: Array, least: float = 0) -> list[int]:
+    """The positions of the values that are above `least`."""
+    return list(map(int, np.argsort(-values, kind="stable")[: np.sum(values > least)]))
+
+
+def positions_by_value(key: Array) -> dict[int, Array]:
+    order = np.argsort(key, kind="stable")
+    starts = np.flatnonzero(np.diff(key[order], prepend=-1))
+    return dict(zip(key[order[starts]].tolist(), np.split(order, starts[1:]), strict=False))
+
+
 def heaviest_run(values: Array) -> slice:
     """The values in a row that have the largest sum."""
     sums = np.append(0, np.cumsum(values))

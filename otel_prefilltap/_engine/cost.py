@@ -5,11 +5,12 @@ some prompt tokens are computed for free; each further one costs the same. Atten
 of a prompt token and a token before it, and for each token of context that a decoding call reads.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .arrays import Array
+from .calls import Arrivals
 
 
 class StepCost(NamedTuple):
@@ -26,7 +27,8 @@ class StepCost(NamedTuple):
     delay_per_token: float = 0.0
     per_prefill: float = 0.0  # for a step with any prompt in it, which cannot take the fast path for decoding
 
-    def step(self, prompt_tokens: float, pairs: float, decodes: int, context: float) -> float:
+    def step(self, prompt_tokens: float = 0, pairs: float = 0, decodes: Any = 1, context: Any = 0) -> Any:
+        """By default, the step of one stream alone. Arrays of `decodes` and `context` give an array."""
         seconds = self.floor + self.per_pair * pairs + self.per_decode * decodes + self.per_context * context
         if prompt_tokens:
             seconds += self.per_prefill
@@ -37,20 +39,17 @@ class StepCost(NamedTuple):
     def work(self, prompt_tokens: Array, pairs: Array) -> Array:
         """What prompts add to a step. The same as in `step`, for many steps at once."""
         paid_tokens = np.maximum(prompt_tokens - self.free_tokens, 0)
-        seconds: Array = self.per_prefill + self.per_token * paid_tokens + self.per_pair * pairs
-        return seconds
+        return self.per_prefill + self.per_token * paid_tokens + self.per_pair * pairs
 
-    def prompt_work(self, prompt: Array, cached: Array) -> Array:
+    def prompt_work(self, calls: Arrivals) -> Array:
         """What each prompt adds to the steps that compute it."""
-        return self.work(prompt - cached, attention_pairs(prompt, cached))
+        return self.work(calls.new_tokens, calls.pairs)
 
-    def alone(self, prompt: Array, cached: Array, chunk: float = np.inf) -> Array:
+    def delay_of(self, calls: Arrivals) -> Array:
+        return self.delay + self.delay_per_token * calls.prompt
+
+    def alone(self, calls: Arrivals, chunk: float = np.inf) -> Array:
         """Each prompt's wait for its first token on an idle engine, which computes `chunk` tokens a step."""
-        steps = np.ceil((prompt - cached) / chunk).clip(1)
-        step = self.floor + self.work((prompt - cached) / steps, attention_pairs(prompt, cached) / steps)
-        return np.asarray(self.delay + self.delay_per_token * prompt + steps * step)
-
-
-def attention_pairs(prompt: Array, cached: Array) -> Array:
-    pairs: Array = (prompt - cached) * (prompt + cached) / 2
-    return pairs
+        steps = np.ceil(calls.new_tokens / chunk).clip(1)
+        step = self.floor + self.work(calls.new_tokens / steps, calls.pairs / steps)
+        return np.asarray(self.delay_of(calls) + steps * step)

@@ -6,24 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Array
+from .calls import Arrivals
 from .cost import StepCost
-from .scheduler import Job, Scheduler, SchedulerSettings
+from .scheduler import Scheduler, SchedulerSettings
+from .waiting import Job
 
 _MIN_SHARED_SHARE = 0.05  # of calls, with the same number of cached tokens
-
-
-class Arrivals(NamedTuple):
-    """A call at each position, in any order."""
-
-    at: Array  # seconds
-    prompt: Array  # tokens, including those that are cached
-    cached: Array
-    output: Array  # tokens; 0 for embeddings
-    tenant: Array  # integers
-    patience: Array  # seconds after `at` when the client hangs up, or infinity
-
-    def where(self, keep: Array | slice) -> "Arrivals":
-        return Arrivals(*(column[keep] for column in self))
 
 
 class RunTimes(NamedTuple):
@@ -36,16 +24,16 @@ class RunTimes(NamedTuple):
 
 
 def run(calls: Arrivals, cost: StepCost, settings: SchedulerSettings) -> RunTimes:
-    order = np.argsort(calls.at, kind="stable")
-    calls = calls.where(order)
-    fields = (calls.prompt, calls.output.astype(int), calls.cached, calls.tenant)
+    fields = (
+        calls.prompt,
+        calls.output.astype(int),
+        calls.cached,
+        calls.tenant,
+        _shared_tokens(calls.cached),
+    )
     jobs = list(map(Job, *(field.tolist() for field in fields)))
-    if settings.kv_tokens:
-        for job, tokens in zip(jobs, _shared_tokens(calls.cached).tolist(), strict=True):
-            job.shared = tokens
-    arrivals, patience = calls.at.tolist(), calls.patience.tolist()
     scheduler = Scheduler(cost, settings)
-    for job, at, seconds in zip(jobs, arrivals, patience, strict=True):
+    for job, at, seconds in zip(jobs, calls.at.tolist(), calls.patience.tolist(), strict=True):
         scheduler.submit(job, at)
         if seconds < inf:
             scheduler.cancel(job, at + seconds)
@@ -62,7 +50,7 @@ def run(calls: Arrivals, cost: StepCost, settings: SchedulerSettings) -> RunTime
         (gaps[first] - (moments[1] - gap_starts[first]).clip(0)) * (stop > first),
         np.maximum.reduceat(gaps, np.ravel([first + 1, stop], "F"))[::2] * (stop > first + 1),
     )
-    return RunTimes(*np.vstack([moments - calls.at, longest])[:, np.argsort(order)])
+    return RunTimes._make([*moments - calls.at, longest])
 
 
 def _shared_tokens(cached: Array) -> Array:

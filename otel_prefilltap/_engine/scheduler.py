@@ -15,7 +15,7 @@ Decoding calls are kept as a count, a sum of contexts and the step at which each
 not grow with the batch, and a run of steps that only decode is taken in one jump.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
@@ -25,11 +25,8 @@ from math import ceil, inf, isnan
 from .cost import StepCost
 from .waiting import FairOrder, Job, PriorityOrder
 
-__all__ = ["Job", "Scheduler", "SchedulerSettings"]
-
 # Arrives when a prefill worker's step ends, so that no jump passes that moment.
-_STEP_END = Job(0, 0)
-_STEP_END.ended_at = 0
+_STEP_END = Job(0, 0, ended_at=0)
 
 
 @dataclass(frozen=True)
@@ -66,8 +63,7 @@ class Scheduler:
         self._arriving: list[tuple[float, int, Job]] = []
         self._leaving: list[tuple[float, int, Job]] = []
         self._held: defaultdict[int, deque[Job]] = defaultdict(deque)
-        self._within_limit: set[Job] = set()
-        self._tenant_calls: Counter[int] = Counter()
+        self._within_limit: defaultdict[int, set[Job]] = defaultdict(set)  # both by tenant
         self._waiting = FairOrder() if settings.fair else PriorityOrder(settings.low_priority)
         self._preempted: list[Job] = []  # these go before the other waiting calls, the last first
         self._waiting_count = 0
@@ -135,7 +131,7 @@ class Scheduler:
         self.paused = (self.paused + now - self.last_step_at) if self.is_pausing else 0.0
         self.is_pausing = self._settings.prefill_first and tokens > 0
         load = (0, 0.0) if self.is_pausing else (decodes, self._context)
-        seconds = self._cost.step(tokens, pairs, *load)
+        seconds: float = self._cost.step(tokens, pairs, *load)
         if jump and not has_prompts and not (self._waiting_count and self._ended):
             steps = decoding[0][0] - self._steps
             news_at = arriving[0][0] if arriving else inf
@@ -164,11 +160,10 @@ class Scheduler:
         if job.ended_at < inf:
             return
         if job.tenant in self._settings.tenant_limits:
-            if self._tenant_calls[job.tenant] >= self._settings.tenant_limits[job.tenant]:
+            if len(self._within_limit[job.tenant]) >= self._settings.tenant_limits[job.tenant]:
                 self._held[job.tenant].append(job)
                 return
-            self._tenant_calls[job.tenant] += 1
-            self._within_limit.add(job)
+            self._within_limit[job.tenant].add(job)
         self._waiting.add(job)
         self._waiting_count += 1
 
@@ -294,9 +289,8 @@ class Scheduler:
 
     def _end(self, job: Job, at: float) -> None:
         job.ended_at = at
-        if job in self._within_limit:
-            self._within_limit.remove(job)
-            self._tenant_calls[job.tenant] -= 1
+        if job in self._within_limit.get(job.tenant, ()):
+            self._within_limit[job.tenant].remove(job)
             held = self._held[job.tenant]
             while held and held[0].ended_at < inf:
                 held.popleft()

@@ -1,6 +1,7 @@
 """The order in which waiting calls are admitted."""
 
 from collections import defaultdict, deque
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from math import inf, nan
 
@@ -9,35 +10,23 @@ _OUTPUT_WEIGHT = 2
 _ROUNDING = 1e-6  # of a token; counts that are estimates are not whole
 
 
+@dataclass(slots=True, eq=False)
 class Job:
     """One call in the engine. With no `output`, as for embeddings, it ends when its prompt is computed.
 
     Preemption moves the tokens that it has generated from its `output` to its `prompt`.
     """
 
-    __slots__ = (
-        "admission",
-        "computed",
-        "ended_at",
-        "first_step",
-        "first_token_at",
-        "output",
-        "prompt",
-        "shared",
-        "started_at",
-        "tenant",
-    )
-
-    def __init__(self, prompt: float, output: int, cached: float = 0, tenant: int = 0) -> None:
-        self.prompt = prompt  # includes the cached tokens
-        self.output = output
-        self.computed = cached
-        self.tenant = tenant
-        self.shared = 0.0  # tokens of a prefix that the KV cache holds once for many calls
-        self.admission = 0  # larger for a call that was admitted later
-        self.first_step = 0
-        self.started_at = self.first_token_at = nan
-        self.ended_at = inf
+    prompt: float  # includes the cached tokens
+    output: int
+    computed: float = 0  # at first, the cached tokens
+    tenant: int = 0
+    shared: float = 0  # tokens of a prefix that the KV cache holds once for many calls
+    admission: int = 0  # larger for a call that was admitted later
+    first_step: int = 0
+    started_at: float = nan
+    first_token_at: float = nan
+    ended_at: float = inf
 
     @property
     def is_computed(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from .._analysis.compare.comparison import Comparison
 from .._analysis.groups import SHARES
 from .._analysis.result import Report
-from .._text import MISSING, duration, percent, shorten
+from .._text import MISSING, duration, percent, shorten, signed
 from .tables import Table, full_name, name_heading, slo_share
 
 _Change = Mapping[str, Any]  # one of the `groups` of `Comparison.to_dict()`
@@ -56,5 +56,4 @@ def _before_and_after(change: _Change, key: str) -> str:
 def _difference(change: _Change, key: str) -> str:
     if key not in change["change"]:
         return MISSING
-    seconds = round(change["change"][key], 4) or 0  # and so never -0
-    return "+" * (seconds > 0) + duration(seconds)
+    return signed(round(change["change"][key], 4) or 0)  # and so never -0

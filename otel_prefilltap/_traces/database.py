@@ -39,13 +39,16 @@ class Database:
         columns = [column[0] for column in cursor.description]
         return [dict(zip(columns, row, strict=True)) for row in cursor.fetchall()]
 
+    def tuples(self, sql: str, **parameters: Any) -> list[Any]:
+        return self.db.execute(sql, parameters).fetchall()
+
     def value(self, sql: str, **parameters: Any) -> Any:
         """The first column of the first row."""
-        return self.db.execute(sql, parameters).fetchall()[0][0]
+        return self.tuples(sql, **parameters)[0][0]
 
     def column(self, sql: str, **parameters: Any) -> list[Any]:
         """The first column of every row."""
-        return [row[0] for row in self.db.execute(sql, parameters).fetchall()]
+        return [row[0] for row in self.tuples(sql, **parameters)]
 
     def arrays(self, sql: str, **parameters: Any) -> dict[str, Any]:
         """A numpy array for each column."""

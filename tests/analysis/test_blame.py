@@ -9,7 +9,7 @@ from pytest import approx
 from otel_prefilltap import _names as names
 from otel_prefilltap._analysis.analysis import analysed
 from otel_prefilltap._analysis.findings import blame
-from otel_prefilltap._analysis.lost_time.intervals import Intervals, overlap
+from otel_prefilltap._analysis.intervals import Intervals, overlap
 from otel_prefilltap._text import percent
 from otel_prefilltap._traces.files import Files
 from tests.support.traces import bursts, call, numbered, served, spaced, timed_out
@@ -204,9 +204,9 @@ def test_overlap_equals_the_sum_over_all_pairs(each, others):
     expected = [
         sum(
             max(0, min(end, other_end) - max(start, other_start)) * weight * other_weight
-            for _, other_start, other_end, other_weight in zip(*others, strict=True)
+            for _, other_start, other_end, other_weight in zip(*vars(others).values(), strict=True)
         )
-        for _, start, end, weight in zip(*each, strict=True)
+        for _, start, end, weight in zip(*vars(each).values(), strict=True)
     ]
 
     assert list(overlap(each, others)) == approx(expected)

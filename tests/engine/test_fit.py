@@ -30,7 +30,7 @@ def simulated(settings, count=400):
         at, prompt, 0 * prompt, rng.integers(30, 200, count), 1 * long, np.full(count, np.inf)
     )
     times = np.array(run(arrivals, COST, settings)[1:]) * rng.normal(1, 0.01, (3, count))
-    return EngineCalls(np.arange(count), arrivals, *times)
+    return EngineCalls(*vars(arrivals).values(), np.arange(count), np.zeros(count, bool), *times)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def simulated(settings, count=400):
 def test_the_settings_and_costs_of_a_simulated_engine_are_found(change):
     settings = replace(USUAL, **change)
 
-    fit, _ = fit_engine(simulated(settings))
+    fit = fit_engine(simulated(settings))
 
     assert fit.settings == settings
     assert fit.cost.step(4000, 8e6, 10, 1e4) == approx(COST.step(4000, 8e6, 10, 1e4), rel=0.1)
@@ -58,14 +58,14 @@ def test_the_settings_and_costs_of_a_simulated_engine_are_found(change):
 
 
 def test_the_size_of_a_full_kv_cache_is_found():
-    fit, _ = fit_engine(simulated(replace(USUAL, kv_tokens=20_000)))
+    fit = fit_engine(simulated(replace(USUAL, kv_tokens=20_000)))
 
     assert fit.settings.kv_tokens == approx(20_000, rel=0.1)
     assert fit.settings.slots is None
 
 
 def test_known_settings_are_held():
-    fit, _ = fit_engine(simulated(USUAL), known={"token_budget": 2048, "ahead": False})
+    fit = fit_engine(simulated(USUAL), known={"token_budget": 2048, "ahead": False})
 
     assert (fit.settings.token_budget, fit.settings.ahead) == (2048, False)
 

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_prefilltap._analysis.slo import Slo, is_missed, meets, meets_all
+from otel_prefilltap._analysis.slo import Slo, is_missed, meets
 from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load.figures.row import Row, tightest_slos
 from otel_prefilltap._load.figures.tally import Tally
@@ -203,7 +203,7 @@ def test_a_row_meets_an_slo_exactly_when_a_report_would_say_so(slow, fast, error
     row = Row(**counts, ttft_p95_ms=1, tpot_p95_ms=1, slos_met_ms=tightest_slos(tally))
 
     seconds = np.transpose([*calls, *[(math.inf, math.inf)] * errors])
-    met = meets_all(meets(seconds, np.array([[slo.ttft], [slo.tpot]], float)))
+    met = meets(seconds, np.array([[slo.ttft], [slo.tpot]], float))
     assert (breach(row, slo) is not None) == is_missed(met.sum(), len(met))
 
 

@@ -4,18 +4,17 @@ import json
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from ..._text import duration, listed, percent
+from ..._text import listed, percent, signed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
 from ..._traces.source import Progress
-from ..findings.verdict import MIN_GROUP_CALLS
 from ..groups import SHARES, Group
 from ..options import Options
 from ..report import analyse
@@ -62,44 +61,33 @@ def load_baseline(pattern: str, options: Options, progress: Progress) -> Baselin
     return baseline
 
 
-@dataclass
-class GroupComparison:
+class GroupComparison(NamedTuple):
+    group: Group  # the later one, if there are two
     before: Group | None
     after: Group | None
     verdict: str
-    moves: list[Move] = field(default_factory=list)
-
-    @property
-    def group(self) -> Group:
-        group = self.after or self.before
-        assert group
-        return group
+    moves: list[Move]
 
 
 class Comparison:
     def __init__(self, baseline: Baseline, report: Report) -> None:
-        self._baseline = baseline
-        self._is_complete = report.complete
-        slos = [
-            (options.slo_for(None), options.tenant_slos) for options in (baseline.options, report.options)
-        ]
-        self._has_slo = slos[0] == slos[1] and bool(report.options.slo_targets)
-        before, after = (
-            {tuple(group.key.values()): group for group in groups}
-            for groups in (baseline.groups, report.groups)
-        )
-        shared = [key for key in after if key in before]
-        comparable = [
-            key for key in shared if min(before[key].requests, after[key].requests) >= MIN_GROUP_CALLS
-        ]
-        moves = dict(
-            zip(comparable, find_moves([(before[key], after[key]) for key in comparable]), strict=True)
-        )
-        changes = [_change(before.get(key), after.get(key), moves.get(key)) for key in after | before]
-        order = list(_VERDICTS)
-        self.changes = sorted(
-            changes, key=lambda change: (order.index(change.verdict), -change.group.requests)
-        )
+        self._baseline, self._is_complete = baseline, report.complete
+        old, new = ((it.slo_for(None), it.tenant_slos) for it in (baseline.options, report.options))
+        self._has_slo = old == new and bool(report.options.slo_targets)
+        before, after = ({tuple(it.key.values()): it for it in run.groups} for run in (baseline, report))
+        pairs = {key: (before[key], after[key]) for key in after if key in before}
+        moves = find_moves(pairs)
+        self.changes = []
+        for key, group in (before | after).items():
+            if key in moves:
+                first, *more = {move.verdict for move in moves[key]} - {"same"} or {"same"}
+                verdict = "mixed" if more else first
+            else:
+                verdict = "too_few" if key in pairs else "new" if key in after else "gone"
+            self.changes.append(
+                GroupComparison(group, before.get(key), after.get(key), verdict, moves.get(key, []))
+            )
+        self.changes.sort(key=lambda change: (list(_VERDICTS).index(change.verdict), -change.group.requests))
 
     @property
     def verdict(self) -> list[str]:
@@ -169,28 +157,17 @@ def _phase_means(group: Group) -> dict[str, float]:
     return {phase: seconds / (calls.get(phase, answered) or 1) for phase, seconds in group.seconds.items()}
 
 
-def _change(before: Group | None, after: Group | None, moves: list[Move] | None) -> GroupComparison:
-    if before is None or after is None:
-        return GroupComparison(before, after, "new" if after else "gone")
-    if moves is None:
-        return GroupComparison(before, after, "too_few")
-    verdicts = {move.verdict for move in moves} - {"same"} or {"same"}
-    return GroupComparison(before, after, verdicts.pop() if len(verdicts) == 1 else "mixed", moves)
-
-
 def _reasons(change: GroupComparison) -> str:
     text = ""
     for verdict, label in (("better", "Better"), ("worse", "Worse"), ("same", "Could be chance")):
         if moves := [move for move in change.moves if move.verdict == verdict]:
-            said = listed(map(str, moves))
-            text += f" {label}: {said}."
+            text += f" {label}: {listed(map(str, moves))}."
     if change.before and change.after and change.moves and change.verdict != "same":
         old, new = _phase_means(change.before), _phase_means(change.after)
         phase = max(SHARES, key=lambda phase: abs(new[phase] - old[phase]))
-        sign = "+" if new[phase] > old[phase] else ""
-        text += f" Of the phases, {phase} changed most, by {sign}{duration(new[phase] - old[phase])} a call."
-        rates = change.before.cache_hit_rate, change.after.cache_hit_rate
-        if None not in rates and np.ptp(np.array(rates)) > _NOTABLE_HIT_RATE:
+        text += f" Of the phases, {phase} changed most, by {signed(new[phase] - old[phase])} a call."
+        rates = np.array([change.before.cache_hit_rate, change.after.cache_hit_rate], float)
+        if np.ptp(rates) > _NOTABLE_HIT_RATE:
             text += " The cache hit rate went from {} to {}.".format(*map(percent, rates))
     return text
 

@@ -6,11 +6,13 @@ about one in twenty, however many groups there are.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from statistics import NormalDist
+from itertools import chain, product
+from typing import Any
 
 from ..._text import duration, percent
+from ..findings.verdict import MIN_GROUP_CALLS
 from ..groups import Group
 from ..slo import USUAL_SHARE
 from ..statistics.describe import LIKELY_ERRORS
@@ -47,22 +49,22 @@ class Move:
         return f"{self.subject} {self.statistic} from {self.before} to {self.after}"
 
 
-def find_moves(pairs: Sequence[tuple[Group, Group]]) -> list[list[Move]]:
-    """The notable moves of each group, given as it was before and after."""
-    by_group = [(_failure_move(*pair), list(_percentile_moves(*pair))) for pair in pairs]
-    tested = [move for failures, percentiles in by_group for move in (failures, *percentiles)]
-    tested = sorted((move for move in tested if move.p_value < 1), key=lambda move: move.p_value)
+def find_moves(pairs: Mapping[Any, tuple[Group, Group]]) -> dict[Any, list[Move]]:
+    """The notable moves of each group, given as it was before and after, if it has enough calls in both."""
+    by_group = {
+        key: [_failure_move(before, after), *_percentile_moves(before, after)]
+        for key, (before, after) in pairs.items()
+        if min(before.requests, after.requests) >= MIN_GROUP_CALLS
+    }
+    tested = sorted((it for it in chain(*by_group.values()) if it.p_value < 1), key=lambda it: it.p_value)
     ranks = enumerate(tested, 1)
     passed = [rank for rank, move in ranks if move.p_value <= _FALSE_DISCOVERY_RATE * rank / len(tested)]
     for move in tested[: max(passed, default=0)]:
         move.beyond_chance = True
-
-    notable = []
-    for failures, percentiles in by_group:
-        fails_more = failures.is_notable and failures.verdict == "worse"
-        believed = [move for move in percentiles if move.is_worse or not fails_more]
-        notable.append([move for move in (failures, *believed) if move.is_notable])
-    return notable
+    for moves in by_group.values():
+        fails_more = moves[0].is_notable and moves[0].verdict == "worse"
+        moves[:] = [move for move in moves if move.is_notable and (move.is_worse or not fails_more)]
+    return by_group
 
 
 def _failure_move(before: Group, after: Group) -> Move:
@@ -83,16 +85,14 @@ def _failure_move(before: Group, after: Group) -> Move:
 
 def _percentile_moves(before: Group, after: Group) -> Iterator[Move]:
     # Total time speaks only for calls that have no first token: it also grows with the length of the reply.
-    figures = ["wait", "tpot", *(["total"] if after.total.n > after.ttft.n else [])]
-    for figure in figures:
-        for statistic, quantile in _QUANTILES.items():
-            spreads = [getattr(group, figure) for group in (before, after)]
-            old, new = (getattr(spread, statistic) for spread in spreads)
-            ranges = [group.likely.get(f"{figure}_{statistic}") for group in (before, after)]
-            if not (old and new and ranges[0] and ranges[1]):
-                continue
+    figures = list(_SUBJECTS) if after.total.n > after.ttft.n else ["wait", "tpot"]
+    for figure, (statistic, quantile) in product(figures, _QUANTILES.items()):
+        spreads = getattr(before, figure), getattr(after, figure)
+        old, new = (getattr(spread, statistic) for spread in spreads)
+        ranges = [it for group in (before, after) if (it := group.likely.get(f"{figure}_{statistic}"))]
+        if old and new and len(ranges) == 2:
             # Times are skewed, so the test is on their logarithms.
-            widths = [math.log(high / low) if low else math.inf for low, high in filter(None, ranges)]
+            widths = [math.log(high / low) if low else math.inf for low, high in ranges]
             error = math.hypot(*widths) / (2 * LIKELY_ERRORS)
             ranks = sum(2 * LIKELY_ERRORS * math.sqrt(it.n * quantile * (1 - quantile)) for it in spreads)
             shift = math.log(new / old)
@@ -113,4 +113,4 @@ def _student_to_normal(errors: float, degrees_of_freedom: float) -> float:
 
 
 def _p_value(errors: float) -> float:
-    return 2 * NormalDist().cdf(-abs(errors))
+    return math.erfc(abs(errors) / math.sqrt(2))

@@ -8,13 +8,16 @@ A beam search takes the calls in order of first token, and keeps the few assignm
 equation that still lacks some calls counts against an assignment once no choice for them could satisfy it.
 """
 
+from collections import defaultdict
+
 import numpy as np
 
 from ..._engine import Array, EngineCalls, StepCost
 from ..._engine.arrays import pairs_in_ranges
 from ..._engine.fitting.estimate import SAME_STEP_SECONDS, first_token_times
 from ..._engine.fitting.regression import robust_fit
-from .table import CLEARLY_MORE, Pauses
+from ..intervals import Intervals
+from .table import CLEARLY_MORE, Stalls
 
 _MIN_WINDOW, _MAX_WINDOW = 16, 128  # how many calls before and after one can bear on it
 _OWN_NOISE, _OTHERS_NOISE = 0.004, 0.06  # shares of a call's own steps, and of the time beyond them
@@ -25,30 +28,29 @@ _SAME_TENANT = 0.1  # only breaks ties, which keeps the replicas' numbers steady
 class Equations:
     """Inside, calls are in order of first token. A pair is a call `i` and a call `j` that could slow it."""
 
-    def __init__(self, calls: EngineCalls, pauses: Pauses, cost: StepCost) -> None:
+    def __init__(self, calls: EngineCalls, stalls: Stalls, cost: StepCost) -> None:
         first_at = first_token_times(calls)
         order = np.argsort(first_at, kind="stable")
         self._order, self._rank = order, np.argsort(order)
-        calls, first_at = calls.where(order), first_at[order]
-        arrivals, ended_at, position = calls.arrivals, calls.ended_at, np.arange(len(order))
-        self._steps = arrivals.output - 1.0
-        self._decode = (calls.total - calls.ttft).astype(float)
+        calls, first_at = calls[order], first_at[order]
+        ended_at, position = calls.ended_at, np.arange(len(calls))
+        self._steps, self._decode = calls.output - 1.0, calls.after_first.astype(float)
         oldest = np.searchsorted(np.maximum.accumulate(ended_at + SAME_STEP_SECONDS), first_at)
         self._oldest = np.clip(oldest, position - _MAX_WINDOW, position - _MIN_WINDOW).clip(0)
         stop = np.searchsorted(first_at, ended_at + SAME_STEP_SECONDS)
-        self._timed = (self._steps > 0) & (self._decode > 0) & (stop - position <= _MAX_WINDOW)
+        self._timed = calls.is_paced & (stop - position <= _MAX_WINDOW)
 
         i, j = pairs_in_ranges(self._oldest, np.where(self._timed, stop, self._oldest))
         meanwhile = first_at[j] - first_at[i]
-        prompt_work = np.minimum(cost.prompt_work(arrivals.prompt, arrivals.cached)[j], meanwhile)
+        prompt_work = np.minimum(cost.prompt_work(calls)[j], meanwhile)
         beside = (np.minimum(ended_at[i], ended_at[j]) - np.maximum(first_at[i], first_at[j])).clip(0)
-        per_step = cost.per_decode + cost.per_context * arrivals.prompt
+        per_step = cost.per_decode + cost.per_context * calls.prompt
         work = (
             prompt_work * (meanwhile > SAME_STEP_SECONDS)
             + beside / self._decode[i] * self._steps[i] * per_step[j]
         )
         self._i, self._j, self._work = i, j, work
-        self._links = _links(pauses._replace(call=self._rank[pauses.call]), arrivals.tenant, self._oldest)
+        self._links = _links(stalls.of(calls), calls.tenant, self._oldest)
 
     def solve(self, speed: Array, prior: Array, beam_width: int) -> tuple[float, Array]:
         """The best assignment's surprise (minus its log likelihood), and its replica for each call.
@@ -61,7 +63,7 @@ class Equations:
         excess = (self._decode - self._steps * floor) / factor
         noise = SAME_STEP_SECONDS + _OWN_NOISE * self._decode + _OTHERS_NOISE * excess.clip(0)
         bounds = np.searchsorted(i, np.arange(count + 1))
-        done = np.concatenate([[0], np.cumsum(work)])
+        done = np.append(0, np.cumsum(work))
         to_come = done[bounds[i + 1]] - done[1:]
         later = np.flatnonzero(j >= i)
         later = later[np.argsort(j[later], kind="stable")]
@@ -80,7 +82,7 @@ class Equations:
             shared = replicas == choice[:, None]
             if self._timed[call]:
                 left[:, -1] -= shared[:, :-1] @ work[bounds[call] : bounds[call] + call - oldest]
-            for other, weight in self._links.get(call, ()):
+            for other, weight in self._links[call]:
                 scores += weight * ~shared[:, other - oldest]
             slowed, could = i[pairs] - oldest, to_come[pairs]
             left[:, slowed] = missing = left[:, slowed] - shared[:, slowed] * work[pairs]
@@ -106,14 +108,13 @@ class Equations:
         own = replica[self._order]
         others = np.bincount(self._i, self._work * (own[self._i] == own[self._j]), len(own))
         terms = np.column_stack([self._steps, others])[self._timed] / self._decode[self._timed, None]
-        return robust_fit(terms, np.ones(len(terms)), speed / CLEARLY_MORE, speed * CLEARLY_MORE)
+        return robust_fit(terms, 1, speed / CLEARLY_MORE, speed * CLEARLY_MORE)
 
 
-def _links(pauses: Pauses, tenant: Array, oldest: Array) -> dict[int, list[tuple[int, float]]]:
+def _links(pauses: Intervals, tenant: Array, oldest: Array) -> dict[int, list[tuple[int, float]]]:
     """For each call, earlier ones that are likely to share its replica, and the weight of that evidence."""
-    apart = np.maximum(np.diff(pauses.end), np.abs(np.diff(pauses.start))) > 2 * SAME_STEP_SECONDS
-    pause = np.concatenate([[0], np.cumsum(apart)])[: len(pauses.call)]
-    links: dict[int, list[tuple[int, float]]] = {}
+    pauses, links = pauses[np.argsort(pauses.end, kind="stable")], defaultdict(list)
+    pause = np.cumsum(np.abs(np.diff([pauses.start, pauses.end], prepend=0)).max(0) > 2 * SAME_STEP_SECONDS)
     for group, call, weight in (
         (pause, pauses.call, _SHARED_PAUSE),
         (tenant, np.arange(len(tenant)), _SAME_TENANT),
@@ -122,5 +123,5 @@ def _links(pauses: Pauses, tenant: Array, oldest: Array) -> dict[int, list[tuple
         earlier, later = call[order][:-1], call[order][1:]
         linked = (np.diff(group[order]) == 0) & (later > earlier) & (earlier >= oldest[later])
         for one, other in sorted(set(zip(earlier[linked].tolist(), later[linked].tolist(), strict=True))):
-            links.setdefault(other, []).append((one, weight))
+            links[other].append((one, weight))
     return links

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._engine import MIN_CALLS, Array, EngineCalls, joined
 from ..._engine.arrays import TINY, heaviest_run, pairs_in_ranges, sum_until
-from ..._engine.fitting.estimate import decode_paces, estimate_alone
+from ..._engine.fitting.estimate import estimate_alone
 from .engine import Engine, Slowness
 from .table import CLEARLY_MORE, QUICK_SHARE, CallTable
 
@@ -35,13 +35,9 @@ def compare_replicas(engines: list[Engine]) -> None:
     for pool in pools.values():
         figures = {}
         for name, parts in pool.items():
-            served = joined([part.table.calls for part in parts])
-            if 2 * len(paces := decode_paces(served)) >= MIN_CALLS:
-                figures[name] = (
-                    np.quantile(paces, QUICK_SHARE),
-                    len(served.row),
-                    served.arrivals.prompt.mean(),
-                )
+            served = joined([part.table for part in parts])
+            if 2 * len(served.paces) >= MIN_CALLS:
+                figures[name] = np.quantile(served.paces, QUICK_SHARE), len(served), served.prompt.mean()
         for name, own in figures.items() if len(figures) > 1 else ():
             pace, calls, prompt = own / np.median([figures[other] for other in figures if other != name], 0)
             # Replicas that serve other kinds of call are kept apart on purpose.
@@ -55,28 +51,26 @@ def compare_replicas(engines: list[Engine]) -> None:
 
 def on_slow_replica(table: CallTable) -> Array | None:
     """Marks the calls that a slower replica served, if there is one."""
-    timed = np.flatnonzero(np.isfinite(table.calls.ttft + table.calls.total) & (table.step > 0))
-    if len(timed) < max(_MIN_TIMED_SHARE * len(table.step), 2 * _MIN_OUTPACED):
+    timed = np.isfinite(table.after_first) & (table.step > 0)
+    if timed.sum() < max(_MIN_TIMED_SHARE * len(table), 2 * _MIN_OUTPACED):
         return None
-    calls, step = table.calls.where(timed), table.step[timed].astype(float)
-    ordered = np.sort(step)
-    between = _between_parts(np.log(ordered))
-    slow = step > ordered[between.argmax()]
-    if between.max() <= _MIN_SEPARATION * np.log(step).var() + TINY:
+    ordered = np.sort(table.step[timed])
+    between = _between_parts(logarithms := np.log(ordered, dtype=float))
+    if between.max() <= _MIN_SEPARATION * logarithms.var() + TINY:
         return None
+    marked = timed & (table.step > ordered[between.argmax()])
+    calls, slow = table[timed], marked[timed]
     first = max(0, int(np.median(np.flatnonzero(slow))) - _MAX_COMPARED // 2)
     some = slice(first, first + _MAX_COMPARED)
-    tenants = (np.bincount(calls.arrivals.tenant, marks / marks.sum()) for marks in (slow, ~slow))
+    tenants = (np.bincount(calls.tenant, marks / marks.sum()) for marks in (slow, ~slow))
     if (
         np.minimum(*tenants).sum() < _MIN_COMMON_SHARE
-        or _count_outpaced(calls.where(some), step[some], slow[some])
+        or _count_outpaced(calls[some], slow[some])
         < max(_MIN_OUTPACED, _MIN_OUTPACED_SHARE * slow[some].sum())
         or _slower_by(calls, slow) < CLEARLY_MORE
     ):
         return None
-    marked = np.zeros(len(table.step), bool)
-    marked[timed[slow]] = True
-    return marked
+    return np.asarray(marked)
 
 
 def find_slow_period(table: CallTable) -> Slowness | None:
@@ -84,9 +78,8 @@ def find_slow_period(table: CallTable) -> Slowness | None:
 
     The quickest streams must show it, and the traffic must not have grown meanwhile. Busy is not slow.
     """
-    calls, arrivals = table.calls, table.calls.arrivals
-    paces = (calls.total - calls.ttft - table.stalled) / (arrivals.output - 1).clip(1)
-    if len(timed := np.flatnonzero((paces > 0) & (arrivals.output > 1))) < 2 * MIN_CALLS:
+    paces = (table.after_first - table.stalled) / (table.output - 1).clip(1)
+    if len(timed := np.flatnonzero((paces > 0) & (table.output > 1))) < 2 * MIN_CALLS:
         return None
     period = heaviest_run(np.log(paces[timed]) - np.log(paces[timed]).mean(dtype=float))
     is_slow = np.zeros(len(timed), bool)
@@ -95,12 +88,12 @@ def find_slow_period(table: CallTable) -> Slowness | None:
     if min(len(slow), len(usual)) < MIN_CALLS:
         return None
     factor = np.quantile(paces[slow], QUICK_SHARE) / np.quantile(paces[usual], QUICK_SHARE)
-    seconds = np.ptp(arrivals.at[slow])
-    usual_load = arrivals.prompt[usual].sum() / max(np.ptp(arrivals.at) - seconds, TINY)
+    seconds = np.ptp(table.at[slow])
+    usual_load = table.prompt[usual].sum() / max(np.ptp(table.at) - seconds, TINY)
     if (
         factor < _MIN_SPEED_CHANGE
-        or arrivals.prompt[slow].sum() >= CLEARLY_MORE * usual_load * seconds
-        or _slower_by(calls.where(timed), is_slow) < _MIN_SPEED_CHANGE
+        or table.prompt[slow].sum() >= CLEARLY_MORE * usual_load * seconds
+        or _slower_by(table[timed], is_slow) < _MIN_SPEED_CHANGE
     ):
         return None
     has_ended = len(timed) - period.stop >= MIN_CALLS
@@ -113,25 +106,22 @@ def _between_parts(values: Array) -> Array:
     return np.asarray(np.cumsum(values - values.mean())[:-1] ** 2 / (before * before[::-1]))
 
 
-def _count_outpaced(calls: EngineCalls, step: Array, slow: Array) -> int:
+def _count_outpaced(calls: CallTable, slow: Array) -> int:
     """The slow streams that got fewer tokens in all than a quick one got while they ran."""
-    start, end = calls.arrivals.at + calls.ttft, calls.arrivals.at + calls.total
+    start, end = calls.first_at, calls.ended_at
     order, later = np.argsort(start, kind="stable"), np.arange(1, len(start) + 1)
     stops = np.searchsorted(start[order], end[order]).clip(later, later + _NEIGHBOURS)
     first, second = (order[each] for each in pairs_in_ranges(later, stops))
     one, other = np.append(first, second), np.append(second, first)
     outside = (start[one] - start[other]).clip(0) + (end[other] - end[one]).clip(0)
-    meanwhile = calls.arrivals.output[other] - outside / np.quantile(step, _QUICKEST_SHARE)
-    outpaced = slow[one] & ~slow[other] & (meanwhile > _TOKEN_TOLERANCE * calls.arrivals.output[one])
+    meanwhile = calls.output[other] - outside / np.quantile(calls.step, _QUICKEST_SHARE)
+    outpaced = slow[one] & ~slow[other] & (meanwhile > _TOKEN_TOLERANCE * calls.output[one])
     return len(np.unique(one[outpaced]))
 
 
 def _slower_by(calls: EngineCalls, slow: Array) -> float:
     """The slow streams' usual pace over the others', less the work of their prompts. Busy is not slow."""
-    own, others = calls.where(slow), calls.where(~slow)
-    work = estimate_alone(others).prompt_work(own.arrivals.prompt, own.arrivals.cached)
-    start, end = own.arrivals.at + own.ttft, own.arrivals.at + own.total
-    meanwhile = sum_until(start, work, end) - sum_until(start, work, start)
-    return float(
-        np.median((end - start - meanwhile) / (own.arrivals.output - 1)) / np.median(decode_paces(others))
-    )
+    own, others = calls[slow], calls[~slow]
+    start, work = own.first_at, estimate_alone(others).prompt_work(own)
+    meanwhile = sum_until(start, work, own.ended_at) - sum_until(start, work, start)
+    return float(np.median((own.after_first - meanwhile) / (own.output - 1)) / np.median(others.paces))

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..._engine import MIN_CALLS, Array, EngineCalls
 from ..._engine.arrays import sum_until
-from ..._engine.fitting.estimate import decode_paces, estimate_alone, estimate_cost, first_token_times
+from ..._engine.fitting.estimate import estimate_alone, estimate_cost, first_token_times
 from .assignment import Equations
-from .table import CallTable, Pauses
+from .table import CallTable, Stalls
 
 # These bound the time taken: each count of replicas is tried on a few calls, and with a narrow beam.
 _MAX_REPLICAS, _COUNTING_CALLS = 8, 300
@@ -25,53 +25,53 @@ _OWN_STEP_SHARE = 0.9  # of the pace of the quickest replies, which holds some w
 def has_one_queue(table: CallTable) -> bool:
     """Whether calls queued, and hardly any was passed meanwhile, as they would be on several replicas."""
     queued = table.waited - table.prefill
-    is_passed = table.calls.first_token_of_later(0) < table.calls.arrivals.at + queued
+    is_passed = table.first_token_of_later(0) < table.at + queued
     return bool(queued.sum() > table.prefill.sum() and queued @ is_passed < _MAX_PASSED_SHARE * queued.sum())
 
 
 def seem_mixed(calls: EngineCalls) -> bool:
     """Whether replies decoded through prompts that would have held them up on a single engine."""
     cost = estimate_alone(calls)
-    first_at, work = first_token_times(calls), cost.prompt_work(calls.arrivals.prompt, calls.arrivals.cached)
+    first_at, work = first_token_times(calls), cost.prompt_work(calls)
     # All of a prompt's work is done between its arrival and its first token.
-    due = (sum_until(first_at, work, calls.ended_at) - sum_until(calls.arrivals.at, work, first_at)).clip(0)
-    felt = calls.total - calls.ttft - _OWN_STEP_SHARE * cost.floor * (calls.arrivals.output - 1)
+    due = (sum_until(first_at, work, calls.ended_at) - sum_until(calls.at, work, first_at)).clip(0)
+    felt = calls.after_first - _OWN_STEP_SHARE * cost.floor * (calls.output - 1)
     return bool(np.nansum((due - felt.clip(0)).clip(0)) > _MIN_UNFELT_SHARE * due[np.isfinite(felt)].sum())
 
 
 def around_slowest(calls: EngineCalls, count: int) -> Array:
-    """The positions of at most `count` calls in a row, around the longest wait."""
-    start = max(0, min(int(np.nanargmax(calls.ttft)) - count // 2, len(calls.row) - count))
-    return np.arange(start, min(start + count, len(calls.row)))
+    """Marks at most `count` calls in a row, around the longest wait."""
+    start, marks = min(np.nanargmax(calls.ttft) - count // 2, len(calls) - count), np.zeros(len(calls), bool)
+    marks[max(start, 0) :][:count] = True
+    return marks
 
 
-def infer_replicas(calls: EngineCalls, pauses: Pauses) -> Array:
+def infer_replicas(calls: EngineCalls, stalls: Stalls) -> Array:
     """Each call's replica, numbered from 0."""
-    positions = around_slowest(calls, _COUNTING_CALLS)
-    some, some_pauses = calls.where(positions), pauses.of(positions)
-    if len(decode_paces(some)) < 2 * MIN_CALLS:
-        return np.zeros(len(calls.row), int)
+    some, all_on_one = calls[around_slowest(calls, _COUNTING_CALLS)], np.zeros(len(calls), int)
+    if some.is_paced.sum() < 2 * MIN_CALLS:
+        return all_on_one
     cost = estimate_alone(some)
-    equations, usual = Equations(some, some_pauses, cost), np.array([_OWN_STEP_SHARE * cost.floor, 1])
+    equations, usual = Equations(some, stalls, cost), np.array([_OWN_STEP_SHARE * cost.floor, 1])
     count, (surprise, replica, speed) = 1, _settle(equations, 1, usual)
     while (
         count < _MAX_REPLICAS and (tried := _settle(equations, count + 1, usual))[0] < _CLEAR_GAIN * surprise
     ):
         count, (surprise, replica, speed) = count + 1, tried
     if count == 1:
-        return np.zeros(len(calls.row), int)
+        return all_on_one
 
     # Once some calls are known to share an engine, their decode times give a better cost. And a router may
     # keep a tenant to some replicas, which settles the calls that met no others.
-    for these, their_pauses, beam in ((some, some_pauses, _COUNTING_BEAM), (calls, pauses, _FINAL_BEAM)):
-        busiest = some.where(replica == np.bincount(replica).argmax())
+    for these, beam in (some, _COUNTING_BEAM), (calls, _FINAL_BEAM):
+        busiest = some[replica == np.bincount(replica).argmax()]
         if (busiest.ttft > 0).any():
-            cost = estimate_cost(busiest, np.full(len(busiest.row), -1))[0]
-        speed = Equations(some, some_pauses, cost).fit_speed(replica, speed)
-        counts = np.ones((calls.arrivals.tenant.max() + 1, count))
-        np.add.at(counts, (some.arrivals.tenant, replica), 1)
-        prior = np.log(counts.max(1, keepdims=True) / counts)[these.arrivals.tenant]
-        replica = Equations(these, their_pauses, cost).solve(speed, prior, beam)[1]
+            cost = estimate_cost(busiest)[0]
+        speed = Equations(some, stalls, cost).fit_speed(replica, speed)
+        counts = np.ones((calls.tenant.max() + 1, count))
+        np.add.at(counts, (some.tenant, replica), 1)
+        prior = np.log(counts.max(1, keepdims=True) / counts)[these.tenant]
+        replica = Equations(these, stalls, cost).solve(speed, prior, beam)[1]
     return replica
 
 

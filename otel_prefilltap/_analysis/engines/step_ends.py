@@ -6,14 +6,15 @@ set's pauses and all the step ends that the other saw then have one sharp peak, 
 Calls on different engines give no peak.
 """
 
+from collections import defaultdict
 from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine.arrays import Array, pairs_in_ranges
+from ..._engine.arrays import Array, largest_first, pairs_in_ranges
 from ..._engine.fitting.estimate import SAME_STEP_SECONDS
-from .table import CLEARLY_MORE, CallTable, Pauses, Route, positions_by_value
+from .table import CLEARLY_MORE, CallTable, Route, Stalls
 
 _MIN_CLOCK_OFFSET = 0.01  # less is delivery, and harms nothing
 _MAX_PROXY_DELAY = 0.05  # seconds; two addresses that see a step further apart do not lead to one engine
@@ -34,25 +35,20 @@ class StepEnds(NamedTuple):
 
     @staticmethod
     def of(of_pauses: Array, others: Array) -> "StepEnds":
-        return StepEnds(_distinct(of_pauses), _distinct(np.concatenate([of_pauses, others])))
+        return StepEnds(_distinct(of_pauses), _distinct(np.append(of_pauses, others)))
 
 
 def _distinct(times: Array) -> Array:
     times = np.sort(times[np.isfinite(times)])
-    found: Array = times[np.diff(times, prepend=-np.inf) > SAME_STEP_SECONDS]
-    return found
+    return times[np.diff(times, prepend=-np.inf) > SAME_STEP_SECONDS]
 
 
-def _busiest(table: CallTable, pauses: Pauses, key: Array, count: int) -> dict[int, StepEnds]:
+def _busiest(table: CallTable, stalls: Stalls, key: Array, count: int) -> dict[int, StepEnds]:
     """The step ends that each value of `key` saw, for the commonest values that are not negative."""
-    first_token_at, of_pause = table.calls.arrivals.at + table.calls.ttft, key[pauses.call]
-    calls = np.bincount(key[key >= 0])
-    values = np.argsort(-calls, kind="stable")[: min(count, np.count_nonzero(calls))]
-    own_pauses, own_calls = positions_by_value(of_pause), positions_by_value(key)
-    none = np.array([], int)
+    pauses, first_at = stalls.of(table), table.first_at
     return {
-        value: StepEnds.of(pauses.end[own_pauses.get(value, none)], first_token_at[own_calls[value]])
-        for value in values.tolist()
+        value: StepEnds.of(pauses.end[key[pauses.call] == value], first_at[key == value])
+        for value in largest_first(np.bincount(key[key >= 0]))[:count]
     }
 
 
@@ -79,25 +75,22 @@ def _differences(these: Array, those: Array, max_offset: float, max_count: int) 
     starts, stops = np.searchsorted(those, these - max_offset), np.searchsorted(those, these + max_offset)
     some = slice(None, None, int((stops - starts).sum()) // max_count + 1)
     this, that = pairs_in_ranges(starts[some], stops[some])
-    differences: Array = these[some][this] - those[that]
-    return differences
+    return these[some][this] - those[that]
 
 
-def clock_offsets(table: CallTable, pauses: Pauses) -> dict[int, float]:
-    """For each host that can be checked, how far its clock is ahead of the one that most calls have."""
-    hosts = _busiest(table, pauses, table.host, _MAX_HOSTS)
-    offsets: dict[int, float] = {}
+def clock_offsets(table: CallTable, stalls: Stalls, count: int) -> Array:
+    """How far each host's clock is ahead of the one that most calls have, or 0 if it cannot be checked.
+
+    After these `count` hosts comes one for the calls that name none.
+    """
+    hosts, ahead = _busiest(table, stalls, table.host, _MAX_HOSTS), np.zeros(count + 1)
     for reference in list(hosts)[:2]:  # the busiest may be the one that cannot be aligned
-        if len(offsets) < 2:
-            offsets = _offsets_from(reference, hosts)
-    if len(offsets) < 2:
-        return {}
-    values, calls = np.array(list(offsets.values())), np.bincount(table.host + 1)[np.array(list(offsets)) + 1]
-    usual = values[np.argmax((np.abs(values[:, None] - values) < _MIN_CLOCK_OFFSET) @ calls)]
-    return {
-        host: float(offset - usual) if abs(offset - usual) >= _MIN_CLOCK_OFFSET else 0.0
-        for host, offset in offsets.items()
-    }
+        if len(offsets := _offsets_from(reference, hosts)) > 1:
+            values, calls = np.array([*offsets.values()]), np.bincount(table.host % len(ahead))[[*offsets]]
+            usual = values[np.argmax((np.abs(values[:, None] - values) < _MIN_CLOCK_OFFSET) @ calls)]
+            ahead[[*offsets]] = values - usual
+            break
+    return np.where(np.abs(ahead) < _MIN_CLOCK_OFFSET, 0, ahead)
 
 
 def _offsets_from(reference: int, hosts: dict[int, StepEnds]) -> dict[int, float]:
@@ -123,10 +116,10 @@ def _mostly_shared(ours: StepEnds, theirs: StepEnds) -> bool:
     return bool(2 * np.sum(after > before) >= len(before))
 
 
-def join_routes(table: CallTable, pauses: Pauses, routes: list[Route]) -> Array:
-    """For each route, the lowest of the routes that share its engines."""
+def join_routes(table: CallTable, stalls: Stalls, routes: list[Route]) -> list[list[Route]]:
+    """The routes that share their engines, the busiest first."""
     joined = np.arange(len(routes))
-    step_ends = _busiest(table, pauses, table.route, _MAX_ROUTES)
+    step_ends = _busiest(table, stalls, table.route, _MAX_ROUTES)
     for one, other in combinations(step_ends, 2):
         together = np.flatnonzero(np.isin(joined, joined[[one, other]]))
         # What one address calls two replicas is taken at its word. Two models may be adapters, or two names.
@@ -136,5 +129,8 @@ def join_routes(table: CallTable, pauses: Pauses, routes: list[Route]) -> Array:
             offset = _offset(step_ends[one], step_ends[other], _NEAR)
             is_near = offset is not None and abs(offset) <= _MAX_PROXY_DELAY
             if is_near and (len(servers) > 1 or _mostly_shared(step_ends[other], step_ends[one])):
-                joined[together] = joined[together].min()
-    return joined
+                joined[together] = joined[one]
+    members = defaultdict(list)
+    for route in sorted(routes, key=lambda route: -route["call_count"]):
+        members[joined[route["route"]]].append(route)
+    return list(members.values())

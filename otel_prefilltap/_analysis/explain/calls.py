@@ -1,7 +1,7 @@
 """Explain rows of the store."""
 
-from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,24 +13,17 @@ from ..findings.blame import unexplained_seconds
 from ..groups import SHARES
 from ..prompt_cache import MISSES
 from ..store import Store
-from .result import CallInTheWay, Explanation, TimedCall, Usual
+from .result import CallInTheWay, Explanation
 from .wording import Obstacle, what_is_usual, why_slow
-
-# In SQL, how long a call's user saw nothing new: until the first token or the reply, or in an average stall.
-SLOWNESS = """greatest(
-    retry_elapsed + coalesce(wait + lag_before_first_token, total),
-    stall_seconds / greatest(stall_count, 1))"""
 
 _CALLS = f"""
     SELECT row, tenant, trace_id, span_id, start_us / 1e6 AS start, model, server, replica, outcome,
         error_type, source, streamed, gave_up, input_tokens, output_tokens, ttft, per_token AS tpot, total,
         {", ".join(SHARES)}, total - ({" + ".join(SHARES)}) AS {names.LAG},
         lag_before_send, lag_before_first_token, retry_elapsed,
-        stall_seconds, missed_tokens::BIGINT AS missed_tokens, miss_reason, hidden_reasoning
-    FROM {MISSES} JOIN wanted USING (row)
-    JOIN tenants USING (tenant_id) JOIN servers USING (server_id)"""
-
-_STALLS = "FROM stalls JOIN wanted USING (row) ORDER BY after_start"
+        stall_seconds, missed_tokens::BIGINT AS missed_tokens, miss_reason, hidden_reasoning,
+        ARRAY(SELECT (after_start, seconds) FROM stalls WHERE stalls.row = wanted.row ORDER BY 1) AS stalls
+    FROM {MISSES} JOIN wanted USING (row)"""
 
 _KIND = "{'tenant': tenant_id, 'model': model, 'operation': operation, 'streamed': streamed}"
 _USUAL = f"""
@@ -43,6 +36,10 @@ _USUAL = f"""
         WHERE outcome = '{names.OK}' GROUP BY kind)
     SELECT * FROM kinds JOIN usual ON kinds.kind IS NOT DISTINCT FROM usual.kind"""
 
+_SLOWEST = """
+    SELECT trace_id, arg_max(rowid, slowness) FROM calls
+    WHERE list_contains($ids::VARCHAR[], trace_id) GROUP BY trace_id"""
+
 
 def explain_rows(analysis: Analysis, rows: Collection[int], max_listed: int) -> list[Explanation]:
     """Each lists at most `max_listed` of the calls in its way. Its sentences take all into account."""
@@ -53,67 +50,44 @@ def explain_rows(analysis: Analysis, rows: Collection[int], max_listed: int) -> 
         for time in lost.engines
         for at in np.flatnonzero(np.isin(time.rows, list(rows))).tolist()
     }
-    usuals = {row["row"]: msgspec.convert(row, Usual) for row in store.select(_USUAL, rows)}
-    calls = timed_calls(store, rows)
-
+    calls, usuals = _read(store, rows), {each["row"]: each for each in store.select(_USUAL, rows)}
     explanations, listed = [], []
     for row in rows:
-        usual, by_call = usuals.get(row, Usual()), []
+        obstacles = []
         if row in places:
             time, at = places[row]
-            by_call = [
-                Obstacle(other, store.tenants[lost.tenant[other]], int(sizes[other]), *seconds)
-                for place, seconds in time.contention.in_the_way_of(at).items()
-                for other in [int(time.rows[place])]
-            ]
-        by_call.sort(key=lambda obstacle: -obstacle.seconds)
-        why = why_slow(
-            calls[row], usual, by_call, lost.withheld.get(analysis.troubles.places["engine_id"][row])
-        )
-        listed.append(by_call[:max_listed])
-        explanations.append(
-            Explanation(
-                **msgspec.structs.asdict(calls[row]),
-                delayed_by=[],
-                other_calls=len(by_call[max_listed:]),
-                other_seconds=sum(delay.seconds for delay in by_call[max_listed:]),
-                unexplained=float(unexplained_seconds(lost, np.array([row])).sum()),
-                usual=usual,
-                sentences=(why, what_is_usual(calls[row], usual)),
-            )
-        )
+            for place, seconds in time.contention.in_the_way_of(at).items():
+                other = int(time.rows[place])
+                obstacles.append(Obstacle(other, store.tenants[lost.tenant[other]], sizes[other], *seconds))
+        obstacles.sort(key=lambda obstacle: -obstacle.seconds)
+        listed.append(obstacles[:max_listed])
+        unlisted = [obstacle.seconds for obstacle in obstacles[max_listed:]]
+        figures = {
+            "other_calls": len(unlisted),
+            "other_seconds": sum(unlisted),
+            "unexplained": float(unexplained_seconds(lost, np.array([row])).sum()),
+            "usual": usuals.get(row, {}),
+        }
+        explanations.append(call := msgspec.convert(calls[row] | figures, Explanation))
+        engine = analysis.fleet.engines[analysis.troubles.places["engine_id"][row]]
+        call.sentences = why_slow(call, obstacles, lost.withheld.get(engine.pool_name)), what_is_usual(call)
 
-    others = timed_calls(store, {delay.row for own in listed for delay in own})
-    for explanation, own in zip(explanations, listed, strict=True):
-        explanation.delayed_by = [
-            CallInTheWay(**msgspec.structs.asdict(others[it.row]), seconds=it.seconds, stalled=it.after)
-            for it in own
-        ]
+    others = _read(store, {it.row for own in listed for it in own})
+    for call, own in zip(explanations, listed, strict=True):
+        delays = [others[it.row] | {"seconds": it.seconds, "stalled": it.after} for it in own]
+        call.delayed_by = msgspec.convert(delays, list[CallInTheWay])
     return explanations
 
 
-def timed_calls(store: Store, rows: Collection[int]) -> dict[int, TimedCall]:
-    """By `rowid`."""
-    stalls = defaultdict(list)
-    for stall in store.select(_STALLS, rows):
-        stalls[stall["row"]].append((stall["after_start"], stall["seconds"]))
-    calls = {}
-    for call in store.select(_CALLS, rows):
+def _read(store: Store, rows: Collection[int]) -> dict[int, dict[str, Any]]:
+    """The fields of `TimedCall`, by row."""
+    calls = store.select(_CALLS, rows)
+    for call in calls:
         known = (names.QUEUE, names.PREFILL) if call[names.PREFILL] else ()  # A queue can be exactly zero.
-        phases = {
-            phase: call[phase] for phase in (*SHARES, names.LAG) if call[phase] > TINY or phase in known
-        }
-        calls[call["row"]] = msgspec.convert(
-            call | {"phases": phases, "stalls": stalls[call["row"]]}, TimedCall
-        )
-    return calls
+        call["phases"] = {it: call[it] for it in (*SHARES, names.LAG) if call[it] > TINY or it in known}
+    return {call["row"]: call for call in calls}
 
 
 def calls_of_traces(store: Store, trace_ids: list[str]) -> dict[str, int]:
     """The row of each trace's slowest call."""
-    rows = store.rows(
-        f"SELECT trace_id, arg_max(rowid, {SLOWNESS}) AS row FROM calls "
-        "WHERE trace_id IN (SELECT unnest($ids::VARCHAR[])) GROUP BY trace_id",
-        ids=trace_ids,
-    )
-    return {row["trace_id"]: row["row"] for row in rows}
+    return dict(store.tuples(_SLOWEST, ids=trace_ids))

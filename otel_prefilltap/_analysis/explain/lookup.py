@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 
 from ... import _names as names
 from ..._text import counted, listed, moment, name_of
@@ -13,12 +12,12 @@ from ..._traces.source import Progress, Selection
 from ..analysis import analysed
 from ..options import Options
 from ..store import Store
-from .calls import SLOWNESS, explain_rows
+from .calls import explain_rows
 from .result import Explanation
 
 # How far from the time given a call may be, and how much earlier traffic shows what is usual.
-_NEARBY = timedelta(minutes=2)
-_MINUTE_SECONDS, _DAY_SECONDS = timedelta(minutes=1).total_seconds(), timedelta(days=1).total_seconds()
+_NEARBY_SECONDS = 120
+_MINUTE_SECONDS, _DAY_SECONDS = 60, 86_400
 _MAX_LISTED = 50  # calls in the way of each
 
 
@@ -29,7 +28,7 @@ class Question:
     trace_id: str | None = None
     response_id: str | None = None
     tenant: str | None = None
-    at: datetime | None = None
+    at: float | None = None  # since 1970
     on_any_day: bool = False  # `at` was given as a time of day
 
 
@@ -44,11 +43,13 @@ def explain(selection: Selection, question: Question, progress: Progress) -> Ans
     """Raises SourceError if no call answers the question."""
     source = selection.source
     if not isinstance(source, Files):  # Files are read once and whole, since they cannot be searched.
-        since, until = _period_to_read(selection, question)
+        since, until = map(moment, _period_to_read(selection, question))
         source, selection = source.between(since, until), selection._replace(since=since, until=until)
     with analysed(source, Options(**selection.options), progress) as analysis:
         rows, notes = (
-            _rows_at(analysis.store, question) if question.at else (_rows(analysis.store, question), [])
+            _rows_at(analysis.store, question)
+            if question.at is not None
+            else (_rows(analysis.store, question), [])
         )
         if not rows:
             raise _not_found(selection, question)
@@ -57,15 +58,15 @@ def explain(selection: Selection, question: Question, progress: Progress) -> Ans
     return Answer(calls, notes, warnings)
 
 
-def _period_to_read(selection: Selection, question: Question) -> tuple[datetime, datetime]:
-    if question.at:
-        return question.at - _NEARBY, question.at + _NEARBY
+def _period_to_read(selection: Selection, question: Question) -> tuple[float, float]:
+    if question.at is not None:
+        return question.at - _NEARBY_SECONDS, question.at + _NEARBY_SECONDS
     found = selection.source.find(trace_id=question.trace_id, response_id=question.response_id)
     if not found:
         raise _not_found(selection, question)
     first = min(call.start_us / MICROSECONDS for call in found)
     last = max(call.start_us / MICROSECONDS + call.seconds for call in found)
-    return moment(first) - _NEARBY, moment(last)
+    return first - _NEARBY_SECONDS, last
 
 
 def _not_found(selection: Selection, question: Question) -> SourceError:
@@ -77,22 +78,18 @@ def _not_found(selection: Selection, question: Question) -> SourceError:
 
 
 def _rows(store: Store, question: Question) -> list[int]:
-    found = store.arrays(
+    return store.column(
         "SELECT rowid FROM calls WHERE trace_id = $trace_id OR response_id = $response_id ORDER BY start_us",
         trace_id=question.trace_id,
         response_id=question.response_id,
     )
-    return list(map(int, found["rowid"]))
 
 
 def _rows_at(store: Store, question: Question) -> tuple[list[int], list[str]]:
     """The slowest call under way in that minute or second, or else the nearest."""
-    assert question.at
+    assert question.at is not None
     whose = "" if question.tenant is None else f" of {name_of(question.tenant)}"
-    own = (
-        "FROM calls JOIN tenants USING (tenant_id) "
-        "WHERE counted AND ($tenant IS NULL OR coalesce(tenant, '') = $tenant)"
-    )
+    own = "FROM calls WHERE counted AND ($tenant IS NULL OR coalesce(tenant, '') = $tenant)"
     first, last = store.value(
         f"SELECT [min(start_us) / 1e6, max(start_us / 1e6 + total)] {own}", tenant=question.tenant
     )
@@ -100,29 +97,26 @@ def _rows_at(store: Store, question: Question) -> tuple[list[int], list[str]]:
         others = listed(map(name_of, store.tenants))
         raise SourceError(f"No call{whose} was found. The tenants are {others}.")
 
-    at, nearby = question.at.timestamp(), _NEARBY.total_seconds()
+    at = question.at
     if question.on_any_day:
-        at -= math.ceil((at - last - nearby) / _DAY_SECONDS) * _DAY_SECONDS  # the latest that fits
+        at -= math.ceil((at - last - _NEARBY_SECONDS) / _DAY_SECONDS) * _DAY_SECONDS  # the latest that fits
     unit, length = ("second", 1) if at % _MINUTE_SECONDS else ("minute", _MINUTE_SECONDS)
-    [call] = store.rows(
-        "SELECT row, away, count(*) FILTER (away = 0) OVER () AS under_way FROM ("
-        f"SELECT calls.rowid AS row, {SLOWNESS} AS slowness, "
-        f"greatest(start_us / 1e6 - $until, $since - start_us / 1e6 - total, 0) AS away {own}"
-        ") ORDER BY away, slowness DESC LIMIT 1",
+    [(row, away, under_way)] = store.tuples(
+        "SELECT rowid, greatest(start_us / 1e6 - $until, $since - start_us / 1e6 - total, 0) AS away, "
+        f"count(*) FILTER (away = 0) OVER () {own} ORDER BY away, slowness DESC LIMIT 1",
         tenant=question.tenant,
         since=at,
         until=at + length,
     )
-    when = f"{moment(at):%Y-%m-%d %H:%M:%S} UTC"
-    if call["away"] > nearby:
+    when = f"{moment(at):%F %T} UTC"
+    if away > _NEARBY_SECONDS:
         raise SourceError(
-            f"No call{whose} is near {when}. They run from {moment(first):%Y-%m-%d %H:%M:%S} to "
-            f"{moment(last):%Y-%m-%d %H:%M:%S} UTC. For a local time, add its offset, as in 14:05+02:00."
+            f"No call{whose} is near {when}. They run from {moment(first):%F %T} to "
+            f"{moment(last):%F %T} UTC. For a local time, add its offset, as in 14:05+02:00."
         )
-    if call["away"]:
-        return [call["row"]], [f"No call{whose} was under way at {when}. This is the nearest."]
-    among = counted(call["under_way"], "call")
-    return [call["row"]], [f"The slowest of {among}{whose} in the {unit} from {when}."]
+    if away:
+        return [row], [f"No call{whose} was under way at {when}. This is the nearest."]
+    return [row], [f"The slowest of {counted(under_way, 'call')}{whose} in the {unit} from {when}."]
 
 
 def _mark_waited_for(calls: Sequence[Explanation]) -> None:
@@ -137,8 +131,6 @@ def _mark_waited_for(calls: Sequence[Explanation]) -> None:
         for call in calls
         if call.outcome != names.CANCELLED or not any(call.start < it.end <= call.end for it in finished)
     ]
-    for call in calls:
-        call.waited_for = False
     last: Explanation | None = max(candidates, key=lambda call: call.end)
     while last:
         last.waited_for, start = True, last.start

@@ -55,10 +55,10 @@ class Usual(msgspec.Struct):
 
 
 class Explanation(TimedCall, kw_only=True):
-    delayed_by: list[CallInTheWay]  # largest first
+    delayed_by: list[CallInTheWay] = []  # largest first
     other_calls: int  # that were in its way, and are not listed
     other_seconds: float
     unexplained: float  # time queued or stalled that no traced call accounts for
     usual: Usual
-    sentences: tuple[str, str]  # why it was slow, and what is usual
-    waited_for: bool = True  # False if it ran beside a longer call of the same trace
+    sentences: tuple[str, ...] = ()  # why it was slow, and what is usual
+    waited_for: bool = False  # by the user; not if it ran beside a longer call of the same trace

@@ -1,15 +1,16 @@
 """Two sentences about a call: why it was slow, and what is usual for it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ... import _names as names
-from ..._text import counted, duration, name_of
+from ..._text import capitalised, counted, duration, name_of
+from ..causes import error_name
 from ..engines.table import CLEARLY_MORE
 from ..groups import UNREAD, WAIT_PHASES
 from ..prompt_cache import REASONS
-from .result import TimedCall, Usual
+from .result import Explanation
 
 _NOTABLE_SHARE = 0.1  # of a call's time; a smaller part is not why it was slow
 _MIN_USUAL_CALLS = 5  # the median of fewer is mostly the slow call itself
@@ -40,40 +41,38 @@ class Obstacle(NamedTuple):
         return self.before + self.after
 
 
-def why_slow(call: TimedCall, usual: Usual, obstacles: Sequence[Obstacle], withheld: str | None) -> str:
+def why_slow(call: Explanation, obstacles: Sequence[Obstacle], withheld: str | None) -> str:
     """Names the largest part of the wait for a first token, then whatever was notable after it."""
     # With no first token, the user waited for all of the call.
     awaited = WAIT_PHASES if call.ttft is not None else (*WAIT_PHASES, names.DECODE)
-    parts = {phase: call.phases.get(phase, 0) for phase in awaited}
     lag = call.phases.get(names.LAG, 0) if call.ttft is None else call.lag_before_first_token
-    parts |= {_RETRIES: call.retry_elapsed, names.LAG: lag}
-    wait, main = sum(parts.values()), max(parts, key=parts.__getitem__)
-    wait = max(wait, call.retry_elapsed + lag + (call.ttft or 0))
+    parts = {it: call.phases.get(it, 0) for it in awaited} | {_RETRIES: call.retry_elapsed, names.LAG: lag}
+    main = max(parts, key=parts.__getitem__)
+    wait = max(sum(parts.values()), call.retry_elapsed + lag + (call.ttft or 0))
 
-    def behind(seconds: float, delay: Callable[[Obstacle], float]) -> str:
+    def behind(seconds: float, part: str) -> str:
         if withheld:
             return f" (the calls in its way are not named, because {withheld})"
-        return _behind(call, seconds, [(obstacle, delay(obstacle)) for obstacle in obstacles])
+        return _behind(call, seconds, [(it, delay) for it in obstacles if (delay := getattr(it, part))])
 
     if call.stall_seconds >= _NOTABLE_SHARE * call.total > 0:
-        later = f"its stream stalled for {duration(call.stall_seconds)}"
-        later += behind(call.stall_seconds, lambda obstacle: obstacle.after)
+        later = f"its stream stalled for {duration(call.stall_seconds)}{behind(call.stall_seconds, 'after')}"
     else:
-        later = _slow_stream(call, usual)
+        later = _slow_stream(call)
     if call.ttft is not None and call.outcome not in (names.OK, names.RUNNING):
         later += f"{' and ' * bool(later)}it {_ending(call)}"
 
     text = _opening(call, wait)
-    was_late = _is_unusual(wait, usual.wait)
+    was_late = _is_unusual(wait, call.usual.wait)
     if wait and (was_late or wait >= _NOTABLE_SHARE * call.total or not later):
         text += f", {duration(parts[main])} of it {_PLACES[main]}"
         if main == names.QUEUE or (main == names.UNSPLIT and any(obstacle.before for obstacle in obstacles)):
-            text += behind(parts[main], lambda obstacle: obstacle.before)
+            text += behind(parts[main], "before")
         elif main == names.PREFILL and call.input_tokens:
             text += f" of {counted(call.input_tokens, 'token')}"
     if later:
         text += f"; then {later}"
-    elif call.outcome == names.OK and usual.calls >= _MIN_USUAL_CALLS and not was_late:
+    elif call.outcome == names.OK and call.usual.calls >= _MIN_USUAL_CALLS and not was_late:
         text = f"It was no slower than usual: {text}"
     if call.miss_reason:
         text += (
@@ -81,11 +80,11 @@ def why_slow(call: TimedCall, usual: Usual, obstacles: Sequence[Obstacle], withh
         )
     if 2 * call.hidden_reasoning > wait:
         text += ". Most of the wait was reasoning that is not shown"
-    return f"{text[0].upper()}{text[1:]}."
+    return f"{capitalised(text)}."
 
 
-def what_is_usual(call: TimedCall, usual: Usual) -> str:
-    whose = f" of {name_of(call.tenant)}" if call.tenant else ""
+def what_is_usual(call: Explanation) -> str:
+    usual, whose = call.usual, f" of {name_of(call.tenant)}" if call.tenant else ""
     if usual.calls < _MIN_USUAL_CALLS:
         return f"Too few similar calls{whose} succeeded to say what is usual."
     tenant = name_of(call.tenant) if call.tenant else "calls with no tenant,"
@@ -98,7 +97,7 @@ def what_is_usual(call: TimedCall, usual: Usual) -> str:
     )
 
 
-def _opening(call: TimedCall, wait: float) -> str:
+def _opening(call: Explanation, wait: float) -> str:
     if call.ttft is not None:
         return f"its first token took {duration(wait)}"
     if call.outcome == names.RUNNING:
@@ -108,18 +107,19 @@ def _opening(call: TimedCall, wait: float) -> str:
     return f"it {_ending(call)} after {duration(wait)}"
 
 
-def _ending(call: TimedCall) -> str:
+def _ending(call: Explanation) -> str:
     if call.outcome == names.CANCELLED:
         return "was cancelled"
-    if not call.error_type:
-        return f"ended as {name_of(call.outcome)}"
-    return f"failed with {'HTTP ' if call.error_type.isdigit() else ''}{name_of(call.error_type)}"
+    return (
+        f"failed with {error_name(call.error_type)}"
+        if call.error_type
+        else f"ended as {name_of(call.outcome)}"
+    )
 
 
-def _behind(call: TimedCall, seconds: float, delays: list[tuple[Obstacle, float]]) -> str:
+def _behind(call: Explanation, seconds: float, delays: list[tuple[Obstacle, float]]) -> str:
     """A tenant is named only if its calls account for most of the time."""
     by_tenant: dict[str | None, float] = defaultdict(float)
-    delays = [(obstacle, delay) for obstacle, delay in delays if delay > 0]
     for obstacle, delay in delays:
         by_tenant[obstacle.tenant] += delay
     if sum(by_tenant.values()) < seconds / 2:
@@ -136,15 +136,15 @@ def _behind(call: TimedCall, seconds: float, delays: list[tuple[Obstacle, float]
     )
 
 
-def _slow_stream(call: TimedCall, usual: Usual) -> str:
+def _slow_stream(call: Explanation) -> str:
     in_app = call.phases.get(UNREAD, 0) + call.phases.get(names.LAG, 0) - call.lag_before_first_token
     decode = call.phases.get(names.DECODE, 0)
     if call.ttft is not None and in_app >= _NOTABLE_SHARE * call.total > 0:
         return f"the app spent {duration(in_app)} not reading the stream"
     if decode >= _NOTABLE_SHARE * call.total:
-        if _is_unusual(call.tpot, usual.tpot):
+        if _is_unusual(call.tpot, call.usual.tpot):
             return f"each token took {duration(call.tpot)}"
-        if _is_unusual(call.output_tokens, usual.output_tokens):
+        if _is_unusual(call.output_tokens, call.usual.output_tokens):
             return f"its long reply of {call.output_tokens:,} tokens took {duration(decode)}"
     return ""
 

@@ -1,20 +1,23 @@
 """Who waited for whom: the table of lost time, added up by victim and by cause."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from ..._engine import Array
-from ..lost_time import LostTime
+from ..._engine.arrays import largest_first
 from ..lost_time.engine import BEHIND_TENANTS
+from ..lost_time.table import LostTime
 from ..lost_time.visits import AFTER
 from ..result import Blame, Remainder
 
-NOTICEABLE_SECONDS = 1e-4  # less is rounding
+_NOTICEABLE_SECONDS = 1e-4  # less is rounding
 OTHER_TENANTS, UNEXPLAINED = -1, -2  # in place of a `tenant_id`
 _CAUSES_PER_VICTIM = 10  # on each engine; nobody reads further
 _MAX_PASSES, _PASSED_CALLS = 100, 2 * 10**6  # each tenant's share takes a pass over the calls
 BEHIND_NO_CALL = {"unexplained", "unseen_load", "outside_engine", "sampled", "unknown_replicas", "stalls"}
+_largest = partial(largest_first, least=_NOTICEABLE_SECONDS)
 
 
 def unexplained_seconds(lost: LostTime, rows: Array) -> Array:
@@ -33,9 +36,7 @@ def delays(lost: LostTime) -> Iterator[tuple[str, Array, int, Array]]:
     for time in lost.engines:
         rows, name = time.rows, time.engine.pool_name
         yield name, rows, UNEXPLAINED, unexplained_seconds(lost, rows) * felt[:, rows]
-        unnamed = (
-            lost.seconds[BEHIND_TENANTS][:, rows] if BEHIND_TENANTS in lost.seconds else 0 * time.explained
-        )
+        unnamed = lost.seconds[BEHIND_TENANTS][:, rows]
         for tenant in _largest(time.harm)[:passes]:
             seconds = np.minimum(time.behind(tenant), unnamed)
             unnamed = unnamed - seconds
@@ -66,8 +67,3 @@ def add_up(lost: LostTime) -> tuple[list[Blame], list[Remainder], list[Remainder
         [Remainder(tenants[at], float(each[at])) for at in _largest(each)] for each in remainders
     )
     return sorted(pairs.values(), key=lambda pair: -pair.seconds), others, unexplained
-
-
-def _largest(seconds: Array) -> list[int]:
-    """The positions of those that are more than rounding, largest first."""
-    return list(map(int, np.argsort(-seconds, kind="stable")[: np.sum(seconds > NOTICEABLE_SECONDS)]))

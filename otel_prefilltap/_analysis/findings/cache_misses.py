@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..._text import duration, name_of, percent
-from ..lost_time import LostTime
+from ..._text import capitalised, duration, name_of, percent
+from ..lost_time.table import LostTime
 from ..prompt_cache import REASONS
 from ..result import Finding
 
@@ -26,4 +26,4 @@ def explain_misses(finding: Finding, misses: dict[str, Any], lost: LostTime) -> 
         + (f" cost it about {duration(own)} in all" if own else " took no time that the traces show")
         + (f", and the calls behind them {duration(behind)}." if behind else ".")
     )
-    return f"{fix[0].upper()}{fix[1:]}."
+    return f"{capitalised(fix)}."

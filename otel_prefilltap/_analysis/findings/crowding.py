@@ -3,12 +3,13 @@
 import numpy as np
 
 from ..._engine import Array
+from ..._engine.arrays import largest_first
 from ..._text import counted, duration, listed, name_of, percent, time_of_day
 from ..groups import EXAMPLES
-from ..lost_time import LostTime
 from ..lost_time.contention import WAITS
 from ..lost_time.engine import EngineTime
 from ..lost_time.suspects import FAR_MORE, MOST_WORK, Suspect
+from ..lost_time.table import LostTime
 from ..result import Finding
 from .troubles import MIN_SLOW_CALLS, Trouble
 
@@ -16,13 +17,12 @@ _NOTABLE_SHARE = 0.25  # of a trouble's time, for a kind of wait to be named and
 
 
 def name_culprit(
-    finding: Finding, trouble: Trouble, time: EngineTime, suspect: Suspect, lost: LostTime
+    finding: Finding, trouble: Trouble, time: EngineTime, lost: LostTime
 ) -> tuple[list[str], int]:
     """Write the headline and the evidence. Return the remedies, and the row of the most harmful call."""
-    tenant, own = lost.tenants[suspect.tenant], time.visits.tenant == suspect.tenant
-    felt, victims = lost.slow[:, time.rows] & ~own, finding.about
-    harm = time.contention.caused(felt) * own
-    seconds = (time.behind(suspect.tenant) * felt).sum(1)
+    tenant, own = lost.tenants[trouble.tenant], time.calls.tenant == trouble.tenant
+    harm, victims = time.harm_to_others(trouble.tenant), finding.about
+    seconds = (time.behind(trouble.tenant) * time.slow * ~own).sum(1)
     harms = np.compress(seconds > _NOTABLE_SHARE * seconds.sum(), ["queueing", "slower streams"])
     whom = f"{name_of(tenant)}, a noisy tenant" if tenant else "calls with no tenant"
     finding.about = [name_of(tenant), *victims]
@@ -36,17 +36,17 @@ def name_culprit(
     finding.evidence = (
         f"{name_of(tenant)} sends {percent(own.mean())} of the calls on {time.engine.name}, and causes "
         f"{share} of the time that {counted(trouble.victims, 'slow call')} of other tenants lost "
-        "in queues and stalls. " + _how_it_stands_out(time, suspect, own, lost.origin)
+        "in queues and stalls. " + _how_it_stands_out(time, time.suspects[trouble.tenant], own, lost.origin)
     )
     return _remedies(harm.sum(1)), time.rows[harm.sum(0).argmax()]
 
 
 def _how_it_stands_out(time: EngineTime, suspect: Suspect, own: Array, origin: float) -> str:
-    ways, arrivals = [], time.engine.table.calls.arrivals
-    our_tokens, their_tokens = ((arrivals.prompt - arrivals.cached)[calls].mean() for calls in (own, ~own))
+    ways, calls, seconds = [], time.calls, np.ptp(time.calls.at)
+    our_tokens, their_tokens = calls.new_tokens[own].mean(), calls.new_tokens[~own].mean()
     if suspect.prompts[0] >= FAR_MORE * suspect.prompts[1]:
-        unit = "tokens that the cache did not hold" if arrivals.cached.any() else "tokens"
-        is_guess = time.engine.tokens_estimated or time.engine.table.unreported_hits.any()
+        unit = "tokens that the cache did not hold" if calls.cached.any() else "tokens"
+        is_guess = time.engine.tokens_estimated or calls.unreported_hits.any()
         ways.append(
             "Its prompts take {} each to read; the others' take {}.".format(*map(duration, suspect.prompts))
             if is_guess or our_tokens < 2 * their_tokens  # then tokens do not show it
@@ -57,14 +57,14 @@ def _how_it_stands_out(time: EngineTime, suspect: Suspect, own: Array, origin: f
             "Its calls run for {} on average; the others' for {}.".format(*map(duration, suspect.runs))
         )
     if rise := suspect.rise:
-        since = time_of_day(origin + rise.since, np.ptp(arrivals.at))
+        since = time_of_day(origin + rise.since, seconds)
         usual, raised = (f"{float(f'{rate * time.scale:.2g}'):g}" for rate in (rise.usual, rise.raised))
         ways.append(
             f"Its calls come in bursts, of {raised} a second against {usual} between them."
             if rise.is_repeated
             else f"Its rate rose from {usual} to {raised} calls a second at {since}."
         )
-    ours, theirs = (calls.sum() * time.scale / np.ptp(arrivals.at) for calls in (own, ~own))
+    ours, theirs = np.sum([own, ~own], axis=1) * time.scale / seconds
     rates = f"{ours:,.1f} calls a second against {theirs:,.1f}"
     return " ".join(ways) or f"That is {percent(suspect.work_share)} of the work: {rates}."
 
@@ -76,11 +76,11 @@ def explain_full(finding: Finding, waiting: Array, pool: list[EngineTime], lost:
     """
     behind, by_kind = np.zeros(len(lost.tenants)), np.zeros(len(WAITS))
     for time in pool:
-        harm = time.contention.caused(felt := lost.slow[:, time.rows])
+        harm = time.contention.caused(time.slow)
         by_kind += harm.sum(1)
-        for tenant in np.argsort(-np.bincount(time.visits.tenant, harm.sum(0)))[:EXAMPLES]:
-            behind[tenant] += (time.behind(tenant) * felt).sum()
-    largest = np.argsort(-behind)[: min(EXAMPLES, np.count_nonzero(behind))].tolist()
+        for tenant in largest_first(np.bincount(time.calls.tenant, harm.sum(0)))[:EXAMPLES]:
+            behind[tenant] += (time.behind(tenant) * time.slow).sum()
+    largest = largest_first(behind)[:EXAMPLES]
     shares = {name_of(lost.tenants[each]): min(behind[each] / finding.seconds, 1) for each in largest}
     server, *slowed = finding.about
     finding.evidence += f" They waited mostly {WAITS[by_kind.argmax()][0]}."
@@ -98,6 +98,4 @@ def explain_full(finding: Finding, waiting: Array, pool: list[EngineTime], lost:
 
 def _remedies(by_kind: Array) -> list[str]:
     """For the kinds of wait that took much of the time, the largest first."""
-    return [
-        WAITS[kind][1] for kind in np.argsort(-by_kind) if by_kind[kind] >= _NOTABLE_SHARE * by_kind.sum()
-    ]
+    return [WAITS[kind][1] for kind in largest_first(by_kind, _NOTABLE_SHARE * by_kind.sum())]

@@ -2,13 +2,14 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator
 
 from ..._text import counted, duration, listed, name_of, percent
 from ..._traces.calls import ReadSummary
 from ..._traces.source import Readable
-from ..engines import Fleet
+from ..engines.fleet import Fleet
 from ..groups import EXAMPLES, Group
-from ..options import Options
+from ..lost_time.table import CUT_OFF
 from ..store import Store
 
 _FEW_MISSING = 0.01  # calls still running at the end of a window always leave a few gaps in the numbering
@@ -16,15 +17,16 @@ _UNUSABLE = "impossible values, or no prefilltap.<phase>.duration"
 
 _UNJUDGED = """
     SELECT count(*) AS calls, CASE WHEN deferred THEN 'that only acknowledged a job'
-        WHEN NOT has_target THEN 'of tenants with no target' WHEN NOT streamed THEN 'that were not streamed'
-        ELSE 'with nothing to measure' END AS why
-    FROM judged WHERE all_met IS NULL AND NOT retried GROUP BY why ORDER BY calls DESC, why"""
+        WHEN coalesce(ttft_slo, tpot_slo, total_slo) IS NULL THEN 'of tenants with no target'
+        WHEN NOT streamed THEN 'that were not streamed' ELSE 'with nothing to measure' END AS why
+    FROM calls JOIN slos USING (tenant_id) WHERE counted AND all_met IS NULL AND NOT retried
+    GROUP BY why ORDER BY calls DESC, why"""
 
 _WITHOUT_TENANT = """
-    SELECT service, operation, count(*) - count(tenant) AS unnamed, count(tenant) AS named,
-        sum(count(tenant)) OVER (PARTITION BY service) AS named_in_service
-    FROM calls JOIN tenants USING (tenant_id) WHERE counted GROUP BY service, operation
-    QUALIFY unnamed > 0 ORDER BY unnamed DESC, service, operation"""
+    SELECT service, operation, count(tenant), sum(count(tenant)) OVER (PARTITION BY service),
+        sum(count(*) - count(tenant)) OVER () AS unnamed
+    FROM calls WHERE counted GROUP BY service, operation
+    QUALIFY unnamed > 0 ORDER BY count(tenant) - count(*), service, operation LIMIT 1"""
 
 
 def why_empty(source: Readable, store: Store, reading: ReadSummary) -> str:
@@ -40,90 +42,78 @@ def why_empty(source: Readable, store: Store, reading: ReadSummary) -> str:
     return " ".join([f"No calls in {source}: {cause}.", *reading.cut_off, *reading.notes])
 
 
-def list_warnings(store: Store, reading: ReadSummary, withheld: dict[str, str]) -> list[str]:
+def list_warnings(store: Store, reading: ReadSummary, withheld: dict[str, str]) -> Iterator[str]:
     """`withheld` is the reason why a server has no blame, by its name."""
-    warnings = [f"Incomplete: {reason}" for reason in reading.cut_off[:EXAMPLES]]
-    if len(reading.cut_off) > EXAMPLES:
-        warnings.append(f"Incomplete in {counted(len(reading.cut_off) - EXAMPLES, 'more place')}.")
+    yield from (f"Incomplete: {reason}" for reason in reading.cut_off[:EXAMPLES])
+    if more := len(reading.cut_off[EXAMPLES:]):
+        yield f"Incomplete in {counted(more, 'more place')}."
     unfinished, is_sample = store.value(
         "SELECT (sum(unfinished), max(represents) > 1) FROM calls WHERE in_window"
     )
     if is_sample:
-        warnings.append(
+        yield (
             f"These traces hold about {percent(store.seen_share())} of the calls made; the rest were "
             "sampled out or dropped. Counts are of those seen; instrument(every_call=...) keeps them all."
         )
     elif unfinished > _FEW_MISSING * store.distinct:
-        warnings.append(
+        yield (
             f"Gaps in the calls' numbers show {counted(unfinished, 'call')} that the traces lack: "
             "unfinished, or not exported. Nobody is blamed for them; instrument(every_call=...) keeps all."
         )
-    for why in dict.fromkeys(withheld.values()):
-        servers = listed(name for name in withheld if withheld[name] == why)
-        warnings.append(f"No tenant is blamed on {servers}: {why}.")
+    if reading.cut_off:  # that a hosted API has no blame is said by a finding, where it matters
+        yield f"No tenant is blamed on {listed(withheld)}: {CUT_OFF}."
     if absent := [name_of(name) for name in store.options.tenant_slos if name not in store.tenants]:
-        warnings.append(f"An SLO is given for {listed(absent)}, but the traces have no such tenant.")
+        yield f"An SLO is given for {listed(absent)}, but the traces have no such tenant."
     if reading.skipped_lines:
-        warnings.append(f"Skipped {counted(reading.skipped_lines, 'incomplete or unreadable line')}.")
+        yield f"Skipped {counted(reading.skipped_lines, 'incomplete or unreadable line')}."
     if reading.skipped_spans:
-        warnings.append(f"Skipped {counted(reading.skipped_spans, 'span')} with {_UNUSABLE}.")
-    return warnings
+        yield f"Skipped {counted(reading.skipped_spans, 'span')} with {_UNUSABLE}."
 
 
-def list_notes(store: Store, fleet: Fleet, overall: Group, options: Options) -> list[str]:
-    notes = []
+def list_notes(store: Store, fleet: Fleet, overall: Group) -> Iterator[str]:
     if overall.tpot_from_chunks:
-        notes.append(
+        yield (
             f"~ {counted(overall.tpot_from_chunks, 'call')} had no token count, so the mean gap between "
             "chunks stands in for the time per token. Ask for usage with stream_options.include_usage."
         )
     if 0 < overall.calls_with_tokens < overall.total.n:
-        notes.append(
-            f"Throughput covers the {counted(overall.calls_with_tokens, 'call')} with a token count."
-        )
-    if overall.slo:
-        reasons = store.rows(_UNJUDGED)
-        said = listed(f"{counted(each['calls'], 'call')} {each['why']}" for each in reasons)
-        notes += [f"The SLO leaves out {said}."] * bool(reasons)
-    if shifts := [
-        f"{name_of(host)} by {duration(abs(ahead))}" for host, ahead in fleet.clock_offsets.items()
-    ]:
-        notes.append(f"Some hosts' clocks disagree with the others', and were corrected: {listed(shifts)}.")
+        yield f"Throughput covers the {counted(overall.calls_with_tokens, 'call')} with a token count."
+    if overall.slo and (
+        left_out := listed(f"{counted(n, 'call')} {why}" for n, why in store.tuples(_UNJUDGED))
+    ):
+        yield f"The SLO leaves out {left_out}."
+    if shifts := listed(
+        f"{name_of(host)} by {duration(abs(by))}" for host, by in fleet.clock_offsets.items()
+    ):
+        yield f"Some hosts' clocks disagree with the others', and were corrected: {shifts}."
     if store.seen_share() is None and overall.requests > 1:
-        notes.append("The spans do not show whether they were sampled; they are taken to be all the calls.")
-    if options.service is not None:
-        notes.append(
-            f"Only the service {name_of(options.service)} was read, so no other can be named as a cause."
-        )
-    return notes + _tenant_notes(store)
-
-
-def _tenant_notes(store: Store) -> list[str]:
-    tenants = store.tenants
-    if tenants == [None]:
-        return ["No call has a tenant. Name one with tenant(), TenantMiddleware or the x-tenant-id header."]
+        yield "The spans do not show whether they were sampled; they are taken to be all the calls."
+    if (service := store.options.service) is not None:
+        yield f"Only the service {name_of(service)} was read, so no other can be named as a cause."
+    if store.tenants == [None]:
+        yield "No call has a tenant. Name one with tenant(), TenantMiddleware or the x-tenant-id header."
+    elif None in store.tenants:
+        yield from _why_no_tenant(store)
     spellings = defaultdict(list)
-    for tenant in filter(None, tenants):
+    for tenant in filter(None, store.tenants):
         spellings[unicodedata.normalize("NFKC", tenant).strip().casefold()].append(f'"{name_of(tenant)}"')
-    alike = [listed(names) for names in spellings.values() if len(names) > 1]
-    notes = [f"{names} look alike, but are counted as different tenants." for names in alike[:EXAMPLES]]
-    return _why_no_tenant(store) + notes if None in tenants else notes
+    for names in [names for names in spellings.values() if names[1:]][:EXAMPLES]:
+        yield f"{listed(names)} look alike, but are counted as different tenants."
 
 
-def _why_no_tenant(store: Store) -> list[str]:
-    sources = store.rows(_WITHOUT_TENANT)
-    if not sources:
-        return []
-    largest, count = sources[0], sum(source["unnamed"] for source in sources)
-    service = name_of(largest["service"], "service name")
-    if not largest["named_in_service"]:
-        reason = f"The service {service} never names one: use tenant() or TenantMiddleware there."
-    elif not largest["named"]:
-        kind = name_of(largest["operation"], "operation")
-        reason = f"None of the {kind} calls of {service} has one: they are likely sent outside tenant()."
-    else:
-        reason = (
-            f"Other calls of {service} have one, so these were likely sent from a thread pool, or by a lazy "
-            "stream first read after the tenant() block ended. Open the block where the call is sent."
-        )
-    return [f"No tenant on {counted(count, 'call')} ({percent(count / store.counted)}). {reason}"]
+def _why_no_tenant(store: Store) -> Iterator[str]:
+    """Going by the service and operation with most such calls."""
+    for service, operation, has_named, service_has_named, count in store.tuples(_WITHOUT_TENANT):
+        service = name_of(service, "service name")
+        if not service_has_named:
+            reason = f"The service {service} never names one: use tenant() or TenantMiddleware there."
+        elif not has_named:
+            kind = name_of(operation, "operation")
+            reason = f"None of the {kind} calls of {service} has one: they are likely sent outside tenant()."
+        else:
+            reason = (
+                f"Other calls of {service} have one, so these were likely sent from a thread pool, or by a "
+                "lazy stream first read after the tenant() block ended. Open the block where the call is "
+                "sent."
+            )
+        yield f"No tenant on {counted(count, 'call')} ({percent(count / store.counted)}). {reason}"

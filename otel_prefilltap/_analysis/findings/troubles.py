@@ -4,18 +4,18 @@ Time behind other calls is a tenant's only if it is named: it stands out, and th
 that server would save over half of their lost time without the tenants that do. Otherwise the server is full.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..._engine import Array
-from ..._engine.arrays import TINY
+from ..._engine.arrays import TINY, positions_by_value
 from ..causes import CAUSES
-from ..engines.table import positions_by_value
-from ..lost_time import LostTime
 from ..lost_time.engine import BEHIND_TENANTS, EngineTime
-from ..lost_time.suspects import FAR_MORE, Suspect
+from ..lost_time.suspects import FAR_MORE
+from ..lost_time.table import LostTime
 from ..prompt_cache import BY_TENANT
 from ..store import Store
 from .blame import BEHIND_NO_CALL
@@ -37,8 +37,9 @@ class Trouble:
     cause: str
     rows: Array
     seconds: Array  # for each of `rows`
+    tenant: int = -1  # whose calls or cache misses are the cause
     # For a noisy tenant: where it stands out most, and its share of the others' time in queues and stalls.
-    culprit: tuple[EngineTime, Suspect] | None = None
+    engine: EngineTime | None = None
     share: float = 0.0
     doubt: float = 1.0  # the factor by which `share` may be off, in a sample
     victims: int = 0  # the slow calls that `share` is of
@@ -48,13 +49,14 @@ class Trouble:
 class Troubles:
     def __init__(self, store: Store, lost: LostTime) -> None:
         self.lost, self.places = lost, store.arrays(_PLACES)
-        self._seconds = {cause: lost.seconds_that_made_slow(cause) for cause in list(lost.seconds)}
-        self._total = np.sum(list(self._seconds.values()), axis=0)
+        self._seconds = defaultdict[str, Array](lambda: 0 * self._total)
+        self._seconds |= {cause: lost.seconds_that_made_slow(cause) for cause in lost.seconds}
+        self._total: Array = np.sum([*self._seconds.values()], axis=0)
         # A tenant's share is given of this, as in the tables of who waited for whom.
-        waits = self._seconds.keys() & {BEHIND_TENANTS, *BEHIND_NO_CALL}
-        self._waited = sum((self._seconds[cause] for cause in waits), 0 * self._total)
+        self._waited = np.sum([self._seconds[cause] for cause in (BEHIND_TENANTS, *BEHIND_NO_CALL)], axis=0)
         self.all: list[Trouble] = []
-        self.misses = store.rows(BY_TENANT) if lost.has_missed.any() else []
+        # By tenant, those that lose most first.
+        self.misses = {it["tenant_id"]: it for it in store.rows(BY_TENANT)} if lost.has_missed.any() else {}
         named_pools = self._add_cache_misses()
         for pool_id in {time.engine.pool_id for time in lost.engines}:
             if self._name_tenants(pool := lost.pool(pool_id)):
@@ -69,7 +71,7 @@ class Troubles:
                 rows = np.flatnonzero(lost.seconds[cause].sum(0) * lost.counted)
                 self.all += [Trouble(cause, rows, seconds[rows])] * (len(rows) >= MIN_SLOW_CALLS)
         # A named tenant's heavy calls are slow in themselves too, which is no other trouble.
-        is_named = np.isin(lost.tenant, [it.culprit[1].tenant for it in self.all if it.culprit])
+        is_named = np.isin(lost.tenant, [it.tenant for it in self.all if it.engine])
         self.all.sort(key=lambda it: -it.seconds @ ~(is_named[it.rows] & CAUSES[it.cause].is_own_work))
 
         # A trouble is worth telling if it is the largest for some tenant on some server.
@@ -79,11 +81,12 @@ class Troubles:
         self.worth_telling = [
             trouble
             for number, trouble in enumerate(self.all)
-            if (number in told or trouble.culprit or trouble.misses or CAUSES[trouble.cause].is_always_told)
-            and not (
-                trouble.cause == BEHIND_TENANTS and self.places["pool_id"][trouble.rows[0]] in named_pools
-            )
+            if (number in told or trouble.tenant >= 0 or CAUSES[trouble.cause].is_always_told)
+            and not (trouble.cause == BEHIND_TENANTS and self.pool_of(trouble) in named_pools)
         ]
+
+    def pool_of(self, trouble: Trouble) -> int:
+        return int(self.places["pool_id"][trouble.rows[0]])
 
     def largest_by(self, key: Array) -> Array:
         """For each value of `key` from 0, the place in `all` of its calls' largest trouble, or -1."""
@@ -93,34 +96,30 @@ class Troubles:
 
     def _add_cache_misses(self) -> list[int]:
         """Each tenant's, with the time behind them. Return the pools in which that is most of the waiting."""
-        lost, nothing = self.lost, 0 * self._total
-        own, waited = self._seconds.pop("cache_miss", nothing), self._seconds.get(BEHIND_TENANTS, nothing)
+        lost, own, waited = self.lost, self._seconds["cache_miss"], self._seconds[BEHIND_TENANTS]
+        del self._seconds["cache_miss"]
         before = np.bincount(self.places["pool_id"], waited)
-        for misses in self.misses:
-            is_own = lost.tenant == misses["tenant_id"]
+        for tenant, misses in self.misses.items():
+            is_own = lost.tenant == tenant
             seconds = own * is_own
             for time in lost.engines:
-                behind = (time.behind_misses(misses["tenant_id"]) * lost.slow[:, time.rows]).sum(0)
-                seconds[time.rows] += (behind := np.minimum(behind, waited[time.rows]))
+                behind = np.minimum((time.behind_misses(tenant) * time.slow).sum(0), waited[time.rows])
+                seconds[time.rows] += behind
                 waited[time.rows] -= behind
             rows = np.flatnonzero((seconds > 0) | (is_own & lost.has_missed & lost.counted))
-            self.all.append(Trouble("cache_miss", rows, seconds[rows], misses=misses))
+            self.all.append(Trouble("cache_miss", rows, seconds[rows], tenant, misses=misses))
         return list(np.flatnonzero(2 * np.bincount(self.places["pool_id"], waited) < before))
 
     def _name_tenants(self, pool: list[EngineTime]) -> bool:
-        lost, rows = self.lost, np.concatenate([time.rows for time in pool])
-        suspects: dict[int, tuple[EngineTime, Suspect]] = {}
-        for time in sorted(pool, key=lambda time: time.explained.sum()):
-            suspects |= {
-                suspect.tenant: (time, suspect)
-                for suspect in time.suspects
-                if 2 * time.harm_by_misses.get(suspect.tenant, 0) < 1
-            }
-        behind = {
-            tenant: (np.hstack([time.behind(tenant) for time in pool]) * lost.slow[:, rows]).sum(0)
-            for tenant in suspects
+        rows, waited = np.hstack([time.rows for time in pool]), self._seconds[BEHIND_TENANTS]
+        suspects = {
+            tenant: time
+            for time in sorted(pool, key=lambda time: time.explained.sum())
+            for tenant in time.suspects
+            if 2 * time.harm_by_misses.get(tenant, 0) < 1
         }
-        total, named = self._total[rows], []
+        behind = {it: np.hstack([time.behind(it) * time.slow for time in pool]).sum(0) for it in suspects}
+        total, named = self._total[rows], {}
 
         def share(tenant: int, is_victim: Array, total: Array = total) -> float:
             return float(behind[tenant] @ is_victim / max(total @ is_victim, TINY))
@@ -128,50 +127,39 @@ class Troubles:
         # What a suspect suffers, mostly from itself, says nothing of the harm that it does.
         is_victim = total > 0
         for tenant in sorted(suspects, key=lambda tenant: -behind[tenant].sum()):
-            others = is_victim & (lost.tenant[rows] != tenant)
-            if others.sum() >= MIN_SLOW_CALLS and share(tenant, others) >= _MIN_SHARE * _doubt(
-                pool, tenant, lost
-            ):
-                named.append(tenant)
-                is_victim = others
+            others, doubt = is_victim & (self.lost.tenant[rows] != tenant), _doubt(pool, tenant)
+            if others.sum() >= MIN_SLOW_CALLS and share(tenant, others) >= _MIN_SHARE * doubt:
+                named[tenant], is_victim = doubt, others
         if 2 * sum(share(tenant, is_victim) for tenant in named) <= 1:
             return False
-        for tenant in named:
-            seconds = np.minimum(behind[tenant], self._seconds[BEHIND_TENANTS][rows])
-            self._seconds[BEHIND_TENANTS][rows] -= seconds
-            shown = round(share(tenant, is_victim, self._waited[rows]), _SHARE_DIGITS)
-            figures = shown, _doubt(pool, tenant, lost), int(is_victim.sum())
-            self.all.append(
-                Trouble("noisy_tenant", rows[seconds > 0], seconds[seconds > 0], suspects[tenant], *figures)
-            )
+        for tenant, doubt in named.items():
+            seconds = np.minimum(behind[tenant], waited[rows])
+            waited[rows] -= seconds
+            shown, felt = round(share(tenant, is_victim, self._waited[rows]), _SHARE_DIGITS), seconds > 0
+            figures = suspects[tenant], shown, doubt, is_victim.sum()
+            self.all.append(Trouble("noisy_tenant", rows[felt], seconds[felt], tenant, *figures))
         return True
 
     def _explain_full(self, pool: list[EngineTime]) -> None:
         """With no tenant to name, a replica may be overloaded, or a sample may hide the tenant."""
-        rows = [time.rows for time in pool]
-        slow_shares = [np.mean(self._total[each] > 0) for each in rows]
-        for time, own, slow_share in zip(pool, rows, slow_shares, strict=True):
+        slow_shares = [np.mean(self._total[time.rows] > 0) for time in pool]
+        for time, slow_share in zip(pool, slow_shares, strict=True):
             if time.engine.busier_by and slow_share > FAR_MORE * min(slow_shares):
-                self._move(own, "overloaded_replica")
-            elif time.scale > 1 and sum(time.behind(it.tenant).sum() for it in time.suspects) > (
-                _MIN_SHARE * time.explained.sum()
+                self._move(time.rows, "overloaded_replica")
+            elif (
+                time.scale > 1
+                and np.sum([*map(time.behind, time.suspects)]) > _MIN_SHARE * time.explained.sum()
             ):
-                self._move(own, "sampled")
+                self._move(time.rows, "sampled")
 
     def _move(self, rows: Array, cause: str) -> None:
-        if BEHIND_TENANTS in self._seconds:
-            self._seconds.setdefault(cause, 0 * self._total)[rows] += self._seconds[BEHIND_TENANTS][rows]
-            self._seconds[BEHIND_TENANTS][rows] = 0
+        self._seconds[cause][rows] += self._seconds[BEHIND_TENANTS][rows]
+        self._seconds[BEHIND_TENANTS][rows] = 0
 
 
-def _doubt(pool: list[EngineTime], tenant: int, lost: LostTime) -> float:
+def _doubt(pool: list[EngineTime], tenant: int) -> float:
     """In a sample, each of a tenant's calls is an independent draw, and their squares add up to the variance
     of its harm. A sum of a few large terms errs by a factor, so two standard errors are taken on a log scale.
     """
-    draws = [np.zeros(1)]
-    for time in (time for time in pool if time.scale > 1):
-        own = time.visits.tenant == tenant
-        felt = lost.slow[:, time.rows] & ~own
-        draws.append(time.contention.caused(felt).sum(0)[own])
-    seconds = np.concatenate(draws)
-    return float(np.exp(2 * np.linalg.norm(seconds) / (seconds.sum() or 1)))
+    draws = np.hstack([0, *(time.harm_to_others(tenant).sum(0) for time in pool if time.scale > 1)])
+    return float(np.exp(2 * np.linalg.norm(draws) / (draws.sum() or 1)))

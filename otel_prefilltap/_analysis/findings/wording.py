@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from ..._engine import Array
-from ..._engine.arrays import weighted_quantile
+from ..._engine.arrays import largest_first, weighted_quantile
 from ..._names import LOAD_SERVICE
 from ..._providers import HOSTED
 from ..._text import counted, duration, listed, moment, name_of, percent, time_of_day
 from ..causes import CAUSES, FACTS, KINDS, POOL_IN_REPLAY
-from ..engines import Engine, Fleet
+from ..engines.engine import Engine
+from ..engines.fleet import Fleet
 from ..groups import EXAMPLES
-from ..lost_time import LostTime
 from ..lost_time.engine import BEHIND_TENANTS
 from ..lost_time.suspects import FAR_MORE
+from ..lost_time.table import LostTime
 from ..remedies import advise, chunk_tokens, software_shown
 from ..result import Finding
 from ..store import Store
@@ -33,11 +34,10 @@ _FACTS = f"""
     WITH chosen AS (FROM served JOIN wanted USING (row))
     SELECT {", ".join(f"{sql} AS {name}" for name, (sql, _) in FACTS.items())}, mode(service) AS service,
         mode(engine_id) AS engine_id, avg(acceptance_rate) AS accepted,
-        bool_or(streamed OR operation IN ('embeddings', 'rerank')) AS is_streamed,
+        bool_or(streamed OR only_prompt) AS is_streamed,
         count(input_tokens) > 0 AS has_usage, count(DISTINCT host) AS hosts,
         count(cached_tokens) > 0 AS reports_cache
     FROM chosen"""
-_TRACE_IDS = "SELECT row, trace_id FROM served JOIN wanted USING (row)"
 
 
 def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles) -> Finding:
@@ -46,13 +46,13 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles)
     if trouble.cause == "pool" and facts["service"] == LOAD_SERVICE:
         cause = POOL_IN_REPLAY
     engine, tenant = fleet.engines[facts["engine_id"]], lost.tenant[rows]
-    software = store.servers[engine.server_id]["software"]
+    software = engine.route["software"]
     if engine.fit and engine.trusted:
         software = software_shown(software, engine.fit.settings)
     in_pool = lost.counted & (troubles.places["pool_id"] == engine.pool_id)
-    victims_seconds = trouble.seconds * (tenant != (trouble.culprit[1].tenant if trouble.culprit else -1))
+    victims_seconds = trouble.seconds * (tenant != trouble.tenant if trouble.engine else 1)
     by_tenant = np.bincount(tenant, victims_seconds if victims_seconds.any() else None)
-    slowed = [name_of(lost.tenants[each]) for each in np.argsort(-by_tenant)[: np.count_nonzero(by_tenant)]]
+    slowed = [name_of(lost.tenants[each]) for each in largest_first(by_tenant)]
     is_slowed = np.isin(lost.tenant, tenant) & lost.counted
 
     places = {"pool_id": engine.pool_name, "engine_id": engine.name, "service": facts["service"]}
@@ -73,7 +73,7 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles)
         for name, marks in ("usual", ~within), ("then", within):
             words[name] = _in_words(*store.select(_FACTS, dated := np.flatnonzero(on_engine & marks)))
     elif trouble.misses:
-        among = lost.counted & (lost.tenant == trouble.misses["tenant_id"])
+        among = lost.counted & (lost.tenant == trouble.tenant)
         dated = np.flatnonzero(among & lost.has_missed)
     if dated is not rows or not weights.any():
         weights = np.ones(len(dated))
@@ -90,18 +90,12 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles)
         else f"{counted(len(rows), 'call')} failed.",
         seconds=float(trouble.seconds.sum()),
     )
-    examples, remedies = (
-        rows[np.argsort(-victims_seconds)[:EXAMPLES]].tolist(),
-        _applicable(cause.remedies, facts),
-    )
-    if trouble.culprit:
-        more, worst = name_culprit(finding, trouble, *trouble.culprit, lost)
-        examples, remedies = [worst, *examples[:-1]], remedies + more
+    examples, remedies = rows[np.argsort(-victims_seconds)[:EXAMPLES]], _applicable(cause.remedies, facts)
+    if trouble.engine:
+        more, worst = name_culprit(finding, trouble, trouble.engine, lost)
+        examples, remedies = np.append(worst, examples[:-1]), remedies + more
     elif trouble.misses:
-        finding.changes, examples = (
-            [explain_misses(finding, trouble.misses, lost)],
-            dated[-EXAMPLES:].tolist(),
-        )
+        finding.changes, examples = [explain_misses(finding, trouble.misses, lost)], dated[-EXAMPLES:]
     elif trouble.cause == BEHIND_TENANTS:
         remedies = explain_full(finding, tenant, lost.pool(engine.pool_id), lost) + remedies
     elif (
@@ -119,8 +113,10 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles)
     finding.evidence += " So few calls prove little." * (len(rows) < MIN_SLOW_CALLS)
     _date(finding, troubles.places["start"][dated], weights, troubles.places["start"][among])
     finding.changes += advise(remedies, software, _chunk(engine), accepted=facts["accepted"])
-    trace_ids = {each["row"]: each["trace_id"] for each in store.select(_TRACE_IDS, examples)}
-    finding.trace_ids = list(dict.fromkeys(trace_ids[row] for row in examples))
+    trace_ids = (
+        store.value("SELECT trace_id FROM calls WHERE rowid = $row", row=row) for row in examples.tolist()
+    )
+    finding.trace_ids = list(dict.fromkeys(trace_ids))
     return finding
 
 
@@ -165,8 +161,7 @@ def _date(finding: Finding, slow_at: Array, weights: Array, all_at: Array) -> No
 
 
 def _chunk(engine: Engine) -> int | None:
-    arrivals = engine.table.calls.arrivals
-    tokens = (arrivals.prompt - arrivals.cached).astype(float)
+    tokens = engine.table.new_tokens.astype(float)
     if not tokens.any() or engine.tokens_estimated:
         return None
     return chunk_tokens(

@@ -1,5 +1,1 @@
 """Give every second of every call to exactly one cause, and say which calls were slow."""
-
-from .table import LostTime
-
-__all__ = ["LostTime"]

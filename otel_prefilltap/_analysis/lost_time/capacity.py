@@ -4,11 +4,13 @@ Neither limit is in the traces. The most that the engine held for any length of 
 believed only if calls waited mainly at that level. So no queue is claimed unless waits follow load.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..._engine import Array
 from ..._engine.arrays import TINY
-from .intervals import Intervals, Stretches
+from ..intervals import Intervals, Stretches
 from .visits import Visits
 
 # An engine counts as full within this share of its limit. Clients see one call end a little after the next
@@ -39,14 +41,14 @@ def when_full(
             held = np.rint(stretches.total(running, size[running.call]))
             full = (held > 0) & (held + size[next_in_line] >= (1 - _TOLERANCE) * limit + 1)
             if 2 * unexplained[full].sum() >= unexplained.sum():
-                return full, running._replace(weight=size[running.call])
+                return full, replace(running, weight=size[running.call])
     return np.zeros(len(waiting), bool), running
 
 
 def slot_share(visits: Visits, stretches: Stretches, running: Intervals) -> Array:
     """For each stretch, one over all that is held. Calls that the traces lack hold slots too."""
-    unfinished = np.interp(stretches.edges[:-1], visits.arrived, visits.unfinished)
-    usual = running.weight.sum() / max(len(running.call), 1)
+    unfinished = np.interp(stretches.edges[:-1], visits.at, visits.untraced)
+    usual = running.weight.sum() / max(len(running), 1)
     return np.asarray(1 / (stretches.total(running, running.weight) + usual * unfinished).clip(TINY))
 
 

@@ -16,6 +16,8 @@ shared among the calls then in its way, and we add up the share per call once, a
 that a clock. On it, what one call cost another is simply the overlap of the two.
 """
 
+from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,9 +25,9 @@ import numpy as np
 
 from ..._engine import MIN_CALLS, Array
 from ..._engine.arrays import TINY
-from ..engines.table import CLEARLY_MORE
+from ..engines.table import CLEARLY_MORE, Stalls
+from ..intervals import Intervals, Stretches, overlap
 from .capacity import slot_share, when_full
-from .intervals import Intervals, Stretches, overlap
 from .visits import AFTER, BEFORE, Visits
 
 # The kinds of wait behind other calls: how a finding says each, and its name in `remedies.py`.
@@ -36,6 +38,7 @@ WAITS = (
     ("in steps that other streams made longer", "replica"),
 )
 SLOTS, PROMPTS, STALLS, STREAMS = range(len(WAITS))
+_PART = (BEFORE, BEFORE, AFTER, AFTER)  # of a call, in which each kind of wait lies
 _MIN_CORRELATION = 0.6  # between the streams' paces and their load, for the one to follow the other
 _RANDOM_CORRELATION = 0.2  # chance gives less, from 100 calls on; a queue gives far more
 
@@ -48,25 +51,21 @@ class Obstruction(NamedTuple):
     obstacles: Intervals
     own: Array | float = 0.0  # of each wait's overlap, the part that is with the waiting call itself
 
-    @property
-    def part(self) -> int:
-        return BEFORE if self.kind in (SLOTS, PROMPTS) else AFTER
-
 
 class Contention:
     """Seconds have a row for BEFORE and one for AFTER. In a sample they are those behind the calls seen."""
 
-    def __init__(self, visits: Visits, stalls: Intervals, *, is_sample: bool, is_modelled: bool) -> None:
-        self.visits, self._size = visits, len(visits.arrived)
+    def __init__(self, visits: Visits, every_stall: Stalls, *, is_sample: bool, is_modelled: bool) -> None:
+        self._size, stalls = len(visits), every_stall.of(visits)
         self.stretches = stretches = Stretches(
-            visits.arrived, visits.began, visits.first_token, visits.ended, stalls.start, stalls.end
+            visits.at, visits.began, visits.first_token, visits.ended, stalls.start, stalls.end
         )
         arrived, began, first_token, ended, stalled_at, resumed_at = stretches.places
         prefill, decode = visits.first_token - visits.began, visits.ended - visits.first_token
         self.queued = Intervals.of_calls(arrived, began, ~visits.is_unstreamed)
         work = Intervals.of_calls(began, first_token, visits.alone / prefill.clip(TINY))
         decoding = Intervals.of_calls(first_token, ended, ~visits.is_unstreamed)
-        stalls = stalls._replace(start=stalled_at, end=resumed_at)
+        stalls = replace(stalls, start=stalled_at, end=resumed_at)[visits.stall_count[stalls.call] > 0]
 
         # `busy` is the share of each stretch that the prompts then under way can account for.
         self.busy = busy = stretches.total(work, np.minimum(CLEARLY_MORE * work.weight, 1)).clip(0, 1)
@@ -80,7 +79,7 @@ class Contention:
             waits, calls = stretches.on_clock(speed, waits, calls)
             return Obstruction(kind, waits, calls)
 
-        self._obstructions = [on_clock(STALLS, speed * ~moving, stalls.where(is_shared), work)]
+        self._obstructions = [on_clock(STALLS, speed * ~moving, stalls[is_shared], work)]
         self.is_queue = not _waits_are_random(visits)
         if self.is_queue:
             self._obstructions += [
@@ -111,63 +110,59 @@ class Contention:
         others = overlap(waits, obstacles) - own
         share = np.minimum(seconds[waits.call] / others.clip(TINY), 1)
         keep = (others > np.sqrt(TINY)) & (share > 0)
-        waits = waits._replace(weight=share).where(keep)
+        waits = replace(waits, weight=share)[keep]
         self._obstructions.append(Obstruction(kind, waits, obstacles, (own * share)[keep]))
 
-    def behind(self, causes: Array | None = None) -> Array:
-        """Each call's seconds behind the marked calls, or behind any."""
+    def behind(self, causes: Array) -> Array:
+        """Each call's seconds behind the marked calls."""
         seconds = np.zeros((2, self._size))
-        for each in self._obstructions:
-            _, waits, obstacles, own = each
-            if causes is not None:
-                obstacles, own = obstacles.where(causes[obstacles.call]), own * causes[waits.call]
-            behind = (overlap(waits, obstacles) - own).clip(0)
-            seconds[each.part] += np.bincount(waits.call, behind, self._size)
+        for kind, waits, obstacles, own in self._obstructions:
+            behind = overlap(waits, obstacles[causes[obstacles.call]]) - own * causes[waits.call]
+            seconds[_PART[kind]] += np.bincount(waits.call, behind.clip(0), self._size)
         return seconds
 
     def caused(self, felt: Array) -> Array:
         """The seconds that each call cost the marked parts of calls, with a row for each of WAITS."""
         seconds = np.zeros((len(WAITS), self._size))
-        for each in self._obstructions:
-            kind, waits, obstacles, own = each
-            is_felt = felt[each.part][waits.call]
-            to_all = np.bincount(obstacles.call, overlap(obstacles, waits.where(is_felt)), self._size)
+        for kind, waits, obstacles, own in self._obstructions:
+            is_felt = felt[_PART[kind], waits.call]
+            to_all = np.bincount(obstacles.call, overlap(obstacles, waits[is_felt]), self._size)
             seconds[kind] += (to_all - np.bincount(waits.call, own * is_felt, self._size)).clip(0)
         return seconds
 
     def in_the_way_of(self, call: int) -> dict[int, list[float]]:
         """The seconds that other calls cost this one, by their position."""
-        seconds: dict[int, list[float]] = {}
-        for part, waits, obstacles, latest_end in self._by_time:
-            first, last = np.searchsorted(waits.call, np.array([call, call + 1], waits.call.dtype))
-            for _, start, end, weight in zip(*waits.where(slice(first, last)), strict=True):
-                near = obstacles.where(
-                    slice(latest_end.searchsorted(start), obstacles.start.searchsorted(end))
-                )
-                shares = (np.minimum(near.end, end) - np.maximum(near.start, start)) * near.weight * weight
-                found = (shares > TINY) & (near.call != call)
-                for other, share in zip(near.call[found].tolist(), shares[found].tolist(), strict=True):
-                    seconds.setdefault(other, [0.0, 0.0])[part] += share
+        seconds = defaultdict[int, list[float]](lambda: [0.0, 0.0])
+        for kind, waits, obstacles, latest_end in self._by_time:
+            for at in range(*np.searchsorted(waits.call, np.array([call, call + 1], waits.call.dtype))):
+                start, end = waits.start[at], waits.end[at]
+                near = obstacles[latest_end.searchsorted(start) : obstacles.start.searchsorted(end)]
+                shares = (near.end.clip(None, end) - near.start.clip(start)) * near.weight * waits.weight[at]
+                for other, share in zip(near.call.tolist(), shares.tolist(), strict=True):
+                    if share > TINY and other != call:
+                        seconds[other][_PART[kind]] += share
         return seconds
 
     @cached_property
     def _by_time(self) -> list[tuple[int, Intervals, Intervals, Array]]:
-        """Waits by call, obstacles by their start, and the latest end among the obstacles up to each."""
-        indexed = []
-        for each in self._obstructions:
-            obstacles = each.obstacles.where(np.argsort(each.obstacles.start, kind="stable"))
-            waits = each.waits.where(np.argsort(each.waits.call, kind="stable"))
-            indexed.append((each.part, waits, obstacles, np.maximum.accumulate(obstacles.end)))
-        return indexed
+        """Obstacles by their start, and the latest end among those up to each. Waits are already by call."""
+        return [
+            (
+                kind,
+                waits,
+                ordered := obstacles[np.argsort(obstacles.start)],
+                np.maximum.accumulate(ordered.end),
+            )
+            for kind, waits, obstacles, _ in self._obstructions
+        ]
 
 
 def _when_moving(
     visits: Visits, stretches: Stretches, stalls: Intervals, decoding: Intervals
 ) -> tuple[Array, Array]:
     """The stretches in which most streams were not stalled, and the stalls that mostly lie outside those."""
-    stalled, streams = (
-        stretches.total(each.where(visits.shows_stalls[each.call])) for each in (stalls, decoding)
-    )
+    shows_stalls = np.bincount(stalls.call, None, len(visits)) == visits.stall_count  # all of them are dated
+    stalled, streams = (stretches.total(each[shows_stalls[each.call]]) for each in (stalls, decoding))
     moving = 2 * stalled < streams
     balance = stretches.clock(np.where(moving, -1, 1))
     return moving, balance[stalls.end] > balance[stalls.start]
@@ -175,14 +170,14 @@ def _when_moving(
 
 def _side_by_side(kind: int, calls: Intervals) -> Obstruction:
     """Each of the calls both waits, and is in the way of the others."""
-    waits = calls._replace(weight=np.ones(len(calls.call)))
+    waits = replace(calls, weight=np.ones(len(calls)))
     return Obstruction(kind, waits, calls, (calls.end - calls.start) * calls.weight)
 
 
 def _waits_are_random(visits: Visits) -> bool:
     """Whether a call's wait has nothing to do with how long the calls before it still had to wait."""
-    order = np.argsort(visits.arrived, kind="stable")  # some calls may have been moved apart from the rest
-    arrived, first_token = visits.arrived[order], visits.first_token[order]
+    order = np.argsort(visits.at, kind="stable")  # some calls may have been moved apart from the rest
+    arrived, first_token = visits.at[order], visits.first_token[order]
     ahead = (np.maximum.accumulate(first_token)[:-1] - arrived[1:]).clip(0)
     waited = (first_token - arrived - visits.alone[order])[1:].clip(0)
     return len(ahead) > MIN_CALLS and _correlation(np.sqrt(ahead), np.sqrt(waited)) < _RANDOM_CORRELATION

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._engine import MIN_CALLS, Array
-from ..._engine.arrays import heaviest_run
+from ..._engine.arrays import heaviest_run, positions_by_value
 from ..._names import OK
 from ..._providers import HOSTED
-from ..engines.table import CLEARLY_MORE, positions_by_value
+from ..engines.table import CLEARLY_MORE
 from ..store import Store
 from .visits import AFTER, BEFORE
 
@@ -24,7 +24,7 @@ _EXCESS = f"""
     FROM (SELECT *, ln(nullif(per_token, 0)) AS pace,
             queue + prefill + unsplit - hidden_reasoning - missed_seconds AS own,
             ln(if(own > 0, own, NULL)) AS waited
-        FROM served JOIN servers USING (server_id) WHERE software = '{HOSTED}' AND outcome = '{OK}')
+        FROM served WHERE software = '{HOSTED}' AND outcome = '{OK}')
     WINDOW kind AS (PARTITION BY engine_id, tenant_id, operation, round(log2(1 + input_tokens)),
         if(streamed, NULL, round(log2(1 + output_tokens))))
     ORDER BY start_us"""
@@ -42,7 +42,6 @@ def slow_periods(store: Store) -> Iterator[tuple[int, int, Array, float]]:
             if min(len(inside), len(outside)) >= MIN_CALLS:
                 # Page's test, with the noise taken from neighbours, which a change of level does not inflate.
                 needed = np.var(np.diff(excess)) / 2 / step * np.log(len(excess) / _FALSE_ALARMS)
-                if (rise := np.median(inside) - np.median(outside)) > step and np.sum(
-                    inside - step / 2
-                ) > needed:
+                rise = np.median(inside) - np.median(outside)
+                if rise > step and np.sum(inside - step / 2) > needed:
                     yield engine_id, part, calls["row"][timed[period]], float(np.exp(rise))

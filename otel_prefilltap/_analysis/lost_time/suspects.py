@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._engine import Array
-from ..._engine.arrays import TINY, weighted_quantile
+from ..._engine.arrays import TINY, largest_first, weighted_quantile
 from ..._engine.fitting.estimate import SAME_STEP_SECONDS
 from .contention import PROMPTS, STALLS
 from .visits import Visits
@@ -31,32 +31,29 @@ class Rise(NamedTuple):
 
 
 class Suspect(NamedTuple):
-    tenant: int
     prompts: tuple[float, float]  # the mean cost of one of its prompts, and of the others'
     runs: tuple[float, float]  # the same for the time for which a call holds a slot
     rise: Rise | None
     work_share: float
 
 
-def find_suspects(visits: Visits, harm: Array) -> list[Suspect]:
-    """The most harmful first. `harm` is what `Contention.caused` gives."""
+def find_suspects(visits: Visits, harm: Array) -> dict[int, Suspect]:
+    """By tenant, the most harmful first. `harm` is what `Contention.caused` gives."""
     total = harm.sum(0)
     by_tenant, runs = np.bincount(visits.tenant, total), visits.ended - visits.began
     # The work is of whichever the engine is short of.
     work = visits.alone if 2 * harm[[PROMPTS, STALLS]].sum() > total.sum() else runs
-    suspects = []
-    for tenant in np.argsort(-by_tenant)[: np.sum(by_tenant > MIN_HARM_SHARE * by_tenant.sum())].tolist():
+    suspects = {}
+    for tenant in largest_first(by_tenant, MIN_HARM_SHARE * by_tenant.sum()):
         own = visits.tenant == tenant
         if own.all():
             break
         prompts, run = ((each[own].mean(), each[~own].mean()) for each in (visits.alone, runs))
-        suspect = Suspect(
-            tenant, prompts, run, _find_rise(visits, own, total[own]), work[own].sum() / work.sum()
-        )
+        suspect = Suspect(prompts, run, _find_rise(visits, own, total[own]), work[own].sum() / work.sum())
         is_heavier = any(ours >= FAR_MORE * theirs for ours, theirs in (prompts, run))
         is_most = suspect.work_share > MOST_WORK + 1 / np.sqrt(len(own))  # by more than chance
         if is_heavier or suspect.rise or is_most:
-            suspects.append(suspect)
+            suspects[tenant] = suspect
     return suspects
 
 
@@ -64,7 +61,7 @@ def _find_rise(visits: Visits, own: Array, harm: Array) -> Rise | None:
     """Find the tenant's rate around its harmful calls. Its busy stretches are those with at least half of
     that rate. Compare them with the rest of the time.
     """
-    at, seconds = visits.arrived[own], np.ptp(visits.arrived)
+    at, seconds = visits.at[own], np.ptp(visits.at)
     if len(at) <= _RATE_CALLS:
         return None
     starts, ends = at[:-_RATE_CALLS], at[_RATE_CALLS:]
@@ -83,7 +80,7 @@ def _find_rise(visits: Visits, own: Array, harm: Array) -> Rise | None:
         inside = np.sum(np.searchsorted(arrived, ends, "right") - np.searchsorted(arrived, starts))
         return np.array([len(arrived) - inside, inside])
 
-    table = np.array([counts(at), counts(visits.arrived[~own])])
+    table = np.array([counts(at), counts(visits.at[~own])])
     (usual, raised), (others_usual, others_raised) = table / lengths
     # Random arrivals have quick stretches too. So its share of the calls must differ there by more than the
     # free choice of each stretch's two ends would give (a G-test).

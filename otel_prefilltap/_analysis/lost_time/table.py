@@ -6,12 +6,10 @@ import numpy as np
 
 from ..._engine import Array
 from ..._providers import HOSTED
-from ..._traces.calls import MICROSECONDS
 from ..causes import CAUSES, SURELY_NOTICED_SECONDS
-from ..engines import Fleet
+from ..engines.fleet import Fleet
 from ..engines.table import NOTICED_SECONDS
-from ..options import Options
-from ..slo import is_missed, meets_all
+from ..slo import is_missed
 from ..store import Store
 from .engine import EngineTime
 from .provider import slow_periods
@@ -19,27 +17,28 @@ from .visits import AFTER, BEFORE
 
 _AT_THE_SERVER = ("queue", "prefill", "unknown", "decode", "stalls")  # which an engine's calls divide anew
 
-SHARED_API = "a hosted API is shared with callers that these traces cannot show"
+CUT_OFF = "the traces are cut off"
+_SHARED_API = "a hosted API is shared with callers that these traces cannot show"
 
 _FACTS = """tenant_id, counted AND NOT retried AS counted, failed AND NOT gave_up AS failed, buffered,
-    missed_tokens > 0 AS has_missed,
-    coalesce(output_tokens, chunks, 1) - 1 AS steps, coalesce(app_total, 'nan') AS app_total"""
+    missed_tokens > 0 AS has_missed, all_met IS NOT NULL AS is_judged,
+    coalesce(app_total, 'nan') AS app_total, coalesce(output_tokens, chunks, 1) - 1 AS steps,
+    coalesce(NOT ttft_met, false) AS late, coalesce(NOT tpot_met, false) AS slowed,
+    coalesce(NOT total_met, false) AS long"""
 
 
 class LostTime:
     """Arrays have a row for BEFORE and one for AFTER, and a column for each row of `calls`."""
 
-    def __init__(self, store: Store, fleet: Fleet, options: Options, *, is_cut_off: bool) -> None:
+    def __init__(self, store: Store, fleet: Fleet, *, is_cut_off: bool) -> None:
         columns = (
             f'({sql})::FLOAT AS "{name} {part}"'
             for name, cause in CAUSES.items()
             for part, sql in ((BEFORE, cause.before), (AFTER, cause.after))
             if sql != "0"
         )
-        calls = store.arrays(
-            f"SELECT {_FACTS}, {', '.join(columns)} FROM served JOIN slo_met USING (row) ORDER BY row"
-        )
-        self.tenants, self.origin = store.tenants, fleet.origin_us / MICROSECONDS
+        calls = store.arrays(f"SELECT {_FACTS}, {', '.join(columns)} FROM served ORDER BY row")
+        self.tenants, self.origin = store.tenants, fleet.origin
         self.tenant, self.counted, self.has_missed = calls["tenant_id"], calls["counted"], calls["has_missed"]
         nothing = np.zeros((2, store.distinct), np.float32)
         self.seconds: dict[str, Array] = defaultdict(nothing.copy, unknown=nothing.copy())
@@ -49,14 +48,12 @@ class LostTime:
                 self.seconds[cause][int(number)] = calls.pop(column)
 
         self.engines: list[EngineTime] = []
-        self.withheld: dict[int, str] = {}  # why an engine's time is not divided among its tenants
-        for engine_id, engine in enumerate(fleet.engines):
-            if is_cut_off:
-                self.withheld[engine_id] = "the traces are cut off"
-            elif store.servers[engine.server_id]["software"] == HOSTED:
-                self.withheld[engine_id] = SHARED_API
-            elif len(engine.table.route):
-                self.engines.append(time := EngineTime(engine))
+        self.withheld: dict[str, str] = {}  # by a pool's name, why its time is not divided among its tenants
+        for engine in fleet.engines:
+            if is_cut_off or engine.route["software"] == HOSTED:
+                self.withheld[engine.pool_name] = CUT_OFF if is_cut_off else _SHARED_API
+            elif engine.table:
+                self.engines.append(time := EngineTime(engine, fleet.stalls))
                 self._divide_anew(time, ~calls["buffered"][time.rows])
         for cause in list(self.seconds):
             if wholes := CAUSES[cause].part_of:
@@ -72,7 +69,9 @@ class LostTime:
                 self.seconds["slowdown"][part, rows] += self.seconds[cause][part, rows] * (1 - 1 / factor)
                 self.seconds[cause][part, rows] /= factor
         self._move_failures(calls["failed"], calls["app_total"])
-        self._mark_slow(store, options, calls)
+        self._mark_slow(store, calls)
+        for time in self.engines:
+            time.slow = self.slow[:, time.rows]
 
     def seconds_that_made_slow(self, cause: str) -> Array:
         """Each call's seconds that made it slow."""
@@ -88,7 +87,7 @@ class LostTime:
             self.seconds[cause][:, rows] = 0
         for cause, part, seconds in time.by_cause():
             if seconds.any():
-                self.seconds[cause][part, rows] = seconds[is_timed]
+                self.seconds[cause][part, rows] = seconds[..., is_timed]
 
     def _move_failures(self, failed: Array, totals: Array) -> None:
         """A call that failed loses its own work and its retries, and at least the time of a usual call."""
@@ -100,7 +99,7 @@ class LostTime:
             usual = np.nanmedian(totals) if np.isfinite(totals).any() else NOTICED_SECONDS
             self.seconds["errors"][BEFORE, failed] = np.maximum(wasted, usual)
 
-    def _mark_slow(self, store: Store, options: Options, calls: dict[str, Array]) -> None:
+    def _mark_slow(self, store: Store, calls: dict[str, Array]) -> None:
         """Mark the parts of calls that missed a target or, with no SLO, lost more than their own work.
 
         Only in tenants that miss the SLO, since every tenant has a few such calls.
@@ -108,22 +107,20 @@ class LostTime:
         own, lost = np.zeros((2, 2, store.distinct), np.float32)
         for cause, seconds in self.seconds.items():
             (own if CAUSES[cause].is_own_work else lost)[:] += seconds
-        targets, is_judged = store.targets[:, self.tenant], np.isfinite(meets_all(store.met))
-        has_slo = bool(options.slo_targets)
-        if has_slo:
-            slow = (store.met[:2] == 0) | (store.met[-1] == 0)
+        missed, judged = np.array([calls["late"], calls["slowed"], calls["long"]]), self.counted
+        if store.options.slo_targets:
+            slow, judged = missed[:2] | missed[-1], judged & (calls["is_judged"] | calls["failed"])
         else:
             noticed = np.clip(own[AFTER] / 2, NOTICED_SECONDS, SURELY_NOTICED_SECONDS)
             slow = (lost > [2 * own[BEFORE], own[AFTER]]) & (lost > noticed)
             for cause in self.seconds.keys() & {"slow_replica", "slowdown"}:
                 slow |= self.seconds[cause] > 0
         slow = (slow | calls["failed"]) & self.counted
-        judged = self.counted & (is_judged | calls["failed"] | (not has_slo))
         good, judged = (np.bincount(self.tenant, marks) for marks in (judged & ~slow.any(0), judged))
-        self.slow = slow & is_missed(good, judged, options.slo_share)[self.tenant]
+        self.slow = slow & is_missed(good, judged, store.options.slo_share)[self.tenant]
 
         # Own work makes a call slow as far as it takes over half of a target that the call missed.
-        half_targets = np.where(store.met == 0, targets, np.nan) / 2
+        half_targets = np.where(missed, store.targets[:, self.tenant], np.nan) / 2
         with np.errstate(divide="ignore", invalid="ignore"):
             shares = 1 - half_targets / [own[BEFORE], own[AFTER] / calls["steps"].clip(1), own.sum(0)]
         self._own_weights = np.nan_to_num(np.fmax(shares[:2], shares[-1]), neginf=0).clip(0) * self.slow

@@ -1,48 +1,43 @@
 """When each of an engine's calls arrived, left the queue, got its first token and ended."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..._engine import MAX_ERROR, Array
 from ..._engine.fitting.estimate import decoding_load
-from ..engines import Engine
-from ..engines.table import CLEARLY_MORE, QUICK_SHARE, Source
-from .intervals import Intervals
+from ..engines.engine import Engine
+from ..engines.table import CLEARLY_MORE, QUICK_SHARE, CallTable
 
 BEFORE, AFTER = 0, 1  # the two parts of a call: up to its first token, and after it
+BOTH = slice(None)
 _LONGEST_CALL_SECONDS = 600  # the SDKs' usual timeout; a call that is missing for longer was lost
 
 
-class Visits(NamedTuple):
-    """One engine's calls in order of arrival. Moments are seconds since the fleet's origin."""
+@dataclass
+class Visits(CallTable):
+    """Like `at`, the moments are seconds since the fleet's origin."""
 
-    tenant: Array
-    context: Array  # tokens in the KV cache, halfway through its reply
     alone: Array  # the seconds of its prefill with nothing in the way
     slowed: Array  # the seconds by which its tokens, stalls aside, came more slowly than the quick streams'
     is_unstreamed: Array  # so `began` and `first_token` are only bounds on its prefill
-    arrived: Array
     began: Array  # left the queue
     first_token: Array  # or its end, if it never had one
     ended: Array
-    shows_stalls: Array  # all of its stalls are dated
-    unfinished: Array  # how many calls that the traces lack were under way as it arrived
+    untraced: Array  # how many calls that the traces lack were under way as it arrived
 
 
-def visits_of(engine: Engine) -> tuple[Visits, Intervals]:
-    """The calls, and their stalls."""
-    table, arrivals, pauses = engine.table, engine.table.calls.arrivals, engine.pauses
-    first_token = arrivals.at + table.waited
+def visits_of(engine: Engine) -> Visits:
+    table, tokens = engine.table, engine.table.known_output
+    first_token = table.at + table.waited
     began, ended = first_token - table.prefill, first_token + table.decode
     is_unstreamed = ~table.has_first_token & ~table.is_waiting
-    has_no_size = (arrivals.prompt <= 1) & (table.source != Source.UNKNOWN)  # so the span's prefill is used
+    has_no_size = (table.prompt <= 1) & ~table.is_unsplit  # so the span's prefill is used
     alone = np.where(has_no_size, table.prefill, np.minimum(engine.prefill_alone, table.prefill))
-    tokens = np.where(np.isfinite(arrivals.patience), 0, arrivals.output)
     steps = table.step[table.step > 0]
     quick_step = np.quantile(steps, QUICK_SHARE) if len(steps) else 0.0
     if engine.fit and engine.fit.decode_error <= MAX_ERROR:  # under overload, every step has prompts in it
-        load = np.quantile(decoding_load(table.calls, first_token, first_token), QUICK_SHARE, axis=1)
+        load = np.quantile(decoding_load(table, first_token, first_token), QUICK_SHARE, axis=1)
         quick_step = min(quick_step, engine.fit.cost.step(0, 0, *load))
 
     # A call that is not streamed had its first token at least its quickest decode before its end.
@@ -52,26 +47,14 @@ def visits_of(engine: Engine) -> tuple[Visits, Intervals]:
     order, work = np.argsort(first_token, kind="stable"), CLEARLY_MORE * alone
     done = alone[order].cumsum()
     latest = np.minimum.accumulate((first_token[order] - done)[::-1])[::-1] + done
-    is_guess = table.has_first_token & (table.source <= Source.ESTIMATED)
+    is_guess = table.has_first_token & table.is_guess
     began = np.where(is_guess, np.maximum(began, latest[np.argsort(order)] - work), began)
     # They admit calls in order, so one that is not streamed began after those that came before it.
     admitted = np.maximum.accumulate(np.where(table.has_first_token, began, -np.inf))
     began = np.where(is_unstreamed & (admitted < first_token), np.maximum(began, admitted), began)
 
+    slowed = np.nan_to_num((table.step - quick_step) * (tokens - 1)).clip(0)
     gone_missing = np.append(0, table.unfinished.cumsum(dtype=float))
-    visits = Visits(
-        tenant=arrivals.tenant,
-        context=arrivals.prompt + tokens / 2,
-        alone=alone,
-        slowed=np.nan_to_num((table.step - quick_step) * (tokens - 1)).clip(0),
-        is_unstreamed=is_unstreamed,
-        arrived=arrivals.at,
-        began=began,
-        first_token=first_token,
-        ended=ended,
-        shows_stalls=np.bincount(pauses.call, None, len(ended)) == table.stall_count,
-        unfinished=gone_missing[1:]
-        - gone_missing[np.searchsorted(arrivals.at, arrivals.at - _LONGEST_CALL_SECONDS)],
-    )
-    stalls = Intervals(*pauses, np.ones(len(pauses.call)))
-    return visits, stalls.where(table.stall_count[pauses.call] > 0)
+    untraced = gone_missing[1:] - gone_missing[np.searchsorted(table.at, table.at - _LONGEST_CALL_SECONDS)]
+    added = [alone, slowed, is_unstreamed, began, first_token, ended, untraced]
+    return Visits(*vars(table).values(), *added)

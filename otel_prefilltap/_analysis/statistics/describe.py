@@ -6,8 +6,6 @@ import msgspec
 
 from ... import _names as names
 from ..groups import EXAMPLES, SHARES, WAIT_PHASES, Group
-from ..options import Options
-from ..slo import Attainment
 from ..store import Store
 
 SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED, names.UNKNOWN)
@@ -24,24 +22,25 @@ _PROMPT_LENGTH = """
 
 _KEYS = f"""
     CREATE VIEW keyed AS
-    SELECT served.*, tenant, server, software, {_PROMPT_LENGTH} AS prompt_length,
+    SELECT *, {_PROMPT_LENGTH} AS prompt_length,
         strftime(make_timestamp(start_us), '%Y-%m-%d %H:00') AS hour,
         strftime(make_timestamp(start_us), '%Y-%m-%d') AS day
-    FROM served JOIN tenants USING (tenant_id) JOIN servers USING (server_id) WHERE counted"""
+    FROM served WHERE counted"""
 
 # `likely` gives the values at the ranks between which a percentile of all such calls is likely to lie,
 # whatever their distribution. Two such ranges fail to overlap by chance about one time in twenty.
 _MACROS = f"""
-    CREATE OR REPLACE MACRO ranked(sorted, q, errors) AS
+    CREATE MACRO ranked(sorted, q, errors) AS
         sorted[least(greatest(round(len(sorted) * q + 0.5 + errors * sqrt(len(sorted) * q * (1 - q))), 1),
                      len(sorted))::BIGINT];
-    CREATE OR REPLACE MACRO likely(sorted, q) AS
+    CREATE MACRO likely(sorted, q) AS
         if(len(sorted) > 0, [ranked(sorted, q, -{LIKELY_ERRORS}), ranked(sorted, q, {LIKELY_ERRORS})], NULL);
-    CREATE OR REPLACE MACRO ordered(value) AS list_sort(list(value) FILTER (value IS NOT NULL));
-    CREATE OR REPLACE MACRO percentiles(value) AS quantile_cont(value, [0.5, 0.95, 0.99]);
-    CREATE OR REPLACE MACRO spread(value) AS {{'p50': percentiles(value)[1], 'p95': percentiles(value)[2],
+    CREATE MACRO ordered(value) AS list_sort(list(value) FILTER (value IS NOT NULL));
+    CREATE MACRO percentiles(value) AS quantile_cont(value, [0.5, 0.95, 0.99]);
+    CREATE MACRO spread(value) AS {{'p50': percentiles(value)[1], 'p95': percentiles(value)[2],
         'p99': percentiles(value)[3], 'n': count(value)}};
-    CREATE OR REPLACE MACRO attainment(met) AS [count(*) FILTER (met = 1), count(met)]"""
+    CREATE MACRO attainment(met) AS {{'met': count(*) FILTER (met), 'judged': count(met),
+        'share': avg(met::INT)}}"""
 
 
 def _each(aggregate: str, columns: tuple[str, ...]) -> str:
@@ -107,14 +106,14 @@ _GROUPS = f"""
     FROM figures LEFT JOIN tails USING (id) LEFT JOIN traces USING (id) ORDER BY id"""
 
 
-def describe(store: Store, options: Options, window_seconds: float) -> tuple[Group, list[Group]]:
+def describe(store: Store, window_seconds: float) -> tuple[Group, list[Group]]:
     """All counted calls as one group, and each group in the order of its `group_id`."""
 
     def groups(keys: list[dict[str, Any]], overall: bool) -> list[Group]:
         rows = store.rows(_GROUPS, overall=overall, has_traces=has_traces)
         return [_group(key, row, targets, window_seconds) for key, row in zip(keys, rows, strict=True)]
 
-    targets = [*options.slo_targets, "all"] if options.slo_targets else []
+    targets = store.options.slo_targets and [*store.options.slo_targets, "all"]
     keys = store.rows("SELECT * EXCLUDE (group_id) FROM groups ORDER BY group_id")
     has_traces = store.value("SELECT count(DISTINCT hash(trace_id)) < count(*) FROM calls WHERE NOT retried")
     store.db.execute(_MACROS)
@@ -122,7 +121,7 @@ def describe(store: Store, options: Options, window_seconds: float) -> tuple[Gro
 
 
 def group_calls(store: Store, by: tuple[str, ...]) -> None:
-    """Make the view `judged`: the counted calls, with their group and whether they met the SLO."""
+    """Make the view `judged`: the counted calls, with their group."""
     lengths = _PROMPT_LENGTH.split("'")[1::2]
     order = ", ".join(f"list_position({lengths}, {key})" if key == "prompt_length" else key for key in by)
     same_group = " AND ".join(f"keyed.{key} IS NOT DISTINCT FROM groups.{key}" for key in by)
@@ -132,8 +131,7 @@ def group_calls(store: Store, by: tuple[str, ...]) -> None:
         SELECT row_number() OVER (ORDER BY {order}) - 1 AS group_id, {", ".join(by)}
         FROM keyed GROUP BY {", ".join(by)};
         CREATE VIEW judged AS
-        SELECT keyed.*, group_id, slo_met.* EXCLUDE (row)
-        FROM keyed JOIN groups ON {same_group} JOIN slo_met USING (row)"""
+        SELECT keyed.*, group_id FROM keyed JOIN groups ON {same_group}"""
     )
 
 
@@ -149,7 +147,7 @@ def _group(key: dict[str, Any], row: dict[str, Any], targets: list[str], window_
         if tokens is not None and window_seconds
         else None,
         "trace_ids": {name: list(dict.fromkeys(ids or ())) for name, ids in row["trace_ids"].items()},
-        "slo": {target: Attainment.of(*row["slo"][target]) for target in targets},
+        "slo": {target: row["slo"][target] for target in targets},
     }
     return msgspec.convert(row, Group)
 

@@ -1,7 +1,8 @@
 """Answer `prefilltap whatif`: from a source and a change to plain data. Times are in seconds."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..._text import counted, listed, name_of
 from ..._traces.source import Progress, Source
 from ..analysis import Analysis, analysed
 from ..options import Options
-from .change import FLAGS, Change
+from .change import FLAGS, Change, likely_software
 from .deployment import Deployment, Outcome
 from .pools import deploy
 from .prediction import predict
@@ -23,8 +24,7 @@ DEFAULT_TTFT_SLO = 0.5  # the usual target for chat
 _MAX_CALLS_TO_PREDICT, _MAX_CALLS_TO_SEARCH = 100_000, 6000  # a search takes about 60 runs
 _MAX_CHANGES = 4  # that a search lists
 _POOLS = f"""
-    SELECT server_id, server, model, count(*) AS calls, min(calls.rowid) AS row
-    FROM calls JOIN servers USING (server_id)
+    SELECT server, model, count(*) AS calls, min(rowid) AS row FROM calls
     GROUP BY ALL ORDER BY any_value(software) IS NOT DISTINCT FROM '{HOSTED}', calls DESC, server, model"""
 
 
@@ -32,29 +32,28 @@ class BadQuestion(Exception):
     """It names a tenant, model or server that the traces do not have, or a setting that the engine lacks."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class WhatIf:
-    change: Change
-    known: Mapping[str, Any] = field(default_factory=dict)  # see `deploy`
-    model: str | None = None
-    server: str | None = None
-
-
-def ask(source: Source, question: WhatIf, options: Options, progress: Progress) -> dict[str, Any]:
-    """Raises SourceError, BadQuestion or CannotPredict."""
-    change = question.change
+def ask(
+    source: Source,
+    options: Options,
+    progress: Progress,
+    change: Change,
+    known: Mapping[str, Any],
+    model: str | None,
+    server: str | None,
+) -> dict[str, Any]:
+    """`known` is as for `deploy`. Raises SourceError, BadQuestion or CannotPredict."""
     if not options.slo_targets:
         options = replace(options, ttft_slo=DEFAULT_TTFT_SLO)
     with analysed(source, options, progress) as analysis:
-        pool_id = _choose_pool(analysis, question)
-        max_calls = _MAX_CALLS_TO_PREDICT if change.given else _MAX_CALLS_TO_SEARCH
-        deployment = deploy(analysis, pool_id, max_calls, question.known)
-        server = analysis.store.servers[deployment.engines[0].server_id]["server"]
-        notes = analysis.reading.notes + _notes(analysis, deployment)
+        pool_id = _choose_pool(analysis, model, server)
+        deployment = deploy(
+            analysis, pool_id, _MAX_CALLS_TO_PREDICT if change.given else _MAX_CALLS_TO_SEARCH, known
+        )
+        notes = [*analysis.reading.notes, *_notes(analysis, deployment)]
     _check_tenants(deployment, change)
     _check_settings(deployment, change)
     answer = {
-        "deployment": _describe(server, deployment, question),
+        "deployment": _describe(deployment, model) | {"given": known},
         "slo": {
             "targets": options.slo_for(None).targets,
             "tenants": {name: slo.targets for name, slo in options.tenant_slos.items()},
@@ -70,28 +69,27 @@ def ask(source: Source, question: WhatIf, options: Options, progress: Progress) 
     return answer if change.given else answer | _search(deployment)
 
 
-def _choose_pool(analysis: Analysis, question: WhatIf) -> int:
+def _choose_pool(analysis: Analysis, model: str | None, server: str | None) -> int:
     """The busiest that the question allows. Only its engines are fitted."""
     pools = analysis.store.rows(_POOLS)
-    for pool in pools:
-        if question.model in (None, pool["model"]) and question.server in (None, pool["server"]):
-            return _fit_pool(analysis, pool, next(it for it in pools if it["server_id"] == pool["server_id"]))
-    names = listed(
-        f"{name_of(pool['model'], 'model')} at {name_of(pool['server'], 'server')}" for pool in pools
-    )
-    raise BadQuestion(f"No call went to that --model and --server, only to {names}.")
-
-
-def _fit_pool(analysis: Analysis, pool: dict[str, Any], busiest: dict[str, Any]) -> int:
-    """The busiest model at its address is fitted first, since this one may be an adapter on that engine."""
-    order = {(it["server_id"], it["model"]): rank for rank, it in enumerate((pool, busiest), start=1)}
-    analysis.interest = lambda route: order.get((route["server_id"], route["model"]), 0)
-    return int(analysis.troubles.places["pool_id"][pool["row"]])
+    allowed = [pool for pool in pools if model in (None, pool["model"]) and server in (None, pool["server"])]
+    if not allowed:
+        names = listed(
+            f"{name_of(it['model'], 'model')} at {name_of(it['server'], 'server')}" for it in pools
+        )
+        raise BadQuestion(f"No call went to that --model and --server, only to {names}.")
+    # The busiest model at its address is fitted first, since this one may be an adapter on that engine.
+    chosen = allowed[0]
+    busiest = next(pool for pool in pools if pool["server"] == chosen["server"])
+    order = {chosen["model"]: 1, busiest["model"]: 2}
+    analysis.interest = lambda route: order.get(route["model"], 0) * (route["server"] == chosen["server"])
+    return int(analysis.troubles.places["pool_id"][chosen["row"]])
 
 
 def _check_tenants(deployment: Deployment, change: Change) -> None:
-    present = [deployment.tenants[tenant] for tenant in np.unique(deployment.calls.arrivals.tenant)]
-    if unknown := [name for name in change.tenants if name not in present]:
+    present = [deployment.tenants[tenant] for tenant in np.unique(deployment.calls.tenant)]
+    named = (*change.without, *change.limits, *change.low_priority, *change.fix_cache)
+    if unknown := [name for name in named if name not in present]:
         raise BadQuestion(
             f"The traces have no tenant {unknown[0]!r}. They have {listed(map(name_of, present))}."
         )
@@ -103,20 +101,19 @@ def _check_tenants(deployment: Deployment, change: Change) -> None:
 
 
 def _check_settings(deployment: Deployment, change: Change) -> None:
-    software = deployment.likely_software
-    possible = [fits[0].settings for fits in (deployment.fits, *deployment.rivals)]
-    if change.mixed_chunk and not any(each.prefill_first for each in possible):
+    found, possible = deployment.settings, (deployment.fits, *deployment.rivals)
+    if change.mixed_chunk and not any(fits[0].settings.prefill_first for fits in possible):
         raise BadQuestion("--enable-mixed-chunk changes nothing: this engine already decodes beside prompts.")
-    if change.prefill_workers and not possible[0].prefill_workers:
+    if change.prefill_workers and not found.prefill_workers:
         raise BadQuestion("--prefill-workers changes nothing: this engine has no workers for prefill alone.")
-    if change.chunk_cap and software not in FLAGS["chunk_cap"]:
+    if change.chunk_cap and likely_software(deployment.software, found) not in FLAGS["chunk_cap"]:
         engine = deployment.software or "An engine that puts prefill first, as this one does,"
         raise BadQuestion(
             f"{engine} has no --long-prefill-token-threshold. Give no change to see what it has."
         )
 
 
-def _describe(server: str | None, deployment: Deployment, question: WhatIf) -> dict[str, Any]:
+def _describe(deployment: Deployment, model: str | None) -> dict[str, Any]:
     """A setting of None is a limit that the traffic never reached."""
 
     def describe(fit: EngineFit) -> dict[str, Any]:
@@ -125,37 +122,35 @@ def _describe(server: str | None, deployment: Deployment, question: WhatIf) -> d
         return settings | {"low_priority": last, "step_cost": fit.cost._asdict()}
 
     return {
-        "server": name_of(server, "server"),
-        "model": question.model or deployment.engines[0].model,
+        "server": name_of(deployment.engines[0].route["server"], "server"),
+        "model": model or deployment.engines[0].route["model"],
         "engine": deployment.software,
-        "calls": len(deployment.calls.row),
+        "calls": len(deployment.calls),
         "simulated_calls": deployment.sample_size,
         "replicas": [describe(fit) for fit in deployment.fits],
         "alternatives": [describe(fits[0]) for fits in deployment.rivals],
-        "given": dict(question.known),
     }
 
 
-def _notes(analysis: Analysis, deployment: Deployment) -> list[str]:
-    notes, modelled, pool_id = [], len(deployment.calls.row), deployment.engines[0].pool_id
+def _notes(analysis: Analysis, deployment: Deployment) -> Iterator[str]:
+    modelled, pool_id = len(deployment.calls), deployment.engines[0].pool_id
     if others := dict.fromkeys(each.pool_name for each in analysis.fleet.engines if each.pool_id != pool_id):
-        notes.append(f"The calls to {listed(others)} are left out. --model and --server choose those.")
-    if missing := int(np.sum(analysis.troubles.places["pool_id"] == pool_id)) - modelled:
-        notes.append(
-            f"Left out {counted(missing, 'call')} that reached no engine, or whose replica is not known."
-        )
+        yield f"The calls to {listed(others)} are left out. --model and --server choose those."
+    if missing := np.sum(analysis.troubles.places["pool_id"] == pool_id) - modelled:
+        yield f"Left out {counted(missing, 'call')} that reached no engine, or whose replica is not known."
     if deployment.sample_size < modelled:
-        notes.append(f"Predicted from a sample: {deployment.sample_size:,} of {modelled:,} calls.")
-    if any(len(engine.fitted_calls.row) < len(engine.table.route) for engine in deployment.engines):
-        notes.append("The engine's speed changed, so only the calls at its latest speed are used.")
+        yield f"Predicted from a sample: {deployment.sample_size:,} of {modelled:,} calls."
+    if any(engine.covered is not ... for engine in deployment.engines):
+        yield "The engine's speed changed, so only the calls at its latest speed are used."
     if any(engine.tokens_estimated for engine in deployment.engines):
-        notes.append("Most calls have no usage, so sizes in tokens are estimates. Set include_usage.")
+        yield "Most calls have no usage, so sizes in tokens are estimates. Set include_usage."
     if deployment.has_pauses:
-        notes.append(
+        yield (
             "The slowest 5% of calls waited longer than the model explains, as when an engine pauses. "
             "They are left out of the check, and such waits are not predicted."
         )
-    return list(filter(None, [*notes, deployment.shortage]))
+    if shortage := deployment.shortage:
+        yield shortage
 
 
 def _search(deployment: Deployment) -> dict[str, Any]:
@@ -170,5 +165,5 @@ def _search(deployment: Deployment) -> dict[str, Any]:
         "best_changes": [predict(deployment, each) for each in best_changes(deployment)[:_MAX_CHANGES]],
         "headroom": headroom(deployment, meets)._asdict() if can_meet else None,
         "fewest_replicas": fewest_replicas(deployment, meets)._asdict() if can_meet else None,
-        "missing_when_idle": [deployment.tenants[tenant] for tenant in np.flatnonzero(hopeless).tolist()],
+        "missing_when_idle": list(compress(deployment.tenants, hopeless)),
     }

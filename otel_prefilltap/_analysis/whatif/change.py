@@ -1,11 +1,10 @@
 """A change to the traffic or the deployment, and how to say it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..._engine import SchedulerSettings
-from ..._text import counted, listed, name_of
+from ..._text import capitalised, counted, listed, name_of
 from ..remedies import software_shown
 
 # For each scheduler setting, the flag of each engine that has one.
@@ -24,17 +23,25 @@ FLAGS = {
     },
     "chunk_cap": {"vllm": "--long-prefill-token-threshold {}"},
     "mixed_chunk": {"sglang": "--enable-mixed-chunk"},
-    "prefill_workers": {},
     "low_priority": {
         "vllm": "--scheduling-policy priority, and priority 10 in its requests",
         "sglang": "--enable-priority-scheduling --default-priority-value 0, and priority -1 in its requests",
     },
 }
-SETTINGS = {  # those that a change can set, in words
+_SETTINGS = ("slots", "token_budget", "chunk_cap", "prefill_workers")  # of the scheduler, by the same name
+_WORDS = {
     "slots": "run up to {:,} calls at once",
     "token_budget": "compute up to {:,} tokens a step",
     "chunk_cap": "prefill long prompts in chunks of {:,} tokens",
     "prefill_workers": "set each replica's prefill workers to {:,}",
+    "mixed_chunk": "keep streams going while prompts are computed",
+    "limits": "limit {} at once (in the app or at a gateway)",
+    "low_priority": "give {} a low priority",
+    "fix_cache": "fix the cache misses of {}",
+    "fair": "admit calls fairly, by the tokens served to each tenant (it needs a scheduler that can)",
+    "replicas": "run {} in all, with round-robin routing",
+    "without": "remove the calls of {}",
+    "traffic": "send {:g} times the traffic",
 }
 
 
@@ -61,38 +68,28 @@ class Change:
 
     @property
     def given(self) -> dict[str, Any]:
-        return {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
+        return {name: value for name, value in vars(self).items() if value}
 
-    @property
-    def tenants(self) -> list[str | None]:
-        return [*self.without, *self.limits, *self.low_priority, *self.fix_cache]
+    def applied_to(self, found: SchedulerSettings) -> SchedulerSettings:
+        """All that does not name a tenant."""
+        given = {name: value for name, value in self.given.items() if name in (*_SETTINGS, "fair")}
+        return replace(found, **given, prefill_first=found.prefill_first and not self.mixed_chunk)
 
-    def describe(self, software: str, *, is_guess: bool) -> str:
+    def describe(self, named: str | None, found: SchedulerSettings) -> str:
         """As an instruction, with the flags of the engine, or of the one that it behaves like."""
-        text = listed(self._parts(software, "in " * is_guess), len(fields(self)) + len(self.tenants))
-        return text[:1].upper() + text[1:]
+        parts, software = [], likely_software(named, found)
+        for name, words in _WORDS.items():
+            for value in self._in_words(name) if name in self.given else ():
+                flag = FLAGS.get(name, {}).get(software, "").format(value)
+                parts.append(
+                    words.format(value) + (flag and f" ({'' if named else 'in '}{software}: {flag})")
+                )
+        return capitalised(listed(parts, len(parts)))
 
-    def _parts(self, software: str, prefix: str) -> Iterator[str]:
-        def flag(name: str) -> str:
-            text = FLAGS[name].get(software, "").format(getattr(self, name))
-            return text and f" ({prefix}{software}: {text})"
-
-        for name, words in SETTINGS.items():
-            if getattr(self, name):
-                yield words.format(getattr(self, name)) + flag(name)
-        if self.mixed_chunk:
-            yield "keep streams going while prompts are computed" + flag("mixed_chunk")
-        for tenant, calls in self.limits.items():
-            yield f"limit {name_of(tenant)} to {counted(calls, 'call')} at once (in the app or at a gateway)"
-        if self.low_priority:
-            yield f"give {listed(map(name_of, self.low_priority))} a low priority{flag('low_priority')}"
-        if self.fix_cache:
-            yield f"fix the cache misses of {listed(map(name_of, self.fix_cache))}"
-        if self.fair:
-            yield "admit calls fairly, by the tokens served to each tenant (it needs a scheduler that can)"
-        if self.replicas:
-            yield f"run {counted(self.replicas, 'replica')} in all, with round-robin routing"
-        if self.without:
-            yield f"remove the calls of {listed(map(name_of, self.without))}"
-        if self.traffic:
-            yield f"send {self.traffic:g} times the traffic"
+    def _in_words(self, name: str) -> list[Any]:
+        value = self.given[name]
+        if name == "limits":
+            return [f"{name_of(tenant)} to {counted(calls, 'call')}" for tenant, calls in value.items()]
+        if name == "replicas":
+            return [counted(value, "replica")]
+        return [listed(map(name_of, value)) if isinstance(value, tuple) else value]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._engine import Array
 from ..._engine.arrays import quantiles_by
-from ..slo import USUAL_SHARE, is_missed, meets, meets_all
+from ..slo import USUAL_SHARE, is_missed, meets
 
 PERCENTILES = {"p50": 1 / 2, "p95": USUAL_SHARE}
 # With fewer, one slow call is a miss, so such tenants are judged together.
@@ -24,7 +24,7 @@ class Figures(NamedTuple):
     @classmethod
     def of(cls, tenant: Array, seconds: Array, targets: Array) -> "Figures":
         """Rows are the fields of `Slo`. Columns are calls in `seconds`, and tenants in `targets`."""
-        count, met = targets.shape[1], meets_all(meets(seconds, targets[:, tenant]))
+        count, met = targets.shape[1], meets(seconds, targets[:, tenant])
         known = np.isfinite(seconds) & (seconds > 0)
         shares = list(PERCENTILES.values())
         percentiles = [

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from ..._engine import Array, StepCost
+from ..._engine import Array
+from ..._engine.arrays import largest_first
 from ..._text import duration, listed, name_of, percent
 from ..engines.table import CLEARLY_MORE
 from ..prompt_cache import REASONS
@@ -22,53 +24,15 @@ _NOTABLE_RATIO = 1.2  # between two percentiles, for a sentence to mention it
 def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
     """As `--json` gives it."""
     outcome = deployment.run(change)
-    others, doubts = [], []  # outcomes that are as likely, and why
-    if deployment.rivals:
-        others += [replace(deployment, fits=fits).run(change) for fits in deployment.rivals]
-        doubts.append("Other settings fit the traces about as well, and the range covers them all.")
-    if (kv_tokens := smallest_kv_cache(deployment, outcome)) is not None:
-        others.append(deployment.run(change, kv_tokens))
-        doubts.append(
-            f"A replica would need {outcome.peak_kv_tokens / kv_tokens:.1f} times the KV cache seen in the "
-            f"traces ({kv_tokens:,} tokens), so it may fill. The range goes from a cache that never fills to "
-            "one that only just held today's calls. Give its real size with --current kv-tokens=N."
-        )
-    if (change.chunk_cap or change.low_priority) and (size := deployment.full_kv_tokens):
-        others += [_changed(deployment, kv_tokens=each).run(change) for each in (size // 2, 2 * size)]
-        doubts.append(
-            "The KV cache is full, so the engine would preempt calls and compute them again, which the model "
-            "follows only roughly. The range is from half that cache to twice it."
-        )
-    arrivals, now_running = deployment.calls.arrivals, len(deployment.fits)
-    replicas = change.replicas or now_running
-    if replicas > now_running and arrivals.cached.sum() > _NOTABLE_CACHE_SHARE * arrivals.prompt.sum():
-        others.append(deployment.run(change, cache_hits=now_running / replicas))
-        doubts.append(
-            "Prompts seem to hit the prefix cache. The range allows for fewer hits on more replicas."
-        )
-    error = max(deployment.mismatch, *(fit.worst_error for fit in deployment.fits))
-    if others or error > _GOOD_MATCH:
-        # Nine errors in ten are within twice their mean. And near its capacity, an engine that is a little
-        # faster has far shorter waits, so it is the speed that is varied.
-        factor = 1 + 2 * error
-        others += [_changed(deployment, speed).run(change) for speed in (factor, 1 / factor)]
-        doubts.append(
-            f"The unchanged replay is {percent(error)} off, so the range allows for an engine that is faster "
-            "or slower by twice that."
-        )
-    if not deployment.keeps_up(outcome) or outcome.backlogs[1] > BACKLOG_SHARE:
-        doubts.append("A queue would keep growing, so the waits depend on how long such traffic lasts.")
-    if any(calls % replicas for calls in change.limits.values()):
-        doubts.append("A limit is rounded up to the same number of calls on each replica.")
-    possible = [each.figures for each in (outcome, *others)]
-    estimates = [each.percentiles for each in possible]
-    bounds = {"low": np.min(estimates, axis=0), "high": np.max(estimates, axis=0)} if others else {}
+    doubts = _doubts(deployment, change, outcome)
     now, then = deployment.observed, outcome.figures
-
+    possible = [then, *(other.run(change).figures for others in doubts.values() for other in others)]
+    estimates = np.array([each.percentiles for each in possible])
+    bounds = {"low": estimates.min(0), "high": estimates.max(0)} if possible[1:] else {}
     reasons = deployment.miss_reasons.items()
-    fixes = list(
-        {REASONS[why].fix for tenant, why in reasons if deployment.tenants[tenant] in change.fix_cache}
-    )
+    fixes = {
+        f": {REASONS[why].fix}" for tenant, why in reasons if deployment.tenants[tenant] in change.fix_cache
+    }
 
     def figures(of: Figures, tenant: int) -> dict[str, Any] | None:
         return (
@@ -77,8 +41,8 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
 
     return {
         "change": change.given,
-        "description": change.describe(deployment.likely_software, is_guess=not deployment.software)
-        + "".join(f": {fix}" for fix in fixes if not fixes[1:]),
+        "description": change.describe(deployment.software, deployment.settings)
+        + (fixes.pop() if len(fixes) == 1 else ""),
         "effect": _describe_effect(deployment, possible),
         "slo_met": {"now": now.share_met(), "predicted": then.share_met()},
         "groups": [
@@ -89,25 +53,51 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
                 "predicted": figures(then, tenant),
                 "range": {end: _nested(bound[tenant]) for end, bound in bounds.items()} or None,
             }
-            for tenant in np.argsort(-now.calls, kind="stable")[: np.count_nonzero(now.calls)].tolist()
+            for tenant in largest_first(now.calls)
         ],
-        "warnings": doubts,
+        "warnings": list(doubts),
     }
+
+
+def _doubts(deployment: Deployment, change: Change, outcome: Outcome) -> dict[str, list[Deployment]]:
+    """Each warning, with the deployments that it makes as likely as this one."""
+    doubts, calls, now_running = {}, deployment.calls, len(deployment.fits)
+    replicas = change.replicas or now_running
+    if rivals := [replace(deployment, fits=fits) for fits in deployment.rivals]:
+        doubts["Other settings fit the traces about as well, and the range covers them all."] = rivals
+    if (size := smallest_kv_cache(deployment, outcome)) is not None:
+        doubts[
+            f"A replica would need {outcome.peak_kv_tokens / size:.1f} times the KV cache seen in the "
+            f"traces ({size:,} tokens), so it may fill. The range goes from a cache that never fills to "
+            "one that only just held today's calls. Give its real size with --current kv-tokens=N."
+        ] = [deployment.varied(kv_tokens=size)]
+    if (change.chunk_cap or change.low_priority) and (size := deployment.full_kv_tokens):
+        doubts[
+            "The KV cache is full, so the engine would preempt calls and compute them again, which the model "
+            "follows only roughly. The range is from half that cache to twice it."
+        ] = [deployment.varied(kv_tokens=each) for each in (size // 2, 2 * size)]
+    if replicas > now_running and calls.cached.sum() > _NOTABLE_CACHE_SHARE * calls.prompt.sum():
+        doubts["Prompts seem to hit the prefix cache. The range allows for fewer hits on more replicas."] = [
+            deployment.varied(cache_hits=now_running / replicas)
+        ]
+    error = max(deployment.mismatch, *(fit.worst_error for fit in deployment.fits))
+    if doubts or error > _GOOD_MATCH:
+        # Nine errors in ten are within twice their mean. And near its capacity, an engine that is a little
+        # faster has far shorter waits, so it is the speed that is varied.
+        doubts[
+            f"The unchanged replay is {percent(error)} off, so the range allows for an engine that is faster "
+            "or slower by twice that."
+        ] = [deployment.varied((1 + 2 * error) ** way) for way in (1, -1)]
+    if not deployment.keeps_up(outcome) or outcome.backlogs[1] > BACKLOG_SHARE:
+        doubts["A queue would keep growing, so the waits depend on how long such traffic lasts."] = []
+    if any(limit % replicas for limit in change.limits.values()):
+        doubts["A limit is rounded up to the same number of calls on each replica."] = []
+    return doubts
 
 
 def _nested(percentiles: Array) -> dict[str, Any]:
     seconds = (None if np.isnan(each) else each for each in percentiles.tolist())
     return {name: {percentile: next(seconds) for percentile in PERCENTILES} for name in ("ttft", "tpot")}
-
-
-def _changed(deployment: Deployment, speed: float = 1, **settings: Any) -> Deployment:
-    def faster(cost: StepCost) -> StepCost:
-        return StepCost(*(value / speed for value in cost))._replace(free_tokens=cost.free_tokens)
-
-    fits = [
-        replace(it, cost=faster(it.cost), settings=replace(it.settings, **settings)) for it in deployment.fits
-    ]
-    return replace(deployment, fits=fits)
 
 
 def smallest_kv_cache(deployment: Deployment, outcome: Outcome) -> int | None:
@@ -130,29 +120,22 @@ def _describe_effect(deployment: Deployment, possible: list[Figures]) -> str:
     now, then, parts = deployment.observed, possible[0], []
     still_missing = np.any([each.missing(deployment.slo_share) for each in possible], axis=0)
     cured = now.missing(deployment.slo_share) & ~still_missing & (then.judged > 0)
-    if names := [
-        name_of(deployment.tenants[tenant])
-        for tenant in np.flatnonzero(cured).tolist()
-        if deployment.tenants[1:]
-    ]:
+    if deployment.tenants[1:] and (names := [*map(name_of, compress(deployment.tenants, cured))]):
         parts.append(f"{listed(names)} {'comes' if len(names) == 1 else 'come'} within the SLO")
     if (before := now.share_met()) is not None:
         share = _span(percent, [each.share_met() or 0 for each in possible])
         parts.append(f"{share} of calls meet the SLO, against {percent(before)} now")
-    tails_now, tails = now.percentiles[:, 1::2], then.percentiles[:, 1::2]
-    weights = np.nan_to_num(np.log(tails / tails_now))
-    weights = np.where(np.abs(weights) > np.log(_NOTABLE_RATIO), weights * np.sqrt(now.calls[:, None]), 0)
-    for sign, verb in ((-1, "falls"), (1, "rises")):
+    # By tenant and figure; `tails` has those of each of `possible`.
+    tails_now, *tails = (each.percentiles[:, 1::2] for each in (now, *possible))
+    moves = np.nan_to_num(np.log(tails[0] / tails_now))
+    moves *= (np.abs(moves) > np.log(_NOTABLE_RATIO)) * np.sqrt(now.calls[:, None])
+    for weights, verb in (-moves, "falls"), (moves, "rises"):
         # A tenant's first token comes before its time per token, if both moved this way.
-        column = next((at for at in (0, 1) if (sign * weights[:, at]).max() > 0), None)
-        if column is not None:
-            tenant = int(np.argmax(sign * weights[:, column]))
-            before, after = (
-                tails_now[tenant, column],
-                [it.percentiles[tenant, 1 + 2 * column] for it in possible],
-            )
-            verb = "goes" if min(after) < before < max(after) else verb
+        for column in np.flatnonzero(weights.max(0) > 0)[:1]:
+            tenant = int(weights[:, column].argmax())
+            before, *after = (each[tenant, column] for each in (tails_now, *tails))
             owner = "" if deployment.tenants == [None] else f"{name_of(deployment.tenants[tenant])}'s "
+            verb = "goes" if min(after) < before < max(after) else verb
             parts.append(
                 f"{owner}{('TTFT', 'time per token')[column]} p95 {verb} "
                 f"from {duration(before)} to {_span(duration, after)}"

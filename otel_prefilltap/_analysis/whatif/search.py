@@ -15,7 +15,7 @@ import numpy as np
 
 from ..engines.table import NOTICED_SECONDS
 from ..remedies import MIN_CHUNK_TOKENS
-from .change import FLAGS, Change
+from .change import FLAGS, Change, likely_software
 from .deployment import Deployment, Outcome
 from .prediction import smallest_kv_cache
 
@@ -24,7 +24,12 @@ MIN_TRAFFIC = 2 / MAX_TRAFFIC
 _TRAFFIC_STEP = 1.03  # between the multiples that are tried, as the model is no more exact
 _TAIL_WEIGHT = 0.05  # halving every victim's TTFT p95 is worth 3.5 points of the share that meets the SLO
 _MIN_GAIN = 0.01  # in that score: less is within the model's error
-_DOUBLINGS = 5  # how many values of a setting are tried, each twice the last
+# The values that are tried for each setting, from the most drastic to the mildest.
+_CHUNK_FACTORS = (1, 2, 4, 8, 16)  # times the least: a small part of the longest prompt
+_LEAST_CHUNK_SHARE = 1 / 64  # of the power of two above that prompt
+_BUDGET_FACTORS = (1 / 8, 1 / 4, 1 / 2, 4, 2)  # times today's
+_SLOT_FACTORS = (8, 4, 2)
+_MOST_LIMITED_CALLS = 16  # or the slots, if there are more
 
 
 class Limit(NamedTuple):
@@ -40,11 +45,8 @@ def score(deployment: Deployment, outcome: Outcome) -> float:
     figures, victims = outcome.figures, deployment.observed.calls > 0
     victims[list(deployment.culprits)] = False
     within = ~figures.missing(deployment.slo_share) + figures.met / figures.judged.clip(1)
-    return float(
-        np.mean(
-            (within - _TAIL_WEIGHT * np.log(np.fmax(figures.percentiles[:, 1], NOTICED_SECONDS)))[victims]
-        )
-    )
+    tails = np.log(np.fmax(figures.percentiles[:, 1], NOTICED_SECONDS))
+    return float(np.mean(within - _TAIL_WEIGHT * tails, where=victims))
 
 
 def best_changes(deployment: Deployment) -> list[Change]:
@@ -77,30 +79,27 @@ def _first_to_meet(
 ) -> Limit:
     """By bisection, so each of `changes` must be easier on the engines than the one before."""
 
-    def first(kv_tokens: int | None) -> Any:
-        at = bisect_left(
-            [*changes.values()], True, key=lambda change: meets(deployment.run(change, kv_tokens))
-        )
+    def first(engines: Deployment) -> Any:
+        at = bisect_left([*changes.values()], True, key=lambda change: meets(engines.run(change)))
         return [*changes, None][at]
 
-    likely = first(None)
+    likely = first(deployment)
     known_tokens = likely and smallest_kv_cache(deployment, deployment.run(changes[likely]))
-    return Limit(likely, first(known_tokens) if known_tokens else likely)
+    return Limit(likely, first(deployment.varied(kv_tokens=known_tokens)) if known_tokens else likely)
 
 
 def _candidates(deployment: Deployment) -> Iterator[list[Change]]:
     """A list for each kind of change that the engine allows, from the most drastic value to the mildest."""
-    software, replicas = deployment.likely_software, len(deployment.fits)
-    found = deployment.fits[0].settings
-    longest = float(np.max(deployment.calls.arrivals.prompt - deployment.calls.arrivals.cached))
-    factors = [2**power for power in range(_DOUBLINGS)]
-    above_longest = 2 ** round(np.log2(2 * max(longest, 1)))
+    found, replicas, longest = deployment.settings, len(deployment.fits), deployment.calls.new_tokens.max()
+    software, above_longest = (
+        likely_software(deployment.software, found),
+        2 ** round(np.log2(2 * max(longest, 1))),
+    )
     if software in FLAGS["chunk_cap"] and not deployment.full_kv_tokens:  # or calls would be preempted
-        smallest = max(MIN_CHUNK_TOKENS, above_longest // 2 // factors[-1] // 2)
-        yield [Change(chunk_cap=smallest * factor) for factor in factors if smallest * factor < longest]
+        least = max(MIN_CHUNK_TOKENS, int(above_longest * _LEAST_CHUNK_SHARE))
+        yield [Change(chunk_cap=least * factor) for factor in _CHUNK_FACTORS if least * factor < longest]
     if software in FLAGS["token_budget"]:
-        budget = found.token_budget or above_longest
-        sizes = [budget // factor for factor in factors[-2:0:-1]] + [budget * by for by in factors[2:0:-1]]
+        sizes = (int((found.token_budget or above_longest) * factor) for factor in _BUDGET_FACTORS)
         least = max(2 * MIN_CHUNK_TOKENS, found.slots or 0)
         # Where prefill goes first, streams wait through all of a prompt's chunks, however small.
         mixed = found.prefill_first and software in FLAGS["mixed_chunk"]
@@ -109,12 +108,11 @@ def _candidates(deployment: Deployment) -> Iterator[list[Change]]:
     if found.prefill_workers:
         yield [Change(prefill_workers=found.prefill_workers + 1)]
     if found.slots:
-        yield [Change(slots=found.slots * factor) for factor in factors[-2:0:-1]]
+        yield [Change(slots=found.slots * factor) for factor in _SLOT_FACTORS]
     # Only a tenant that is the cause is limited or put last.
     if culprits := [name for tenant in deployment.culprits if (name := deployment.tenants[tenant])]:
-        most = max(factors[-1], found.slots or 0)
-        limits = [2**power for power in range(most.bit_length())]
-        yield [Change(limits=dict.fromkeys(culprits, replicas * calls)) for calls in limits]
+        powers = range(max(_MOST_LIMITED_CALLS, found.slots or 0).bit_length())
+        yield [Change(limits=dict.fromkeys(culprits, replicas * 2**power)) for power in powers]
         if software in FLAGS["low_priority"]:
             yield [Change(low_priority=tuple(culprits))]
     if missing := list(deployment.miss_reasons):

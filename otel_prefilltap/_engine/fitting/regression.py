@@ -1,6 +1,7 @@
 """A linear fit that outliers do not move, within bounds."""
 
 from operator import mul
+from typing import Any
 
 import numpy as np
 
@@ -11,28 +12,30 @@ _RIDGE = 1e-6  # so that features which always go together can still be solved f
 _NOISE = 0.02  # residuals are relative, and those under this count as in least squares
 
 
-def robust_fit(features: Array, targets: Array, lower: Array, upper: Array, damping: float = 0.0) -> Array:
+def robust_fit(
+    features: Array, targets: Array | float = 1, lower: Any = 0, upper: Any = np.inf, damping: float = 0.0
+) -> Array:
     """The coefficients with the least absolute residuals. `damping` draws them towards zero.
+
+    By default the coefficients are costs, and each row is divided by the time that it should add up to.
 
     Least squares is reweighted a few times. Each round is solved whole, and then one coefficient at a time to
     bring it within the bounds.
     """
-    count = features.shape[1]
-    weights, solution = np.ones(len(targets)), np.zeros(count)
+    weights = np.ones(len(features))
     for _ in range(_REWEIGHTINGS):
-        weighted = features.T * weights
-        gram, moments = weighted @ features, weighted @ targets
+        gram, moments = features.T * weights @ features, weights * targets @ features
         gram += np.diag(damping + _RIDGE * gram.diagonal() + np.finfo(np.float32).tiny)
         scale = np.sqrt(gram.diagonal())
         free = np.linalg.solve(gram / scale / scale[:, None], moments / scale) / scale
-        solution = free.clip(lower, upper)
+        solution: Array = free.clip(lower, upper)
         if (solution != free).any():
-            solution = _within(lower, upper, gram, moments, solution)
+            solution = _within(gram, *np.broadcast_arrays(lower, upper, moments, solution))
         weights = _NOISE / np.maximum(np.abs(features @ solution - targets), _NOISE)
     return solution
 
 
-def _within(lower: Array, upper: Array, gram: Array, moments: Array, start: Array) -> Array:
+def _within(gram: Array, lower: Array, upper: Array, moments: Array, start: Array) -> Array:
     """In plain floats, which are twice as fast as numpy on so few."""
     solution = start.tolist()
     rows = list(enumerate(zip(*(each.tolist() for each in (lower, upper, gram, moments)), strict=True)))

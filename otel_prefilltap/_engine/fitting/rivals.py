@@ -8,11 +8,9 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from ..calls import EngineCalls
 from ..scheduler import SchedulerSettings
-from .fit import EngineFit, judge
-from .observed import EngineCalls
+from .judge import EngineFit
 from .search import CLEAR_GAIN, FOUND_SETTINGS, Search, count_settings
 
 _ALIKE = 1 + 2 * CLEAR_GAIN  # between two mismatches; one is what a setting must gain to be believed at all
@@ -23,8 +21,7 @@ def fits_alike(calls: EngineCalls, fit: EngineFit, known: Collection[str]) -> li
     """The best model, and then any with other settings that fit about as well. `known` ones stay."""
 
     def search_with(**fixed: Any) -> Search:
-        no_groups, settings = np.full(len(calls.row), -1), replace(fit.settings, **fixed)
-        return Search(calls, no_groups, fit.cost, np.ones(0), settings, [*known, *fixed])
+        return Search(calls, fit.cost, replace(fit.settings, **fixed), [*known, *fixed])
 
     tried = [found := search_with()]
     for name in (name for name in FOUND_SETTINGS if name not in known):
@@ -51,7 +48,5 @@ def fits_alike(calls: EngineCalls, fit: EngineFit, known: Collection[str]) -> li
         and other.settings != best.settings
         and count_settings(other.settings) - other.settings.prefill_first <= count_settings(best.settings)
     }
-    fits = [
-        fit if each is found else judge(calls, each.cost, each.settings) for each in (best, *rivals.values())
-    ]
+    fits = [fit if each is found else each.fit for each in (best, *rivals.values())]
     return [each for each in fits if each.trusted] or [fit]

@@ -5,11 +5,11 @@ its decode and its longest gap between tokens. A round of the search tries the l
 then moves the costs by Gauss-Newton steps. A limit is kept only if it clearly lowers the mismatch, so None
 means that the traffic never showed one. Nothing is random.
 
-Where usage is missing, a prompt's tokens are a guess from its bytes. Such calls come in size groups, and each
-group's factor on that guess is fitted with the costs.
+Where usage is missing, a prompt's tokens are a guess from its bytes. A tenant's factor on that guess is
+fitted with the costs.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from copy import copy
 from dataclasses import replace
 from itertools import product
@@ -17,12 +17,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, largest_first
+from ..calls import EngineCalls
 from ..cost import StepCost
-from ..run import Arrivals, RunTimes, run
 from ..scheduler import SchedulerSettings
 from .estimate import MIN_FLOOR, MIN_PER_TOKEN, SAME_STEP_SECONDS, decoding_load, first_token_times
-from .observed import EngineCalls
+from .judge import EngineFit, judge, paired_times
 from .regression import robust_fit
 
 _COSTS = len(StepCost._fields)
@@ -43,12 +43,11 @@ FOUND_SETTINGS = (
 CLEAR_GAIN = 0.06  # of the mismatch, for a limit to be believed
 _AHEAD_PRIOR = 0.01  # in light traffic it looks just like a longer delay, and GPU engines do it by default
 # Added to both sides of a ratio. No run knows where in a step a call arrived, so short times count for less.
-_PADDING_STEPS = 8
-_GAP_PADDING_STEPS = 2  # a gap is one whole step, wherever the call arrived
+# A gap is one whole step, wherever the call arrived, so the last row of `paired_times` needs less.
+_PADDING_STEPS = np.vstack([8, 8, 2])
 _PROBE = 0.15  # the share by which a cost is changed to measure its effect; less is lost in that noise
-_MAX_EFFECT = (
-    0.6  # of a probe on a time; a call that just misses a step jumps, which says nothing of the slope
-)
+# Of a probe on a time. A call that just misses a step jumps, which says nothing of the slope.
+_MAX_EFFECT = 0.6
 _MOVES = 4  # for each measurement of the effects
 _FURTHER = 1.5  # than the effects suggest, since their noise makes each move fall short
 _DAMPING = 1e-4  # keeps a cost that has no effect where it is
@@ -57,56 +56,25 @@ _LIMIT_STEP = 1.05  # between the sizes of the KV cache that are tried
 _GUESS_STEP, _MAX_REFINEMENTS = 1.25, 3  # for limits in guessed tokens, which end within 6%
 
 
-def resized(arrivals: Arrivals, size_group: Array, factors: Array) -> Arrivals:
-    factor = np.append(factors, 1.0)[size_group]
-    return arrivals._replace(prompt=arrivals.prompt * factor, cached=arrivals.cached * factor)
-
-
-def paired_waits(times: RunTimes, calls: EngineCalls) -> tuple[Array, Array]:
-    """In the run and as observed: each call's TTFT, then the rest of each call (all of it, with no TTFT)."""
-    first_token = np.where(np.isnan(times.first_token), times.ended, times.first_token)
-    unseen = np.isnan(calls.ttft)
-    model = np.concatenate([first_token, times.ended - np.where(unseen, 0, first_token)])
-    return model, np.concatenate([calls.ttft, calls.total - np.where(unseen, 0, calls.ttft)])
-
-
 class Search:
-    """The best model so far. Its values are the fields of StepCost, then the size groups' factors."""
+    """The best model so far. Its values are the fields of StepCost, then the factors on guessed sizes."""
 
     def __init__(
         self,
         calls: EngineCalls,
-        size_group: Array,
         cost: StepCost,
-        factors: Array,
         settings: SchedulerSettings,
         fixed: Collection[str],
+        factors: Mapping[int, float] = {},
     ) -> None:
-        self._calls, self._size_group, self._fixed = calls, size_group, fixed
-        self._first_at = first_token_times(calls)
         # Many streams see one long step, which is still only one piece of evidence.
         repeated = np.abs(np.diff(calls.longest_gap, prepend=np.inf)) < SAME_STEP_SECONDS
-        self._longest_gap = np.where(repeated, np.nan, calls.longest_gap)
-        steps = np.repeat([_PADDING_STEPS, _PADDING_STEPS, _GAP_PADDING_STEPS], len(calls.row))
-        self._padding = steps * cost.step(0, 0, 1, 0)
-        self._lower = np.append(_MIN_COST, np.full(len(factors), _MIN_FACTOR))
-        self._upper = np.append(_MAX_COST, np.full(len(factors), _MAX_FACTOR))
-        self._values = np.append(cost, factors).clip(self._lower, self._upper)
-        self.settings = settings
-        self._residuals = self._run(self._values, settings)
-        self._rounds = 0
-
-    @property
-    def cost(self) -> StepCost:
-        return StepCost(*self._values[:_COSTS].tolist())
-
-    @property
-    def factors(self) -> Array:
-        return self._values[_COSTS:]
-
-    @property
-    def arrivals(self) -> Arrivals:
-        return resized(self._calls.arrivals, self._size_group, self.factors)
+        self._given = replace(calls, longest_gap=np.where(repeated, np.nan, calls.longest_gap))
+        self._fixed, self._tenants, self._rounds = fixed, list(factors), 0
+        self._first_at, self._padding = first_token_times(calls), _PADDING_STEPS * cost.step()
+        self._lower = np.append(_MIN_COST, [_MIN_FACTOR] * len(factors))
+        self._upper = np.append(_MAX_COST, [_MAX_FACTOR] * len(factors))
+        self._start(np.clip([*cost, *factors.values()], self._lower, self._upper), settings)
 
     @property
     def mismatch(self) -> float:
@@ -115,6 +83,10 @@ class Search:
     @property
     def penalised(self) -> float:
         return _penalised(self.settings, self._residuals)
+
+    @property
+    def fit(self) -> EngineFit:
+        return judge(self._given, _cost(self._values), self.settings, self._factors(self._values))
 
     def improve(self) -> None:
         kv_tokens = self.choose_capacity()
@@ -125,40 +97,41 @@ class Search:
 
     def choose_ahead(self) -> None:
         """Try the other way, with the delay changed by the step that it adds or takes away."""
-        cost = self.cost._replace(
-            delay=self.cost.delay + self.cost.floor * (1 if self.settings.ahead else -1)
-        )
-        self._choose([{"ahead": not self.settings.ahead}], np.append(cost, self.factors).clip(self._lower))
+        cost, ahead = _cost(self._values), self.settings.ahead
+        delay = max(cost.delay + (cost.floor if ahead else -cost.floor), 0)
+        self._choose([{"ahead": not ahead}], self._values_with(delay=delay))
 
     def choose_workers(self) -> None:
         """Try more prefill workers, each slower by as much, since a burst shows only their speed together."""
-        found, cost = self.settings.prefill_workers, self.cost
+        found, cost = self.settings.prefill_workers, _cost(self._values)
         for count in sorted({found + 1, 2 * found}) if "prefill_workers" not in self._fixed else ():
-            slower = cost._replace(
-                per_token=cost.per_token * count / found, per_pair=cost.per_pair * count / found
-            )
-            other = copy(self)
-            other._values, other.settings = (
-                np.append(slower, self.factors),
-                replace(self.settings, prefill_workers=count),
-            )
-            other._residuals = other._run(other._values, other.settings)
+            other, by = copy(self), count / found
+            slower = self._values_with(per_token=cost.per_token * by, per_pair=cost.per_pair * by)
+            other._start(slower, replace(self.settings, prefill_workers=count))
             other.move_costs()
             self._choose([{"prefill_workers": count}], other._values)
 
+    @property
+    def _calls(self) -> EngineCalls:
+        return self._given.resized(self._factors(self._values))
+
+    def _factors(self, values: Array) -> dict[int, float]:
+        return dict(zip(self._tenants, values[_COSTS:], strict=True))
+
+    def _values_with(self, **costs: float) -> Array:
+        return np.append(_cost(self._values)._replace(**costs), self._values[_COSTS:])
+
+    def _start(self, values: Array, settings: SchedulerSettings) -> None:
+        self._values, self.settings, self._residuals = values, settings, self._run(values, settings)
+
     def _run(self, values: Array, settings: SchedulerSettings) -> Array:
-        arrivals = resized(self._calls.arrivals, self._size_group, values[_COSTS:])
-        times = run(arrivals, StepCost(*values[:_COSTS].tolist()), settings)
-        model, observed = paired_waits(times, self._calls)
-        model, observed = np.append(model, times.longest_gap), np.append(observed, self._longest_gap)
-        seen = observed >= 0
-        ratios: Array = np.log((model.clip(0) + self._padding)[seen] / (observed + self._padding)[seen])
-        return ratios
+        times = paired_times(self._given.resized(self._factors(values)), _cost(values), settings)
+        model, observed = (times.clip(0) + self._padding)[:, times[1] >= 0]
+        return np.asarray(np.log(model / observed))
 
     def choose_capacity(self) -> list[int | None]:
         """What limits the calls that run at once. Returns the sizes of KV cache that it tried."""
-        calls = self._calls._replace(arrivals=self.arrivals)
-        batch, context = decoding_load(calls, self._first_at, self._first_at[~np.isnan(calls.ttft)])
+        batch, context = decoding_load(self._calls, self._first_at, self._first_at[self._given.ttft >= 0])
         # A limit that was reached shows as the largest batch, give or take the timing of its ends.
         slots = [None, *(round(np.quantile(batch, share)) or 1 for share in _FULL_BATCHES)]
         kv_tokens = [None, *(round(context.max() * by) for by in _LIMIT_STEP ** np.arange(-2, 2))]
@@ -178,8 +151,7 @@ class Search:
         """What goes into a step."""
         # A small budget and a cap on chunks both shorten steps, and both a cap and a low priority let calls
         # overtake, so they are tried side by side.
-        arrivals = self.arrivals
-        longest = (arrivals.prompt - arrivals.cached).max()
+        longest = self._calls.new_tokens.max()
         budgets = [None, *self._near(self.settings.token_budget)]
         caps = [each for each in self._near(self.settings.chunk_cap) if each < longest]
         self._choose(
@@ -195,7 +167,7 @@ class Search:
             self._choose([other | {"token_budget": each} for each in budgets[::2]])
         if cap := self.settings.chunk_cap:
             self._choose([{"token_budget": each} for each in _BUDGETS if each > cap])
-        if (self._size_group >= 0).any():  # in guessed tokens, these are no round numbers either
+        if self._tenants:  # in guessed tokens, these are no round numbers either
             self._refine("token_budget", _GUESS_STEP, _MAX_REFINEMENTS)
             self._refine("chunk_cap", _GUESS_STEP, _MAX_REFINEMENTS)
 
@@ -209,7 +181,7 @@ class Search:
     def _near(self, found: int | None) -> list[int]:
         """Every usual value in the first round, and later those that better costs could make the best."""
         found = found or self.settings.token_budget or _BUDGETS[-2]
-        least = (self._calls.arrivals.prompt - self._calls.arrivals.cached).mean() / _MAX_CHUNKS
+        least = self._given.new_tokens.mean() / _MAX_CHUNKS
         return [
             each
             for each in _BUDGETS
@@ -218,9 +190,9 @@ class Search:
 
     def _overtaken(self) -> frozenset[int]:
         """The tenants for whom a later arrival mostly got its first token sooner."""
-        calls, tenant = self._calls, self._calls.arrivals.tenant
-        overtaken = calls.first_token_of_later(0) < calls.arrivals.at + calls.ttft - SAME_STEP_SECONDS
-        return frozenset(np.flatnonzero(2 * np.bincount(tenant, overtaken) > np.bincount(tenant)).tolist())
+        calls = self._given
+        overtaken = calls.first_token_of_later(0) < calls.first_at - SAME_STEP_SECONDS
+        return frozenset(largest_first(np.bincount(calls.tenant, overtaken - 1 / 2)))
 
     def _choose(self, changes: list[dict[str, Any]], values: Array | None = None) -> None:
         """Keep the best of these changes to the settings, if any is better. `values` come with them."""
@@ -254,14 +226,14 @@ class Search:
 
     def _probes(self) -> Array:
         """For each value, a change that adds about _PROBE to the times that it bears on."""
-        cost, prompt = self.cost, self.arrivals.prompt
+        cost, prompt = _cost(self._values), self._calls.prompt
         long_prompt = np.average(prompt, weights=prompt)
-        loads = decoding_load(self._calls, self._first_at, self._first_at)
+        loads = decoding_load(self._given, self._first_at, self._first_at)
         batch, context = (max(each.mean(), 1) for each in loads)
         step = cost.step(0, 0, batch, context)
         per_token = cost.per_token + cost.per_pair * long_prompt / 2
         wait = step + cost.delay + per_token * np.median(prompt)
-        units = StepCost(
+        return _PROBE * self._values_with(
             floor=step,
             per_token=per_token,
             per_pair=2 * per_token / long_prompt,
@@ -272,8 +244,10 @@ class Search:
             delay_per_token=min(per_token, _MAX_COST.delay_per_token / _PROBE),
             per_prefill=wait,
         )
-        probes: Array = _PROBE * np.append(units, self.factors)
-        return probes
+
+
+def _cost(values: Array) -> StepCost:
+    return StepCost(*values[:_COSTS].tolist())
 
 
 def _mismatch(residuals: Array) -> float:

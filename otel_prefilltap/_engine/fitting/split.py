@@ -16,11 +16,11 @@ wait.
 import numpy as np
 
 from ..arrays import TINY, Array
-from ..cost import attention_pairs
+from ..calls import EngineCalls
 from ..run import run
 from .estimate import SAME_STEP_SECONDS, decoding_load, first_token_times
-from .fit import EngineFit
-from .observed import CARRIED, EngineCalls, stretch
+from .judge import EngineFit
+from .stretches import CARRIED, stretch
 
 _STRETCH_CALLS = 20_000  # split at a time, which bounds memory
 _TOLERANCE = 0.15  # the share by which a real step may differ from its fitted cost
@@ -33,32 +33,28 @@ _NO_BUDGET = 1 / TINY
 
 def split_waits(calls: EngineCalls, fit: EngineFit) -> Array:
     """Each call's prefill, or NaN where it has no first token or its wait was not for the engine."""
-    count, ended_at = len(calls.row), calls.ended_at
-    prefill = np.full(count, np.nan)
-    for start in range(0, count, _STRETCH_CALLS):
-        stop = min(start + _STRETCH_CALLS, count)
-        part = stretch(calls, start, stop, ended_at)
-        new_tokens = (part.arrivals.prompt - part.arrivals.cached) * (part.row != CARRIED)
+    prefills, ended_at = [], calls.ended_at
+    for start in range(0, len(calls), _STRETCH_CALLS):
+        part = stretch(calls, start, min(start + _STRETCH_CALLS, len(calls)), ended_at)
+        new_tokens = part.new_tokens * (part.row != CARRIED)
         unseen = new_tokens[np.isnan(part.ttft)].sum() > _MAX_UNSEEN_SHARE * new_tokens.sum()
         is_blurred = fit.settings.chunk_cap or fit.settings.prefill_workers
         found = _from_run(part, fit) if is_blurred or unseen else _from_first_tokens(part, fit)
-        prefill[start:stop] = np.minimum(found, part.ttft)[part.row != CARRIED]
-    return prefill
+        prefills.append(np.minimum(found, part.ttft)[part.row != CARRIED])
+    return np.concatenate(prefills)
 
 
 def _from_run(calls: EngineCalls, fit: EngineFit) -> Array:
-    times = run(calls.arrivals, fit.cost, fit.settings)
-    prefill: Array = (1 - times.started / times.first_token) * calls.ttft
-    return prefill
+    times = run(calls, fit.cost, fit.settings)
+    return (1 - times.started / times.first_token) * calls.ttft
 
 
 def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
-    cost, settings, arrivals = fit.cost, fit.settings, calls.arrivals
-    first_at = first_token_times(calls)
+    cost, settings, first_at = fit.cost, fit.settings, first_token_times(calls)
     order = np.argsort(first_at, kind="stable")
     order = order[np.isfinite(np.fmax(calls.ttft, calls.total))[order]]
     group = np.cumsum(np.diff(first_at[order], prepend=-np.inf) > SAME_STEP_SECONDS) - 1
-    order = order[np.lexsort((arrivals.at[order], group))]
+    order = order[np.lexsort((calls.at[order], group))]
     starts = np.flatnonzero(np.diff(group, prepend=-1))
     prefill = np.full(len(first_at), np.nan)
     if not len(starts):
@@ -66,22 +62,20 @@ def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
 
     # From here on, each array has a value for each group.
     leader, end = order[starts], np.minimum.reduceat(first_at[order], starts)
-    tokens = np.add.reduceat((arrivals.prompt - arrivals.cached).clip(1)[order], starts)
-    pairs = np.add.reduceat(attention_pairs(arrivals.prompt, arrivals.cached)[order], starts)
-    batch, context = decoding_load(calls, first_at, end - SAME_STEP_SECONDS)
-    if not settings.mixes:  # no stream shares a prompt's steps
-        batch = context = np.zeros(len(end))
-    decode_step = cost.floor + cost.per_decode * batch + cost.per_context * context
+    tokens = np.add.reduceat(calls.new_tokens.clip(1)[order], starts)
+    pairs = np.add.reduceat(calls.pairs[order], starts)
+    # Streams share a prompt's steps only where the two mix.
+    batch, context = np.multiply(decoding_load(calls, first_at, end - SAME_STEP_SECONDS), settings.mixes)
+    decode_step = cost.step(0, 0, batch, context)
     budget = ((settings.token_budget or _NO_BUDGET) - batch).clip(1)
 
     def step(size: Array) -> Array:
-        seconds: Array = decode_step + cost.work(size, pairs * size / tokens)
-        return seconds
+        return np.asarray(decode_step + cost.work(size, pairs * size / tokens))
 
     full, full_steps = step(budget), np.ceil(tokens / budget) - 1
     remainder = step(tokens - full_steps * budget)
     alone = full_steps * full + remainder
-    reached_at = (arrivals.at + cost.delay + cost.delay_per_token * arrivals.prompt)[leader]
+    reached_at = (calls.at + cost.delay_of(calls))[leader]
     gap = np.diff(end, prepend=-np.inf)
     available = np.minimum(gap, end - reached_at)
     was_waiting = reached_at < end - gap
@@ -104,7 +98,7 @@ def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
     own_steps = np.where(followed, gap, available.clip(expected / 2, expected))
     # On an idle engine there was nothing to wait for, whatever the fitted cost says.
     idle = calls.found_idle[leader]
-    waited = end - np.minimum(reached_at, arrivals.at[leader] + _MAX_IDLE_DELAY)
+    waited = end - np.minimum(reached_at, calls.at[leader] + _MAX_IDLE_DELAY)
     own_steps = np.where(idle, np.minimum(waited, _MAX_IDLE_SLOWDOWN * expected).clip(own_steps), own_steps)
     last_step = np.select(
         [ends_full, began_earlier],

@@ -6,7 +6,7 @@ import numpy as np
 
 from ... import _names as names
 from ..._analysis.remedies import advise
-from ..._engine import MIN_CALLS, Arrivals, EngineCalls, EngineFit, fit_engine, sample_stretches
+from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, sample_stretches
 from ..._engine.fitting.fit import MAX_FIT_CALLS
 from ..._phases.breakdown import Breakdown
 from ..figures.row import Row
@@ -39,8 +39,11 @@ class CallLog:
         if (count := len(self._calls)) < MIN_CALLS:
             return None
         at, prompt, cached, output, *times = np.array(sorted(self._calls)).T
-        arrivals = Arrivals(at - at[0], prompt, cached, output, np.zeros(count, int), np.full(count, np.inf))
-        return fit_engine(sample_stretches(EngineCalls(np.arange(count), arrivals, *times), MAX_FIT_CALLS))[0]
+        zeros, never = np.zeros(count, int), np.full(count, np.inf)
+        calls = EngineCalls(
+            at - at[0], prompt, cached, output, zeros, never, np.arange(count), zeros > 0, *times
+        )
+        return fit_engine(sample_stretches(calls, MAX_FIT_CALLS))
 
 
 def changes_for(cliffs: list[Cliff], rows: list[Row], log: CallLog | None) -> list[str]:

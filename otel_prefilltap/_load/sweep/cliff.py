@@ -5,7 +5,7 @@ from itertools import groupby
 
 import msgspec
 
-from ..._analysis.slo import Attainment, Slo
+from ..._analysis.slo import Slo, is_missed
 from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, UNSPLIT
 from ..figures.row import Row
 from ..figures.tally import TPOT, TTFT
@@ -16,7 +16,7 @@ ERRORS, UNMEASURED = "errors", "unmeasured"
 def breach(row: Row, slo: Slo) -> str | None:
     """What keeps a row from meeting the SLO: TTFT, TPOT, ERRORS or UNMEASURED."""
     figures = {name: row.seconds(name, 95) for name in slo.targets}
-    too_many_errors = Attainment.of(row.samples - row.errors, row.samples).misses()
+    too_many_errors = is_missed(row.samples - row.errors, row.samples)
     # Release 0.1.0 wrote only percentiles, which pass a few rows that a report would fail.
     pairs = _tightest_slos(row) or [{name: figure or 0.0 for name, figure in figures.items()}]
     missed = [[name for name, target in slo.targets.items() if pair[name] > target] for pair in pairs]

@@ -1,12 +1,11 @@
 """What a change would do to one of a sweep's rows, where each call starts as another ends."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._analysis.slo import USUAL_SHARE
-from ..._analysis.whatif.change import FLAGS, SETTINGS, Change, likely_software
+from ..._analysis.whatif.change import FLAGS, Change, likely_software
 from ..._engine import EngineFit, Job, Scheduler
 from ..._text import duration
 
@@ -36,8 +35,7 @@ def rank_changes(
     found, kinds = fit.settings, [[Change(replicas=2)]]
     if found.slots and found.slots < loop.streams:
         kinds.append([Change(slots=loop.streams)])
-    likely = likely_software(software, found)
-    if likely in FLAGS["token_budget"]:
+    if likely_software(software, found) in FLAGS["token_budget"]:
         budget = found.token_budget or 2 ** round(np.log2(loop.input_tokens * loop.streams))
         sizes = (budget * _STEP, budget // _STEP, budget // _STEP**2)
         kinds.append([Change(token_budget=size) for size in sizes if size > 2 * loop.streams])
@@ -46,7 +44,7 @@ def rank_changes(
         (min(kind, key=lambda each: each[0][figure]) for kind in results), key=lambda e: e[0][figure]
     )
     return [
-        f"{change.describe(likely, is_guess=not software)}. "
+        f"{change.describe(software, found)}. "
         f"Predicted at {loop.input_tokens:,} tokens and {loop.streams:,} at once"
         f"{', if the KV cache holds them' if change.slots else ''}: "
         + "; ".join(
@@ -59,10 +57,8 @@ def rank_changes(
 
 
 def _p95s(fit: EngineFit, loop: ClosedLoop, change: Change) -> dict[str, float]:
-    settings = replace(
-        fit.settings, **{name: change.given[name] for name in SETTINGS if name in change.given}
-    )
-    scheduler, streams = Scheduler(fit.cost, settings), -(-loop.streams // (change.replicas or 1))
+    scheduler = Scheduler(fit.cost, change.applied_to(fit.settings))
+    streams = -(-loop.streams // (change.replicas or 1))
     sent_at: dict[Job, float] = {}
     under_way: list[Job] = []
     now = 0.0

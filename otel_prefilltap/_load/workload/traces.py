@@ -21,24 +21,23 @@ _SIZED = f"""
     WITH seen AS (
         SELECT *,
             error_type LIKE '4__' AND coalesce(error_type NOT IN ('408', '429', '499'), false) AS invalid,
-            coalesce(operation IN ('embeddings', 'rerank'), false) AS not_chat,
             if(outcome IN ('{OK}', '{CANCELLED}'),
                 coalesce(nullif(output_tokens, 0), if(buffered, NULL, nullif(chunks, 0))), NULL) AS made,
             median(request_bytes / nullif(input_tokens, 0)) OVER () AS bytes_per_token
-        FROM calls JOIN tenants USING (tenant_id))
+        FROM calls)
     SELECT *, coalesce(
             nullif(input_tokens, 0),
             round(request_bytes / coalesce(bytes_per_token, {BYTES_PER_TOKEN})),
             quantile_disc(nullif(input_tokens, 0), 0.5) OVER own) AS prompt,
         coalesce(made, least(max_tokens, coalesce(quantile_disc(made, 0.5) OVER own,
             quantile_disc(made, 0.5) OVER (), max_tokens, {_OUTPUT_TOKENS}))) AS reply,
-        NOT (invalid OR not_chat) AND prompt IS NOT NULL AS kept
+        NOT (invalid OR only_prompt) AND prompt IS NOT NULL AS kept
     FROM seen WINDOW own AS (PARTITION BY tenant_id)"""
 
 _NOTES = {
     "invalid": "Left out {} that the server refused as invalid (4xx).",
-    "not_chat AND NOT invalid": "Left out {} for embeddings or reranking.",
-    "NOT (kept OR invalid OR not_chat)": "Left out {} with neither a token count nor a request size.",
+    "only_prompt AND NOT invalid": "Left out {} for embeddings or reranking.",
+    "NOT (kept OR invalid OR only_prompt)": "Left out {} with neither a token count nor a request size.",
     "kept AND prompt IS DISTINCT FROM input_tokens": "Estimated the prompt length of {} with no token count.",
     "kept AND coalesce(made != output_tokens, true)": "Estimated the reply length of {} with no full count.",
 }

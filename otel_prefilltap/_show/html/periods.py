@@ -12,7 +12,6 @@ import numpy as np
 
 from ... import _names as names
 from ..._analysis.analysis import Analysis
-from ..._analysis.explain.calls import SLOWNESS
 from ..._analysis.findings.blame import OTHER_TENANTS, delays
 from ..._analysis.groups import SHARES, Group
 from ..._analysis.store import Store
@@ -40,13 +39,13 @@ _CELLS = f"""
     SELECT if(grouping(position), $everyone, position) AS "group", step,
         count(*) FILTER (NOT retried) AS calls, count(*) FILTER (failed AND NOT retried) AS failed,
         count(*) FILTER (gave_up) AS gave_up, count(*) FILTER (running) AS running,
-        count(all_met) AS judged, count(*) FILTER (all_met = 1) AS met,
+        count(all_met) AS judged, count(*) FILTER (all_met) AS met,
         round(quantile_cont(app_ttft, 0.5), 6) AS ttft_p50,
         round(quantile_cont(app_ttft, 0.95), 6) AS ttft_p95,
         round(quantile_cont(per_token, 0.95), 6) AS tpot_p95,
         round(quantile_cont(app_total, 0.95), 6) AS total_p95,
         round(quantile_cont(app_wait, 0.95), 4) AS wait_p95,
-        arg_max(start_us // 1000000, {SLOWNESS}) - $start AS slowest_at,
+        arg_max(start_us // 1000000, slowness) - $start AS slowest_at,
         {", ".join(f"round(sum({phase}), 4) AS {phase}" for phase in (*SHARES, names.LAG))}
     FROM stepped GROUP BY GROUPING SETS ((position, step), (step))
     HAVING "group" IS NOT NULL ORDER BY "group", step"""
@@ -57,16 +56,16 @@ _CALLS = """
     FROM stepped ORDER BY hash(trace_id, span_id) LIMIT $limit"""
 
 # Of the calls that missed the SLO or, if none did, of the slowest 5%. One that failed counts as one of those.
-_LOST_SECONDS = f"""
+_LOST_SECONDS = """
     SELECT step, sum(greatest(slowness, if(failed, p95, 0))) AS seconds
-    FROM (SELECT *, {SLOWNESS} AS slowness FROM stepped),
-        (SELECT quantile_cont({SLOWNESS}, 0.95) AS p95 FROM stepped)
-    WHERE if($by_slo, all_met = 0, failed OR slowness > p95) GROUP BY step"""
+    FROM stepped,
+        (SELECT quantile_cont(slowness, 0.95) AS p95 FROM stepped)
+    WHERE if($by_slo, NOT all_met, failed OR slowness > p95) GROUP BY step"""
 
 # None that met the SLO. First the slowest of each group and of each step, then more and more of each cell.
-_SLOW_CALLS = f"""
-    SELECT row, position AS "group", step, slowness FROM (SELECT *, {SLOWNESS} AS slowness FROM stepped)
-    WHERE position IS NOT NULL AND all_met IS DISTINCT FROM 1 AND NOT retried
+_SLOW_CALLS = """
+    SELECT row, position AS "group", step, slowness FROM stepped
+    WHERE position IS NOT NULL AND all_met IS NOT TRUE AND NOT retried
     ORDER BY least(
         row_number() OVER (PARTITION BY position ORDER BY slowness DESC, row),
         row_number() OVER (PARTITION BY step ORDER BY slowness DESC, row),
@@ -93,7 +92,7 @@ def summarise_periods(analysis: Analysis, overall: Group, listed: Sequence[int])
     """`listed` has the positions in the report of the groups that are wanted, in the page's order."""
     store = analysis.store
     start, step_seconds, steps = _choose_steps(store, len(listed))
-    store.db.register("listed", {"group_id": np.array(listed), "position": np.arange(len(listed))})
+    store.add_table("listed", group_id=np.array(listed), position=np.arange(len(listed)))
     store.db.execute(_STEPPED.format(start=start, step_seconds=step_seconds))
 
     by_slo = bool(overall.slo) and overall.slo["all"].met < overall.slo["all"].judged
@@ -160,7 +159,7 @@ def _delays(analysis: Analysis) -> Columns:
     store.db.execute("CREATE OR REPLACE TABLE delays (cell INTEGER, cause INTEGER, seconds DOUBLE)")
     for _, rows, cause, seconds in delays(analysis.lost):
         by_cell = np.bincount(cell_of_row[rows], seconds.sum(0), len(cells) + 1)[:-1]
-        store.db.register("of_cause", {"cell": cells[by_cell > 0], "seconds": by_cell[by_cell > 0]})
+        store.add_table("of_cause", cell=cells[by_cell > 0], seconds=by_cell[by_cell > 0])
         store.db.execute(
             "INSERT INTO delays SELECT cell, ?, seconds FROM of_cause",
             [cause],

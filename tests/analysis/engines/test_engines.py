@@ -174,4 +174,4 @@ def test_every_row_has_an_engine_when_there_are_too_many_to_fit():
     fitted = traced("rig/bursts", workers=8).edit(lambda call, _: {"port": int(call.span_id, 16) % 100}).fit()
 
     assert {row["engine_id"] for row in fitted.rows} == set(range(len(fitted.fleet.engines)))
-    assert sum(len(engine.table.route) for engine in fitted.fleet.engines) == len(fitted.rows)
+    assert sum(len(engine.table) for engine in fitted.fleet.engines) == len(fitted.rows)

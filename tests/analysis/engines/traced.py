@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_prefilltap._analysis.engines import Fleet, find_engines
+from otel_prefilltap._analysis.engines.fleet import Fleet, find_engines
 from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._analysis.store import temporary_store
 from otel_prefilltap._traces.calls import ReadSummary, Stall, TracedCall

@@ -1,13 +1,15 @@
 """Sums over many intervals of time at once, without comparing each with every other."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._engine import Array
+from .._engine import Array
+from .._engine.calls import Columns
 
 
-class Intervals(NamedTuple):
+@dataclass
+class Intervals(Columns):
     call: Array  # whose each interval is, as a position among an engine's calls
     start: Array
     end: Array
@@ -17,10 +19,7 @@ class Intervals(NamedTuple):
     def of_calls(cls, start: Array, end: Array, weight: Array | float = 1.0) -> "Intervals":
         """One interval for each call, less those that are empty."""
         every = cls(np.arange(len(start), dtype=np.int32), start, end, np.full(len(start), weight, float))
-        return every.where((end > start) & (every.weight > 0))
-
-    def where(self, keep: Array | slice) -> "Intervals":
-        return Intervals(*(column[keep] for column in self))
+        return every[(end > start) & (every.weight > 0)]
 
 
 class Stretches:
@@ -46,18 +45,19 @@ class Stretches:
     def on_clock(self, speed: Array | bool, *parts: Intervals) -> list[Intervals]:
         """The intervals as read on such a clock, less those left empty."""
         clock = self.clock(speed)
-        read = (part._replace(start=clock[part.start], end=clock[part.end]) for part in parts)
-        return [part.where(part.end > part.start) for part in read]
+        read = (replace(part, start=clock[part.start], end=clock[part.end]) for part in parts)
+        return [part[part.end > part.start] for part in read]
 
 
 def overlap(each: Intervals, others: Intervals) -> Array:
     """For each interval, the sum of its overlaps with all of `others`, each times both weights."""
-    if not len(others.call):
-        return np.zeros(len(each.call))
+    if not others:
+        return np.zeros(len(each))
     knots = np.concatenate([others.start, others.end])
     order = np.argsort(knots, kind="stable")
     knots = knots[order]
     open_weight = np.cumsum(np.concatenate([others.weight, -others.weight])[order])[:-1]
-    covered = np.concatenate([[0], np.cumsum(open_weight * np.diff(knots))])
-    seconds: Array = np.interp(each.end, knots, covered) - np.interp(each.start, knots, covered)
-    return seconds * each.weight
+    covered = np.append(0, np.cumsum(open_weight * np.diff(knots)))
+    return np.asarray(
+        (np.interp(each.end, knots, covered) - np.interp(each.start, knots, covered)) * each.weight
+    )

@@ -10,6 +10,7 @@ MISSING = "-"
 # Where a formula would begin. A spreadsheet that splits cells at semicolons ignores quotes within one.
 _BEFORE_FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@])')
 BYTES_PER_TOKEN = 4  # of English, for a prompt with no count
+FIGURE_NAMES = {"ttft": "TTFT", "tpot": "time per token", "total": "total time"}
 
 
 def escape_controls(text: str) -> str:

@@ -20,7 +20,7 @@ import aiohttp
 
 from benchmarks.rig.servers import ROOT, replica
 from benchmarks.rig.workload import arrivals
-from otel_prefilltap._traces.files import read_calls
+from otel_prefilltap._traces.files import Files
 from tests.e2e.backends import jaeger
 from tests.e2e.programs import HOST, answers, free_ports, running
 
@@ -116,7 +116,7 @@ def is_right(name, replicas, calls, cause, tracing, folder):
             f"{first['evidence']}"
         )
     in_jaeger = {int(each["traceID"], 16) for each in tracing.traces(name, operation="decode")}
-    same_ids = in_jaeger <= {int(call.trace_id, 16) for call in read_calls([path])}
+    same_ids = in_jaeger <= {int(call.trace_id, 16) for call in Files([path]).calls()}
     return causes(whole) == {cause} >= causes(sample) and whole["requests"] == len(calls) and same_ids
 
 

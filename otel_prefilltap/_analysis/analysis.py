@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .._traces.calls import ReadSummary, SourceError
-from .._traces.source import Progress, Readable
+from .._traces.source import Progress, Readable, unwatched
 from .engines.fleet import Fleet, find_engines
 from .engines.table import Route
 from .findings.notes import list_warnings, why_empty
@@ -53,7 +53,7 @@ class Analysis:
 
 @contextmanager
 def analysed(
-    source: Readable, options: Options | None = None, progress: Progress = lambda _: None
+    source: Readable, options: Options | None = None, progress: Progress = unwatched
 ) -> Iterator[Analysis]:
     """Raises SourceError if the source cannot be read or holds no calls."""
     options, reading = options or Options(), ReadSummary()

@@ -3,11 +3,10 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime, timezone
 
 from .._traces.calls import SourceError
 from .._traces.recent import RecentCalls
-from .._traces.source import Selection
+from .._traces.source import Source
 from .options import Options
 from .report import analyse
 from .result import Report
@@ -16,14 +15,13 @@ WINDOW_SECONDS = 300  # long enough for a verdict, and short enough to show that
 _PAUSE_SECONDS = 2.0  # between reports; calls are exported every second
 
 
-def follow(selection: Selection, options: Options) -> Iterator[Report | SourceError]:
+def follow(source: Source, options: Options) -> Iterator[Report | SourceError]:
     """Never ends. An error, such as a backend that is down or a file that is still empty, may pass.
 
-    The window is as long as `selection.since` is old, and ends with the latest call.
+    The window is as long as `options.since` is old, and ends with the latest call.
     """
-    since = selection.since
-    seconds = (datetime.now(timezone.utc) - since).total_seconds() if since else WINDOW_SECONDS
-    recent, read_new = RecentCalls(str(selection.source), seconds), selection.source.watch()
+    seconds = time.time() - options.since.timestamp() if options.since else WINDOW_SECONDS
+    recent, read_new = RecentCalls(str(source), seconds), source.watch()
     while True:
         try:
             recent.add(read_new)

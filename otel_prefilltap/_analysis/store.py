@@ -16,7 +16,7 @@ import numpy as np
 from .._engine import Array
 from .._names import CANCELLED, OK, RUNNING
 from .._providers import HOSTED, hosted_provider
-from .._traces.calls import MARGIN_SECONDS, MICROSECONDS
+from .._traces.calls import MARGIN_SECONDS, microseconds
 from .._traces.database import Database, temporary_folder
 from .._traces.documents import Record
 from . import missing_calls
@@ -155,10 +155,8 @@ class Store(Database):
 
     def fill(self, records: Iterable[Record], options: Options) -> None:
         self.options = options
-        window = {
-            name: moment and round(moment.timestamp() * MICROSECONDS)
-            for name, moment in {"since": options.since, "until": options.until}.items()
-        }
+        since, until = (moment and microseconds(moment) for moment in (options.since, options.until))
+        window = {"since": since, "until": until}
         self.load(records)
         self.found = self.value("SELECT count(*) FROM raw_calls")
         self.db.execute(missing_calls.UPDATE_RUNNING)

@@ -2,30 +2,26 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
-from inspect import signature
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import finalize
 
 try:
     import click
     import msgspec
 
-    from .._analysis.analysis import Analysis, analysed
+    from .._analysis.compare.comparison import compared
 except ModuleNotFoundError as error:
     raise ImportError(f"report() needs the extra otel-prefilltap[cli]. Not installed: {error.name}") from None
 
-from .._analysis.compare.comparison import Comparison, load_baseline
-from .._analysis.report import make_report
 from .._analysis.result import Report
 from .._analysis.statistics.call_table import call_table
+from .._analysis.store import Store
 from .._traces.calls import SourceError
 from .._traces.parsing import may_start_workers
 from .report import command, read_options
-from .source import select_source
 
 _SOURCE = ("jaeger", "tempo", "service", "since", "until", "hosted", "header", "token", "org_id")
 _KEYWORDS = {*_SOURCE, "traces_per_query", "tenant", "by", "compare", "ttft_slo", "tpot_slo", "total_slo"}
@@ -34,22 +30,18 @@ _KEYWORDS = {*_SOURCE, "traces_per_query", "tenant", "by", "compare", "ttft_slo"
 class Result(Report, dict=True, weakref=True):
     """The fields of `report --json`. It keeps the calls in a temporary folder for as long as it lives."""
 
+    if TYPE_CHECKING:  # so that they are no fields
+        compare: dict[str, Any] | None  # what `compare=` found
+        _store: Store
+
     @cached_property
     def calls(self) -> list[dict[str, Any]]:
         """The rows of `--calls`, as the `DataFrame` of pandas or Polars takes them."""
-        header, *rows = call_table(self._analysis.store)
+        header, *rows = call_table(self._store)
         return [dict(zip(header, row, strict=True)) for row in rows]
 
-    @property
-    def compare(self) -> dict[str, Any] | None:
-        """What `compare=` found."""
-        return self._comparison.to_dict() if self._comparison else None
-
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | ({"compare": self.compare} if self._comparison else {})
-
-    def _keep(self, analysis: Analysis, comparison: Comparison | None) -> None:
-        self._analysis, self._comparison = analysis, comparison
+        return super().to_dict() | ({"compare": self.compare} if self.compare else {})
 
 
 def report(*files: str | PathLike[str], **options: Any) -> Result:
@@ -66,16 +58,13 @@ def report(*files: str | PathLike[str], **options: Any) -> Result:
     flags = [f"--{name.replace('_', '-')}={text}" for name in options for text in _texts(name, options[name])]
     try:
         given = command.make_context("report", [*flags, "--", *map(str, files)]).params
-        wanted, pattern = read_options(given), given["compare"]
-        selection = select_source(**{name: given[name] for name in signature(select_source).parameters})
-        wanted = replace(wanted, **selection.options)
         with ExitStack() as stack, ExitStack() as reading:
             reading.callback(may_start_workers.reset, may_start_workers.set(False))
-            baseline = load_baseline(pattern, wanted, lambda _: None) if pattern else None
-            analysis = stack.enter_context(analysed(selection.source, wanted))
-            plain = make_report(analysis)
+            analysis, plain, comparison = stack.enter_context(
+                compared(*read_options(given), given["compare"])
+            )
             result = Result(**msgspec.structs.asdict(plain))
-            result._keep(analysis, Comparison(baseline, plain) if baseline else None)
+            vars(result).update(_store=analysis.store, compare=comparison and comparison.to_dict())
             finalize(result, stack.pop_all().close)
     except click.ClickException as error:
         raise ValueError(error.format_message()) from None

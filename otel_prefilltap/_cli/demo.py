@@ -3,9 +3,10 @@
 import click
 
 from .load import api_key_option
+from .options import Command
 
 
-@click.command(epilog="Example: prefilltap demo --endpoint http://localhost:4318")
+@click.command(cls=Command, epilog="Example: prefilltap demo --endpoint http://localhost:4318")
 @click.option("--endpoint", metavar="OTLP_URL", help="Also send the spans to Jaeger, Tempo or a Collector.")
 @click.option("--base-url", metavar="URL", help="Call this OpenAI-compatible server, not the simulated one.")
 @click.option("--model", metavar="NAME", help="The model to ask --base-url for.")

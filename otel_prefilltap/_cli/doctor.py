@@ -1,13 +1,12 @@
 """`prefilltap doctor`: its options and its output."""
 
-import json
 import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
-from .options import Duration
+from .options import duration, json_option
 
 if TYPE_CHECKING:
     from .._doctor.checks import Checkup
@@ -16,8 +15,8 @@ if TYPE_CHECKING:
 @click.command(epilog="Example: prefilltap doctor --endpoint http://localhost:4318")
 @click.option("--endpoint", metavar="OTLP_URL", help="As your app passes it to instrument().")
 @click.option("--file", metavar="PATH", help="As your app passes it to instrument(). It is appended to.")
-@click.option("--timeout", type=Duration(), default="5s", show_default=True, help="How long to wait.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--timeout", type=duration, default="5s", show_default=True, help="How long to wait.")
+@json_option
 def command(endpoint: str | None, file: str | None, timeout: float, as_json: bool) -> None:
     """Find out why you see no spans.
 
@@ -26,10 +25,11 @@ def command(endpoint: str | None, file: str | None, timeout: float, as_json: boo
     calls no LLM. It exits with 1 if spans would not arrive.
     """
     from .._doctor.checks import run_checks
+    from .._show.status import print_json
 
     result = run_checks(endpoint, file, timeout)
     if as_json:
-        click.echo(json.dumps(asdict(result), indent=2))
+        print_json(asdict(result))
     else:
         _print(result)
     sys.exit(1 if result.problems else 0)

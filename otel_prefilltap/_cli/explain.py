@@ -1,28 +1,26 @@
 """`prefilltap explain`"""
 
-import json
 import re
 from typing import Any
 
 import click
 
-from .options import Moment
-from .source import BadSource, select_source, source_options
+from .options import Command, json_option, when
+from .source import select_source, source_options
 
 
-def _trace_id(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
-    if text is None:
-        return None
+def _trace_id(text: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{1,32}", digits := text.strip().lower()):
         raise click.BadParameter("a trace id is 32 hexadecimal digits. Is this a --response-id?")
     return digits.zfill(32)  # Jaeger and Tempo drop leading zeros.
 
 
 @click.command(
+    cls=Command,
     epilog="\b\nExamples:\n  prefilltap explain traces.jsonl --tenant acme --at 14:05\n"
-    "  prefilltap explain --jaeger http://localhost:16686 --trace 4bf92f3577b34da6a3ce929d0e0e4736"
+    "  prefilltap explain --jaeger http://localhost:16686 --trace 4bf92f3577b34da6a3ce929d0e0e4736",
 )
-@click.option("--trace", metavar="ID", callback=_trace_id, help="Explain every call of this trace.")
+@click.option("--trace", metavar="ID", type=_trace_id, help="Explain every call of this trace.")
 @click.option("--response-id", metavar="ID", help="The id in the server's reply, such as chatcmpl-...")
 @click.option("--tenant", metavar="NAME", help="With --at: only this tenant's calls.")
 @click.option(
@@ -30,7 +28,7 @@ def _trace_id(context: click.Context, parameter: click.Parameter, text: str | No
     metavar="WHEN",
     help="Explain the slowest call at a UTC time (14:05), one with an offset, or an age (15m).",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @source_options
 def command(
     trace: str | None,
@@ -50,24 +48,19 @@ def command(
 
     from .._analysis.explain.lookup import Question, explain
     from .._show.explanation import print_answer
-    from .._show.status import progress
-    from .._text import escape_controls
-    from .._traces.calls import SourceError
+    from .._show.status import print_json, progress
 
     question = Question(
         trace_id=trace,
         response_id=response_id,
         tenant=tenant,
-        at=Moment()(at).timestamp() if at else None,
+        at=when(at).timestamp() if at else None,
         on_any_day=bool(re.match(r"\s*\d\d?:", at or "")),
     )
-    selection = select_source(**where)
-    try:
-        with progress("Reading traces") as bar:
-            answer = explain(selection, question, bar.read)
-    except SourceError as error:
-        raise BadSource(escape_controls(str(error))) from error
+    source, options = select_source(where)
+    with progress("Reading traces") as bar:
+        answer = explain(source, options, question, bar.read)
     if as_json:
-        click.echo(json.dumps(msgspec.to_builtins(answer), indent=2))
+        print_json(msgspec.to_builtins(answer))
     else:
         print_answer(answer)

@@ -3,15 +3,11 @@
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from .options import Duration, OutputFile, Url
-
-Command = TypeVar("Command", bound=Callable[..., Any])
+from .options import Command, OutputFile, duration, json_option, together, url
 
 _INTERRUPTED = 130  # the exit status after Ctrl-C
 MAX_TOKENS = 10_000_000
@@ -26,28 +22,22 @@ api_key_option = click.option(
 )
 
 
-def server_options(command: Command) -> Command:
-    """Add `as_json` and the fields of `ServerOptions` that every command has."""
-    options = (
-        click.option(
-            "--base-url",
-            type=Url(),
-            required=True,
-            envvar="OPENAI_BASE_URL",
-            show_envvar=True,
-            help="An OpenAI-compatible API, such as http://localhost:8000/v1.",
-        ),
-        click.option("--model", help="By default, the server is asked."),
-        api_key_option,
-        click.option("--timeout", type=Duration(), default="10m", show_default=True, help="For one call."),
-        click.option("--endpoint", metavar="OTLP_URL", help="Export the measured calls as traces."),
-        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
+# `as_json`, and the fields of `ServerOptions` that every command has.
+server_options = together(
+    click.option(
+        "--base-url",
+        type=url,
+        required=True,
+        envvar="OPENAI_BASE_URL",
+        show_envvar=True,
+        help="An OpenAI-compatible API, such as http://localhost:8000/v1.",
+    ),
+    click.option("--model", help="By default, the server is asked."),
+    api_key_option,
+    click.option("--timeout", type=duration, default="10m", show_default=True, help="For one call."),
+    click.option("--endpoint", metavar="OTLP_URL", help="Export the measured calls as traces."),
+    json_option,
+)
 output_length_option = click.option(
     "--output-length", "--max-tokens", type=TOKENS, default=64, help="Tokens to ask for in a reply.", **COUNT
 )
@@ -69,34 +59,29 @@ def needs_no_server(context: click.Context, parameter: click.Parameter, value: o
 def tenant_limit(text: str) -> tuple[str, int]:
     tenant, _, calls = text.rpartition("=")
     if not (tenant and re.fullmatch(r"[1-9]\d{0,8}", calls.strip(), re.ASCII)):
-        raise ValueError(f"{text!r} is not a tenant and a number of calls at once, such as acme=2")
+        raise click.BadParameter(f"{text!r} is not a tenant and a number of calls at once, such as acme=2")
     return tenant, int(calls)
 
 
 def milliseconds(text: str) -> float:
     if not 0 <= float(text) < math.inf:
-        raise ValueError("it must be a number of milliseconds, zero or more")
+        raise click.BadParameter("it must be a number of milliseconds, zero or more")
     return float(text)
 
 
 def factor(text: str) -> float:
     match = re.fullmatch(r"(\d*\.?\d+(?:e-?\d)?)x?", text.strip().lower())
     if not (match and 1e-6 <= float(match[1]) <= 1e6):
-        raise ValueError(f"{text!r} is not a factor from 0.000001 to 1000000, such as 2 or 0.5")
+        raise click.BadParameter(f"{text!r} is not a factor from 0.000001 to 1000000, such as 2 or 0.5")
     return float(match[1])
 
 
-@contextmanager
-def exit_statuses() -> Iterator[None]:
-    from .._load.client.errors import LoadError
-    from .._show.status import warn
-    from .._text import escape_controls
+class LoadCommand(Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        from .._show.status import warn
 
-    try:
-        yield
-    except LoadError as error:
-        kind = click.UsageError if error.kind == "option" else click.ClickException
-        raise kind(escape_controls(str(error))) from None
-    except KeyboardInterrupt:
-        warn("Interrupted. What had finished is kept, and calls that were open are traced as cancelled.")
-        sys.exit(_INTERRUPTED)
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            warn("Interrupted. What had finished is kept, and calls that were open are traced as cancelled.")
+            sys.exit(_INTERRUPTED)

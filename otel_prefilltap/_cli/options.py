@@ -1,18 +1,41 @@
-"""Option types that several commands share."""
+"""What several commands share: option types, and how an error is shown."""
 
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime, time, timedelta, timezone
+from functools import partial, reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+from .._errors import UserError
+from .._text import escape_controls, moment
 
 _UNIT_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,9}(?:\.\d+)?|\.\d+)\s*(us|ms|min|[smhd])\s*"
 TTFT_PRESETS = {"chat": 0.5, "search": 0.3, "code": 0.2, "code-completion": 0.2}
+_TTFT_HELP = "Target for the time to first token: a time, or chat (500ms), search (300ms) or code (200ms)."
+_TPOT_HELP = "Target for the time per token, such as 50ms."
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Command(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            click.ClickException(escape_controls(str(error))).show()
+            ctx.exit(error.exit_code)
+
+
+def together(*options: Decorator) -> Decorator:
+    """Several of click's decorators as one."""
+    return partial(reduce, lambda command, option: option(command), options[::-1])
+
+
+# The types of options. --help shows a function's name, in capitals.
 
 
 def parse_duration(text: str) -> float | None:
@@ -23,38 +46,22 @@ def parse_duration(text: str) -> float | None:
     return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_PART, text)) or None
 
 
-class Duration(click.ParamType):  # type: ignore[type-arg]
+def duration(text: str, presets: Mapping[str, float] = {}) -> float:
     """A positive length of time with a unit, or the name of a preset, as seconds."""
-
-    name = "duration"
-
-    def __init__(self, presets: Mapping[str, float] | None = None) -> None:
-        self._presets = presets or {}
-
-    def convert(self, value: str | float, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        if not isinstance(value, str):
-            return value
-        seconds = self._presets.get(value.strip().lower().replace(" ", "-")) or parse_duration(value)
-        if seconds is None:
-            presets = f", or one of {', '.join(self._presets)}" if self._presets else ""
-            self.fail(f"{value!r} is not a time above zero with a unit, such as 500ms or 2s{presets}")
+    if seconds := presets.get(text.strip().lower().replace(" ", "-")) or parse_duration(text):
         return seconds
+    others = f", or one of {', '.join(presets)}" if presets else ""
+    raise click.BadParameter(f"{text!r} is not a time above zero with a unit, such as 500ms or 2s{others}")
 
 
-class Moment(click.ParamType):  # type: ignore[type-arg]
+def when(text: str) -> datetime:
     """An age, a date and time, or the latest time of day so spelled. UTC unless it has an offset."""
-
-    name = "when"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
-        if isinstance(value, datetime):
-            return value
-        try:
-            return max(_moment(value), datetime.fromtimestamp(0, timezone.utc))
-        except (ValueError, OverflowError):
-            self.fail(
-                f"{value!r} is neither an age, such as 1h, nor a time, such as 14:05 or 2026-05-01T14:05"
-            )
+    try:
+        return max(_moment(text), moment(0))
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            f"{text!r} is neither an age, such as 1h, nor a time, such as 14:05 or 2026-05-01T14:05"
+        ) from None
 
 
 def _moment(text: str) -> datetime:
@@ -63,25 +70,25 @@ def _moment(text: str) -> datetime:
         return now - timedelta(seconds=seconds)
     text = re.sub(r"\s*(Z|UTC)$", "+00:00", text.strip().upper())
     if not re.match(r"\d\d?:", text):
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
+        given = datetime.fromisoformat(text)
+        return given.replace(tzinfo=given.tzinfo or timezone.utc).astimezone(timezone.utc)
     of_day = time.fromisoformat(re.sub(r"^(\d):", r"0\1:", text))
-    moment = datetime.combine(now, of_day, of_day.tzinfo or timezone.utc)
-    return now - (now - moment) % timedelta(days=1)
+    return now - (now - datetime.combine(now, of_day, of_day.tzinfo or timezone.utc)) % timedelta(days=1)
 
 
-class Url(click.ParamType):  # type: ignore[type-arg]
+def url(text: str) -> str:
     """An HTTP URL, with or without its scheme."""
+    from .._urls import http_url
 
-    name = "url"
+    try:
+        return str(http_url(text))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        from .._urls import http_url
 
-        try:
-            return str(http_url(value))
-        except ValueError as error:
-            self.fail(str(error))
+def _target(text: str, presets: Mapping[str, float] = {}) -> tuple[str, float]:
+    tenant, _, seconds = text.rpartition("=")
+    return tenant, duration(seconds, presets)
 
 
 class OutputFile(click.Path):
@@ -101,52 +108,36 @@ class OutputFile(click.Path):
         return path
 
 
-def slo_options(command: _Command) -> _Command:
-    """Add `--ttft-slo` and `--tpot-slo`, each passed as seconds or None."""
-    ttft = click.option(
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+# Each is passed as seconds or None.
+slo_options = together(
+    click.option(
+        "--ttft-slo", type=lambda text: duration(text, TTFT_PRESETS), metavar="DURATION", help=_TTFT_HELP
+    ),
+    click.option("--tpot-slo", type=duration, help=_TPOT_HELP),
+)
+
+# Each also takes TENANT=TIME. `slo_settings` turns their values into keywords of the analysis's `Options`.
+_slo_option = partial(click.option, type=_target, multiple=True, metavar="[TENANT=]TIME")
+traced_slo_options = together(
+    _slo_option(
         "--ttft-slo",
-        type=Duration(TTFT_PRESETS),
-        help="Target for the time to first token: a time, or chat (500ms), search (300ms) or code (200ms).",
-    )
-    tpot = click.option("--tpot-slo", type=Duration(), help="Target for the time per token, such as 50ms.")
-    return ttft(tpot(command))
-
-
-def traced_slo_options(command: _Command) -> _Command:
-    """Add `--ttft-slo`, `--tpot-slo` and `--total-slo`, each of which also takes TENANT=TIME.
-
-    `slo_settings` turns their values into keywords of the analysis's `Options`.
-    """
-    helps = {
-        "total": "Target for a whole call, which also judges calls that are not streamed.",
-        "tpot": "Target for the time per token, such as 50ms.",
-        "ttft": "Target for the time to first token: a time, or chat (500ms), search (300ms) or code "
-        "(200ms). Repeat any of these three as TENANT=TIME to give a tenant its own.",
-    }
-    for name, help in helps.items():
-        target = _Target(TTFT_PRESETS if name == "ttft" else None)
-        command = click.option(f"--{name}-slo", type=target, multiple=True, help=help)(command)
-    return command
-
-
-class _Target(click.ParamType):  # type: ignore[type-arg]
-    name = "[tenant=]time"
-
-    def __init__(self, presets: Mapping[str, float] | None) -> None:
-        self._duration = Duration(presets)
-
-    def convert(
-        self, value: str, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[str, float]:
-        tenant, _, duration = value.rpartition("=")
-        return tenant, self._duration.convert(duration, param, ctx)
+        type=lambda text: _target(text, TTFT_PRESETS),
+        help=f"{_TTFT_HELP} Repeat any of these three as TENANT=TIME to give a tenant its own.",
+    ),
+    _slo_option("--tpot-slo", help=_TPOT_HELP),
+    _slo_option(
+        "--total-slo", help="Target for a whole call, which also judges calls that are not streamed."
+    ),
+)
 
 
 def slo_settings(given: dict[str, Any]) -> dict[str, Any]:
-    """Takes the values of `traced_slo_options` out of a command's keywords."""
+    """From the values of `traced_slo_options` among a command's keywords."""
     from .._analysis.slo import Slo
 
-    by_target = {name: dict(given.pop(f"{name}_slo")) for name in Slo.__struct_fields__}
+    by_target = {name: dict(given[f"{name}_slo"]) for name in Slo.__struct_fields__}
     settings = {f"{name}_slo": by_tenant.pop("", None) for name, by_tenant in by_target.items()}
     tenants = sorted(set().union(*by_target.values()))
     own = {tenant: Slo(*(by_tenant.get(tenant) for by_tenant in by_target.values())) for tenant in tenants}

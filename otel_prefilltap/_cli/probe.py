@@ -10,22 +10,24 @@ from click.core import ParameterSource
 from . import load
 
 
-def _prompt(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
-    if text is not None:
-        text = (sys.stdin.buffer.read() if text == "-" else os.fsencode(text)).decode("utf-8-sig", "replace")
-        if not text.strip():
-            raise click.BadParameter("it is empty")
+def _prompt(text: str) -> str:
+    text = (sys.stdin.buffer.read() if text == "-" else os.fsencode(text)).decode("utf-8-sig", "replace")
+    if not text.strip():
+        raise click.BadParameter("it is empty")
     return text
 
 
 @click.command(
+    cls=load.LoadCommand,
     short_help="Time one call, phase by phase.",
     epilog="\b\nExamples:\n"
     "  prefilltap probe --base-url http://localhost:8000/v1\n"
     "  prefilltap probe --base-url http://localhost:8000/v1 --input-length 4000 --samples 10 --json",
 )
 @load.server_options
-@click.option("--prompt", callback=_prompt, help="Send this, not a made-up prompt. - reads standard input.")
+@click.option(
+    "--prompt", type=_prompt, metavar="TEXT", help="Send this, not a made-up prompt. - reads standard input."
+)
 @click.option(
     "--input-length", type=load.TOKENS, default=256, help="Tokens in the made-up prompt.", **load.COUNT
 )
@@ -47,5 +49,4 @@ def command(context: click.Context, /, **options: Any) -> None:
 
     if options["prompt"] and context.get_parameter_source("input_length") is not ParameterSource.DEFAULT:
         raise click.UsageError("Give --prompt or --input-length, not both.")
-    with load.exit_statuses():
-        run_probe(ProbeOptions(**options))
+    run_probe(ProbeOptions(**options))

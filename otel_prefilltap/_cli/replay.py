@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from . import load
-from .options import Duration, OutputFile, slo_options
+from .options import OutputFile, duration, slo_options
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 _FACTOR: dict[str, Any] = {"type": load.factor, "default": "1", "metavar": "X"}
@@ -20,11 +20,12 @@ def _limit(text: str) -> tuple[str, int]:
 
 def _header_name(text: str) -> str:
     if not re.fullmatch(r"[\w-]+", text, re.ASCII):
-        raise ValueError("it must be the name of a header, such as x-tenant-id")
+        raise click.BadParameter("it must be the name of a header, such as x-tenant-id")
     return text
 
 
 @click.command(
+    cls=load.LoadCommand,
     short_help="Send a recorded workload at its own arrival times.",
     epilog="\b\nExamples:\n"
     "  prefilltap replay workload.csv --base-url http://localhost:8000/v1 --speed 2 --limit 500\n"
@@ -40,8 +41,8 @@ def _header_name(text: str) -> str:
     type=OutputFile(".jsonl", ".json"),
     help="The trace file to write. By default, the first free one of traces.jsonl, traces-2.jsonl, ...",
 )
-@click.option("--skip", type=Duration(), help="Start this far into the workload.")
-@click.option("--duration", type=Duration(), help="Take this much of the workload, before --speed.")
+@click.option("--skip", type=duration, help="Start this far into the workload.")
+@click.option("--duration", type=duration, help="Take this much of the workload, before --speed.")
 @click.option(
     "--limit",
     "limits",
@@ -52,7 +53,7 @@ def _header_name(text: str) -> str:
 )
 @click.option("--without", multiple=True, metavar="T", help="Leave out this tenant's calls.")
 @click.option("--speed", help="Send this many times as fast.", **_FACTOR)
-@click.option("--max-gap", type=Duration(), help="Shorten longer pauses to this, after --speed.")
+@click.option("--max-gap", type=duration, help="Shorten longer pauses to this, after --speed.")
 @click.option("--uniform", is_flag=True, help="Send the same calls evenly spaced, over the same time.")
 @click.option("--input-scale", help="Multiply the prompts' lengths.", **_FACTOR)
 @click.option("--output-scale", help="Multiply the replies' lengths.", **_FACTOR)
@@ -83,5 +84,4 @@ def command(limits: tuple[tuple[str, int], ...], **options: Any) -> None:
     from .._load.replay.run import ReplayOptions, run_replay
 
     by_tenant = dict(limits)
-    with load.exit_statuses():
-        run_replay(ReplayOptions(limit=by_tenant.pop("", None), tenant_limits=by_tenant, **options))
+    run_replay(ReplayOptions(limit=by_tenant.pop("", None), tenant_limits=by_tenant, **options))

@@ -1,15 +1,13 @@
 """`prefilltap sweep`"""
 
 import re
-from collections.abc import Callable
-from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any
 
 import click
 
 from . import load
-from .options import OutputFile, slo_options
+from .options import Decorator, OutputFile, slo_options
 
 _MAX_CONCURRENCY = 20_000
 
@@ -20,21 +18,26 @@ def _counts(maximum: int, text: str) -> list[int]:
     for part in re.split(r"[,;\s]+", text.strip(",; ")):
         match = re.fullmatch(r"([1-9]\d{0,11})(k?)", part, re.ASCII | re.IGNORECASE)
         if not match or (count := int(match[1]) * (1024 if match[2] else 1)) > maximum:
-            raise ValueError(
+            raise click.BadParameter(
                 f"{part!r} is not a whole number from 1 to {maximum}. Give a list such as 1,4,16"
             )
         counts.add(count)
     return sorted(counts)
 
 
-def _counts_option(
-    name: str, maximum: int, default: str, help: str
-) -> Callable[[load.Command], load.Command]:
-    kind = update_wrapper(partial(_counts, maximum), _counts)
-    return click.option(name, type=kind, default=default, show_default=True, metavar="N,N,...", help=help)
+def _counts_option(name: str, maximum: int, default: str, help: str) -> Decorator:
+    return click.option(
+        name,
+        type=lambda text: _counts(maximum, text),
+        default=default,
+        show_default=True,
+        metavar="N,N,...",
+        help=help,
+    )
 
 
 @click.command(
+    cls=load.LoadCommand,
     short_help="Measure each input length at each concurrency.",
     epilog="\b\nExamples:\n"
     "  prefilltap sweep --base-url http://localhost:8000/v1 --input-lengths 64,512,4k \\\n"
@@ -84,5 +87,4 @@ def command(**options: Any) -> None:
     """
     from .._load.sweep.run import SweepOptions, run_sweep
 
-    with load.exit_statuses():
-        run_sweep(SweepOptions(**options))
+    run_sweep(SweepOptions(**options))

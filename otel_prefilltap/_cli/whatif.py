@@ -1,14 +1,13 @@
 """`prefilltap whatif`"""
 
-import json
 from dataclasses import fields
 from typing import Any
 
 import click
 
 from .load import factor, tenant_limit
-from .options import slo_settings, traced_slo_options
-from .source import BadSource, select_source, source_options
+from .options import Command, json_option, slo_settings, traced_slo_options
+from .source import select_source, source_options
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(1, 10**8), "metavar": "N"}
 _TENANTS: dict[str, Any] = {"multiple": True, "metavar": "TENANT"}
@@ -31,11 +30,12 @@ _CURRENT: dict[str, tuple[str, Any]] = {  # the name of each in the model, and i
 def _setting(text: str) -> tuple[str, Any]:
     name, _, value = text.lstrip("-").replace("_", "-").partition("=")
     if name not in _CURRENT or not value:
-        raise ValueError(f"{text!r} is not NAME=VALUE, with one of the names {', '.join(_CURRENT)}")
+        raise click.BadParameter(f"{text!r} is not NAME=VALUE, with one of the names {', '.join(_CURRENT)}")
     return _CURRENT[name][0], _CURRENT[name][1](value)
 
 
 @click.command(
+    cls=Command,
     short_help="Predict what a change would do to each tenant.",
     epilog="\b\nExamples:\n"
     "  prefilltap whatif traces.jsonl --ttft-slo 1s\n"
@@ -75,44 +75,27 @@ def _setting(text: str) -> tuple[str, Any]:
 @click.option("--model", help="Predict for this model. By default, for the busiest.")
 @click.option("--server", metavar="HOST:PORT", help="Predict for this server. By default, for the busiest.")
 @traced_slo_options
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(
-    *,
-    current: tuple[tuple[str, Any], ...],
-    model: str | None,
-    server: str | None,
-    as_json: bool,
-    **given: Any,
-) -> None:
+@json_option
+def command(**given: Any) -> None:
     """Fit a model of the engine to traces, and replay them through it with the changes given.
 
     With no change given, search for the best ones, the headroom and the fewest replicas that meet the SLO,
     which is a TTFT of 500ms unless you give another. The exit status is 1 if no prediction can be made.
     """
-    from .._analysis.options import Options
-    from .._analysis.whatif.ask import BadQuestion, ask
+    from .._analysis.whatif.ask import ask
     from .._analysis.whatif.change import Change
     from .._analysis.whatif.pools import CannotPredict
-    from .._show.status import progress
+    from .._show.status import print_json, progress
     from .._show.whatif import print_whatif
-    from .._text import escape_controls
-    from .._traces.calls import SourceError
 
-    given["limits"] = dict(given["limits"])
-    change = Change(**{field.name: given.pop(field.name) for field in fields(Change)})
-    slos = slo_settings(given)
+    given["limits"], known = dict(given["limits"]), dict(given["current"])
+    change = Change(**{field.name: given[field.name] for field in fields(Change)})
+    source, options = select_source(given, **slo_settings(given))
     try:
-        selection = select_source(**given)
         with progress("Reading traces") as bar:
-            options = Options(**selection.options, **slos)
-            answer = ask(selection.source, options, bar.read, change, dict(current), model, server)
-    except (SourceError, BadQuestion) as error:
-        raise BadSource(escape_controls(str(error))) from error
+            answer = ask(source, options, bar.read, change, known, given["model"], given["server"])
     except CannotPredict as error:
-        if as_json:
-            click.echo(json.dumps({"groups": [], "refused": str(error)}, indent=2))
-        raise click.ClickException(escape_controls(str(error))) from error
-    if as_json:
-        click.echo(json.dumps(answer, indent=2))
-    else:
-        print_whatif(answer)
+        if given["as_json"]:
+            print_json({"groups": [], "refused": str(error)})
+        raise
+    (print_json if given["as_json"] else print_whatif)(answer)

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import json
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,12 +13,12 @@ from .._analysis.report import analyse
 from .._instrument import flush, instrument, uninstrument
 from .._load.client.address import Address
 from .._show.screen import Screen
-from .._show.status import progress
+from .._show.status import print_json, progress
 from .._show.terminal import print_report
 from .._text import escape_controls, shorten
-from .._traces.calls import SourceError, TracedCall
-from .._traces.files import Files, read_calls
-from .._traces.trace_paths import DEMO_SERVICE, default_paths, holds_only
+from .._traces.calls import TracedCall
+from .._traces.files import Files
+from .._traces.trace_paths import DEMO_SERVICE, free_path, holds_only
 from . import summary
 from .simulator import MODEL, Settings, simulated_server
 from .traffic import BURSTER, CHATTERS, FAILURES, ask, send_traffic
@@ -36,16 +35,13 @@ def run_demo(
         screen.say(f"Three tenants share {engine} for {seconds} s.")
         screen.say(f"{' and '.join(CHATTERS)} chat; {BURSTER} sends bursts of long prompts.")
         path, exported = asyncio.run(_trace(address, model or MODEL, endpoint, seconds, simulated=simulated))
-    try:
-        calls, report = read_calls([path]), analyse(Files([path]), summary.OPTIONS)
-    except SourceError as error:
-        raise click.ClickException(str(error)) from error
+    report = analyse(Files([path]), summary.OPTIONS)
 
     if as_json:
-        click.echo(json.dumps(report.to_dict(), indent=2))
+        print_json(report.to_dict())
     else:
         summary.heading(screen, f"A few of the calls in {path}")
-        summary.draw_calls(screen, calls)
+        summary.draw_calls(screen, Files([path]).calls())
         summary.heading(screen, f"$ prefilltap report {path} {summary.SLO_OPTION}")
         print_report(report)
         summary.suggest(screen, path, endpoint=endpoint if exported else None, simulated=simulated)
@@ -59,8 +55,7 @@ def choose_file() -> Path:
     def simulated(call: TracedCall) -> bool:
         return (call.service, call.model) == (DEMO_SERVICE, MODEL)
 
-    plain = (path for path in default_paths() if not path.is_symlink())
-    return next(path for path in plain if not path.exists() or holds_only(path, simulated))
+    return free_path(may_replace=lambda path: holds_only(path, simulated))
 
 
 async def _trace(

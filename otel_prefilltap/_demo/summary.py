@@ -8,6 +8,7 @@ from pathlib import Path
 from rich.text import Text
 
 from .. import _names as names
+from .._analysis.groups import WAIT_PHASES
 from .._analysis.options import Options
 from .._show import waterfall
 from .._show.screen import Screen
@@ -17,7 +18,6 @@ from .._traces.trace_paths import DEMO_SERVICE
 from .traffic import BURSTER, CHATTERS
 
 OPTIONS, SLO_OPTION = Options(ttft_slo=0.5), "--ttft-slo 500ms"
-_PHASES = (names.POOL_WAIT, names.NETWORK, names.QUEUE, names.PREFILL, names.UNSPLIT, names.DECODE)
 
 
 def draw_calls(screen: Screen, calls: list[TracedCall]) -> None:
@@ -28,18 +28,14 @@ def draw_calls(screen: Screen, calls: list[TracedCall]) -> None:
         shown = {"median": chats[len(chats) // 2], "slowest": chats[-1]}
     if bursts := [call for call in timed if call.tenant == BURSTER]:
         shown["burst"] = max(bursts, key=lambda call: call.prefill)
-    bars = [_bar(call, f"{call.tenant}, {which}") for which, call in shown.items()]
+    bars = [waterfall.Bar(f"{call.tenant}, {which}", _segments(call)) for which, call in shown.items()]
     if bars:
         screen.write([*waterfall.draw(waterfall.whole(bars), screen.width), waterfall.key(bars)])
         screen.say(f"First tokens at {', '.join(duration(call.ttft) for call in shown.values())}.", "dim")
 
 
-def _bar(call: TracedCall, label: str) -> waterfall.Bar:
-    segments, now = [], 0.0
-    for phase in _PHASES:
-        if seconds := getattr(call, phase):
-            segments.append(waterfall.Segment(phase, now, now := now + seconds))
-    return waterfall.Bar(label, segments)
+def _segments(call: TracedCall) -> list[waterfall.Segment]:
+    return waterfall.in_turn([(phase, getattr(call, phase)) for phase in (*WAIT_PHASES, names.DECODE)])
 
 
 def suggest(screen: Screen, path: Path, *, endpoint: str | None, simulated: bool) -> None:

@@ -1,7 +1,6 @@
 """Run a load: the event loop, the export of its traces, and a server that is ready to measure."""
 
 import gc
-import json
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -9,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .._errors import UserError
 from .._names import LOAD_SERVICE
-from .._show.status import progress, warn
+from .._show.status import print_json, progress, warn
 from .._telemetry import Telemetry
 from .client.address import Address
 from .client.connection import HttpxConnection
 from .client.direct import DirectConnection
-from .client.errors import LoadError
 from .client.sender import ChatSender
 from .client.target import Target, prepare
 
@@ -51,7 +50,7 @@ def run_load(server: ServerOptions, load: Callable[[Target], Awaitable[None]]) -
         if server.endpoint is not None or server.traces:
             telemetry = Telemetry(service_name=LOAD_SERVICE, endpoint=server.endpoint, file=server.traces)
     except (ValueError, OSError) as error:
-        raise LoadError(str(error), "option") from None
+        raise UserError(str(error)) from None
     connect = HttpxConnection if address.proxied else DirectConnection
     sender = ChatSender(
         address, connect, telemetry=telemetry, timeout=server.timeout, tenant_header=server.tenant_header
@@ -75,7 +74,7 @@ def run_load(server: ServerOptions, load: Callable[[Target], Awaitable[None]]) -
 def show(result: dict[str, Any], print_text: Callable[[], object], *, as_json: bool) -> None:
     """Print a command's result in one form or the other, and then its warnings."""
     if as_json:
-        print(json.dumps(result, indent=2))
+        print_json(result)
     else:
         print_text()
     for warning in result.get("warnings", ()):

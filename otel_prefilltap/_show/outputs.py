@@ -1,16 +1,13 @@
 """The forms in which a report can be asked for."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
-
-import click
 
 from .._analysis.analysis import Analysis
 from .._analysis.compare.comparison import Comparison
 from .._analysis.result import Report
 from .spreadsheet import write_calls, write_groups
-from .status import output_file, warn
+from .status import output_file, print_json, warn
 from .terminal import print_details, print_report
 
 _STANDARD_OUTPUT = Path("-")
@@ -49,14 +46,14 @@ class Outputs:
 
         if self.as_json:
             compared = {"compare": comparison.to_dict()} if comparison else {}
-            click.echo(json.dumps(report.to_dict() | compared, indent=2))
+            print_json(report.to_dict() | compared)
         elif self.printed_formats:
             for warning in report.warnings + report.notes:
                 warn(warning)
         elif self.details:
             print_details(report, comparison)
         else:
-            print_report(report, comparison=comparison)
+            print_report(report, comparison)
 
     def _trace_link(self, report: Report) -> str | None:
         from .html.links import grafana_link, jaeger_link  # httpx is slow to import

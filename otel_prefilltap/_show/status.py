@@ -1,5 +1,6 @@
 """What every command says on standard error, beside its result: warnings, progress and files written."""
 
+import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from .._errors import UserError
 from .._text import escape_controls
 
 _LOG_INTERVAL_SECONDS = 10  # between lines of progress, where there is no terminal for a bar
@@ -24,8 +26,8 @@ def inform(text: str) -> None:
     click.echo(escape_controls(text), err=True)
 
 
-class _Unwritable(click.ClickException):
-    exit_code = 2  # as for a bad option; 1 is a missed SLO
+def print_json(result: object) -> None:
+    click.echo(json.dumps(result, indent=2))
 
 
 @contextmanager
@@ -37,7 +39,7 @@ def output_file(path: Path) -> Iterator[TextIO]:
     except BrokenPipeError:
         raise  # click ends quietly, as `| head` expects
     except OSError as error:
-        raise _Unwritable(escape_controls(f"Cannot write {path}: {error.strerror}.")) from error
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
     if path != Path("-"):
         inform(f"Wrote {path}")
 

@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
 from .. import _names as names
 from .._analysis.groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread
-from .._analysis.result import Report
+from .._analysis.result import Blame, Remainder, Report
 from .._text import MISSING, duration, name_of, percent
 
 _Columns = Mapping[str, Callable[[Group], str]]  # by heading
@@ -31,10 +32,6 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     name_columns: int = 1  # the first columns hold names, the rest figures
-
-
-def full_name(key: Mapping[str, str | None]) -> str:
-    return " / ".join(name_of(value, dimension) for dimension, value in key.items())
 
 
 def name_heading(report: Report) -> str:
@@ -172,32 +169,29 @@ def _spread(field: str, heading: str) -> dict[str, Callable[[Group], str]]:
 
 
 def blame_table(report: Report, max_victims: int) -> Table:
-    totals: dict[str | None, float] = defaultdict(float)
-    for entries in (report.blame, report.blame_other_causes, report.unexplained):
-        for entry in entries:
-            totals[entry.victim] += entry.seconds
-    unexplained = {entry.victim: entry.seconds for entry in report.unexplained}
-    pairs = defaultdict(list)
+    totals, pairs = defaultdict[str | None, float](float), defaultdict(list)
+    for entry in chain[Blame | Remainder](report.blame, report.blame_other_causes, report.unexplained):
+        totals[entry.victim] += entry.seconds
     for pair in report.blame:
         pairs[pair.victim].append(pair)
-    rows = []
-    for victim, total in sorted(totals.items(), key=lambda item: -item[1])[:max_victims]:
-        named = pairs[victim][:_BLAME_ROWS_PER_VICTIM]
+    unexplained, rows = {entry.victim: entry.seconds for entry in report.unexplained}, []
+    for victim in sorted(totals, key=totals.__getitem__, reverse=True)[:max_victims]:
         causes = [
             (
-                "(its own calls)" if pair.cause == victim else name_of(pair.cause),
-                pair.seconds,
-                pair,
+                "(its own calls)" if it.cause == victim else name_of(it.cause),
+                it.seconds,
+                duration(it.queued),
+                duration(it.stalled),
             )
-            for pair in named
+            for it in pairs[victim][:_BLAME_ROWS_PER_VICTIM]
         ]
-        rest = total - sum(pair.seconds for pair in named) - unexplained.get(victim, 0)
-        remainders = [("(other tenants)", rest, None), ("(unexplained)", unexplained.get(victim, 0), None)]
-        for cause, seconds, blame in (*causes, *remainders):
-            if seconds >= _MIN_BLAME_SECONDS:
-                parts = [duration(blame.queued), duration(blame.stalled)] if blame else ["", ""]
-                name = name_of(victim)
-                rows.append([name, cause, duration(seconds), percent(seconds / total), *parts])
+        causes.append(("(unexplained)", unexplained.get(victim, 0), "", ""))
+        causes.insert(-1, ("(other tenants)", totals[victim] - sum(cause[1] for cause in causes), "", ""))
+        rows += [
+            [name_of(victim), cause, duration(seconds), percent(seconds / totals[victim]), *parts]
+            for cause, seconds, *parts in causes
+            if seconds >= _MIN_BLAME_SECONDS
+        ]
     title = "Whose calls were in the way (of the slow part of slow calls, if there are any)"
     if len(totals) > max_victims:
         title += f" (top {max_victims} of {len(totals):,})"

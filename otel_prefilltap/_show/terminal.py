@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, timezone
 
-from rich.console import Console, Group
+from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
@@ -19,10 +19,8 @@ from .tables import blame_table, detail_tables, legend, overview_table
 _MAX_GROUPS, _MAX_VICTIMS = 50, 15  # past these, a terminal is the wrong place to look
 
 
-def print_report(
-    report: Report, console: Console | None = None, comparison: Comparison | None = None
-) -> None:
-    screen = Screen(console)
+def print_report(report: Report, comparison: Comparison | None = None) -> None:
+    screen = Screen()
     screen.write(overview(screen, report, comparison))
 
 

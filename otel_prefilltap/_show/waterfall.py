@@ -60,12 +60,13 @@ def bar_of(call: TimedCall, label: str, start: float = 0.0) -> Bar:
         # When in the stream the app lagged or did not read is not recorded, so that time is drawn last.
         (names.LAG, call.phases.get(names.LAG, 0) - before_token),
     ]
-    segments, now = [], start
-    for phase, seconds in lengths:
-        if seconds > 0:
-            segments.append(Segment(phase, now, now := now + seconds))
     stalls = [Segment(STALL, start + at, start + at + seconds) for at, seconds in call.stalls]
-    return Bar(label, segments + stalls)
+    return Bar(label, in_turn(lengths, start) + stalls)
+
+
+def in_turn(lengths: list[tuple[str, float]], now: float = 0.0) -> list[Segment]:
+    """Each phase begins when the one before it ends."""
+    return [Segment(phase, now, now := now + seconds) for phase, seconds in lengths if seconds > 0]
 
 
 def whole(bars: list[Bar]) -> Waterfall:

@@ -3,14 +3,13 @@
 from typing import Any
 
 from .._analysis.whatif.search import MAX_REPLICAS, MAX_TRAFFIC, MIN_TRAFFIC
-from .._text import counted, duration, listed, name_of, percent
+from .._text import FIGURE_NAMES, counted, duration, listed, name_of, percent
 from .screen import Screen
 from .tables import Table, slo_share
 
 _Data = dict[str, Any]
 
 _MAX_TENANTS = 15
-_TARGETS = {"ttft": "TTFT", "tpot": "time per token", "total": "total time"}
 _LIMITS = {
     "token_budget": "{:,} tokens a step",
     "slots": "at most {:,} running",
@@ -72,7 +71,7 @@ def _found(deployment: _Data) -> str:
 
 
 def _slo(slo: _Data) -> str:
-    targets = [f"{_TARGETS[name]} within {duration(seconds)}" for name, seconds in slo["targets"].items()]
+    targets = [f"{FIGURE_NAMES[name]} within {duration(seconds)}" for name, seconds in slo["targets"].items()]
     own = [f"targets of their own for {listed(map(name_of, slo['tenants']))}"] if slo["tenants"] else []
     return (
         f"{listed([*targets, *own])}, for 95% of each tenant's calls. "

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
 
 from .. import _names as names
+from .._errors import UserError
 
 # The bounds also keep out NaN, infinity and whatever would overflow a sum.
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
@@ -18,8 +20,12 @@ MICROSECONDS = 10**6  # in a second
 DURATION_FIELDS = (*names.PHASES, names.UNSPLIT, "client_lag")  # these add up to the whole call
 
 
-class SourceError(Exception):
-    """A source cannot be read, or holds no calls. The message is for the user."""
+def microseconds(moment: datetime) -> int:
+    return round(moment.timestamp() * MICROSECONDS)
+
+
+class SourceError(UserError):
+    """A source cannot be read, or holds no calls."""
 
 
 class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):

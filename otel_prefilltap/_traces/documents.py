@@ -134,7 +134,7 @@ class Document:
 _decode = msgspec.json.Decoder(_Envelope | list[_Envelope], strict=False).decode
 _decode_attributes = msgspec.json.Decoder(list[Attribute] | None).decode
 _UNKNOWN_SHAPE = _Envelope()
-_MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
+MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
 _OUTCOME_KEY = f'"{names.OUTCOME}"'.encode()
 # Traces take about 35 bytes for each JSON object. A large text of far smaller ones would fill the memory.
 _MIN_BYTES_PER_OBJECT, _MAX_UNCHECKED_BYTES = 16, 2**22
@@ -146,7 +146,7 @@ def decode(text: bytes) -> Document | str:
         return "JSON objects too small to be spans"
     try:
         decoded: _Envelope | list[_Envelope] = _decode(text)
-    except _MALFORMED as error:
+    except MALFORMED as error:
         return str(error)
     if isinstance(decoded, list):
         return Document(decoded)
@@ -168,19 +168,11 @@ def records(document: Document, reading: ReadSummary) -> Iterator[Record]:
             yield from _from_jaeger(jaeger_span, process, reading)
 
 
-def calls_among(
-    records: Iterable[Record], *, trace_id: str | None = None, response_id: str | None = None
-) -> list[TracedCall]:
-    """The calls, each once and in order of start; if an id is given, only those with it."""
-    trace_id = trace_id and ids(trace_id.strip(), "")["trace_id"]
-    calls: dict[tuple[str, str], TracedCall] = {}
-    for call in records:
-        if isinstance(call, Stall) or trace_id not in (None, call.trace_id):
-            continue
-        known = calls.get((call.trace_id, call.span_id))
-        if response_id in (None, call.response_id) and (known is None or known.outcome == names.RUNNING):
-            calls[call.trace_id, call.span_id] = call
-    return sorted(calls.values(), key=lambda call: call.start_us)
+def calls_among(records: Iterable[Record]) -> list[TracedCall]:
+    """Each once, in order of start. A call's own span replaces the news that it is running."""
+    calls = [record for record in records if isinstance(record, TracedCall)]
+    calls.sort(key=lambda call: call.outcome != names.RUNNING)
+    return sorted({(it.trace_id, it.span_id): it for it in calls}.values(), key=lambda it: it.start_us)
 
 
 def fields_of(attributes: Iterable[Attribute] | None) -> dict[str, Any]:
@@ -216,7 +208,7 @@ def _from_otlp(span: _Span, shared: dict[str, Any], reading: ReadSummary) -> Ite
             yield from _running(shared | fields_of(event.attributes), event.time_unix_nano // 1000, reading)
     try:
         own = fields_of(_decode_attributes(span.attributes)) if span.attributes else {}
-    except _MALFORMED:
+    except MALFORMED:
         reading.skipped_spans += 1
         return
     if "client_lag" in own:  # any other call is as long as its phases

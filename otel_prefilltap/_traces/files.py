@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
@@ -18,7 +18,7 @@ from .compression import DAMAGE, is_compressed, unpack
 from .documents import Record, calls_among
 from .parsing import Parsed, parse, parse_all
 from .period import texts_near
-from .source import Progress as Progress
+from .source import Progress, unwatched
 
 MAX_DOCUMENT_BYTES = 512 * 2**20
 _PIECE_BYTES, _PIECE_TEXTS = 2**20, 2000
@@ -35,15 +35,11 @@ class Files:
     def __str__(self) -> str:
         return ", ".join(_name(os.fspath(pattern)) for pattern in self.patterns)
 
-    def between(self, since: datetime, until: datetime) -> "Files":
-        return replace(self, since=since, until=until)
+    def calls(self) -> list[TracedCall]:
+        """Each once, in order of start."""
+        return calls_among(self.read(ReadSummary()))
 
-    def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
-        return calls_among(
-            self.read(ReadSummary(), lambda _: None), trace_id=trace_id, response_id=response_id
-        )
-
-    def read(self, reading: ReadSummary, progress: Progress) -> Iterator[Record]:
+    def read(self, reading: ReadSummary, progress: Progress = unwatched) -> Iterator[Record]:
         paths = [path for pattern in self.patterns for path in _expand(os.fspath(pattern))]
         sizes = [os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths]
         total_bytes, done_bytes = sum(sizes), 0
@@ -94,7 +90,7 @@ def _read_from(file: io.BufferedReader, offset: int, reading: ReadSummary) -> Ge
     """The records of the whole lines from `offset` on. Returns the offset of the first line not read."""
     if is_compressed(file):  # It cannot be read from an offset, so it is read again whole.
         size = os.fstat(file.fileno()).st_size
-        yield from Files([file.name]).read(ReadSummary(), lambda _: None)
+        yield from Files([file.name]).read(ReadSummary())
         return size
     file.seek(offset)
     while lines := [line for line in file.readlines(_PIECE_BYTES) if line.endswith(b"\n")]:
@@ -102,11 +98,6 @@ def _read_from(file: io.BufferedReader, offset: int, reading: ReadSummary) -> Ge
         file.seek(offset)  # to before a line that is still being written
         yield from _records([parse([line for line in lines if not line.isspace()])], file.name, reading)
     return offset
-
-
-def read_calls(patterns: Sequence[str | os.PathLike[str]]) -> list[TracedCall]:
-    """The calls in trace files, each once, in order of start. Raises SourceError."""
-    return Files(patterns).find()
 
 
 def _name(path: str) -> str:

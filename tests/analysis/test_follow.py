@@ -9,7 +9,6 @@ from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._traces import recent
 from otel_prefilltap._traces.backends import Jaeger
 from otel_prefilltap._traces.files import Files
-from otel_prefilltap._traces.source import Selection
 from tests.support.traces import EPOCH_S, bursts, call, in_flight, lines, spaced
 from tests.traces.fakes import FakeJaeger, serving
 
@@ -17,7 +16,7 @@ from tests.traces.fakes import FakeJaeger, serving
 @pytest.fixture
 def follow(monkeypatch):
     monkeypatch.setattr(following, "_PAUSE_SECONDS", 0)
-    return lambda source: following.follow(Selection(source, None, None, None), Options())
+    return lambda source: following.follow(source, Options())
 
 
 def append(path, text):

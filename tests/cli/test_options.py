@@ -3,11 +3,7 @@ from datetime import datetime, timedelta, timezone
 import click
 import pytest
 
-from otel_prefilltap._cli.options import Moment
-
-
-def moment(text):
-    return Moment().convert(text, None, None)
+from otel_prefilltap._cli.options import when as moment
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from otel_prefilltap._demo.simulator import MODEL, simulated_server
 from otel_prefilltap._demo.summary import draw_calls
 from otel_prefilltap._show.screen import Screen
 from otel_prefilltap._traces.calls import TracedCall
-from otel_prefilltap._traces.files import read_calls
+from otel_prefilltap._traces.files import Files
 from tests.load.servers import chat_server, reply
 from tests.support.server import DONE, Script, token
 
@@ -79,7 +79,7 @@ def test_suggests_a_command_that_works_as_printed(first_run):
 
 
 def test_leaves_the_calls_of_three_tenants(first_run):
-    calls = read_calls([first_run[1]])
+    calls = Files([first_run[1]]).calls()
 
     assert {(call.tenant, call.outcome, call.source) for call in calls} == {
         (name, "ok", "server") for name in ("acme", "globex", "initech")
@@ -92,7 +92,7 @@ def test_replaces_an_earlier_simulated_run(first_run, tmp_path):
     assert demo(tmp_path).returncode == 0
 
     assert [path.name for path in tmp_path.iterdir()] == ["traces.jsonl"]
-    assert len({call.sequence_id for call in read_calls([tmp_path / "traces.jsonl"])}) == 1
+    assert len({call.sequence_id for call in Files([tmp_path / "traces.jsonl"]).calls()}) == 1
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_calls_a_given_server_and_prints_only_json(tmp_path):
         as_typed = base_url.removeprefix("http://").removesuffix("/v1")
         run = demo(tmp_path, "--base-url", as_typed, "--model", MODEL, "--api-key", "secret", "--json")
 
-    assert json.loads(run.stdout)["requests"] == len(read_calls([tmp_path / "traces.jsonl"])) > 0
+    assert json.loads(run.stdout)["requests"] == len(Files([tmp_path / "traces.jsonl"]).calls()) > 0
     assert "secret" not in (tmp_path / "traces.jsonl").read_text()
 
 

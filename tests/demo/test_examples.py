@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from otel_prefilltap import _names
-from otel_prefilltap._traces.files import read_calls
+from otel_prefilltap._traces.files import Files
 
 pytestmark = pytest.mark.real_time
 
@@ -28,7 +28,7 @@ def env():
 
 
 def traced_tenants(folder):
-    calls = read_calls([folder / "traces.jsonl"])
+    calls = Files([folder / "traces.jsonl"]).calls()
     assert {(call.outcome, call.source) for call in calls} == {("ok", "server")}
     return sorted(call.tenant for call in calls)
 

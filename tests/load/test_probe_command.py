@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from otel_prefilltap._demo.simulator import simulated_server
-from otel_prefilltap._traces.files import read_calls
+from otel_prefilltap._traces.files import Files
 from tests.load.servers import chat_server, only_line, prefilltap, prompt_of, refusal, reply
 from tests.support.server import CUT, DONE, ROLE, Script, document, event, refusing_url, serve, token
 
@@ -72,7 +72,7 @@ def test_a_given_round_trip_is_in_the_output_and_in_the_traces(tmp_path):
         traces,
     )
 
-    [call] = read_calls([traces])
+    [call] = Files([traces]).calls()
     assert (summary["network_rtt_ms"], summary["network_rtt_source"]) == (80, "given")
     assert summary["durations_ms"]["network"] >= 80
     assert call.network * 1000 == pytest.approx(summary["durations_ms"]["network"], abs=0.01)

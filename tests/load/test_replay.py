@@ -17,7 +17,7 @@ from otel_prefilltap._cli.replay import command
 from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load.client.prompts import Prompts
 from otel_prefilltap._load.replay import open_loop
-from otel_prefilltap._traces.files import read_calls
+from otel_prefilltap._traces.files import Files
 from tests.load.servers import chat_server, prompt_of, reply
 from tests.support.server import DONE, FINISH, Script, document, refusing_url, serve, token, usage
 from tests.support.traces import lines, spaced
@@ -66,7 +66,7 @@ def run(url, *options, workload="w.csv", exit_code=0):
 
 
 def traced(path="traces.jsonl"):
-    return sorted(read_calls([path]), key=lambda call: call.sequence_number)
+    return sorted(Files([path]).calls(), key=lambda call: call.sequence_number)
 
 
 def sizes(calls):

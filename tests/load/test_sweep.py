@@ -19,7 +19,7 @@ from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load.figures.row import Row, tightest_slos
 from otel_prefilltap._load.figures.tally import Tally
 from otel_prefilltap._load.sweep.cliff import breach
-from otel_prefilltap._traces.files import read_calls
+from otel_prefilltap._traces.files import Files
 from tests.load.servers import chat_server, only_line, prefilltap, prompt_of, refusal, reply
 from tests.support.server import refusing_url
 
@@ -67,7 +67,7 @@ def test_each_length_and_concurrency_gets_a_row_that_says_how_it_was_measured():
                 <= float(row["total_p95_ms"])
             )
     assert float(rows()[1]["queue_p95_ms"]) > 60
-    assert len(list(read_calls(["t.jsonl"]))) == 16
+    assert len(list(Files(["t.jsonl"]).calls())) == 16
     assert "Closed loop" in result.stdout
     assert Path("s.html").read_text().count("data-lines=") == 3
 
@@ -176,7 +176,7 @@ def test_a_collector_that_takes_nothing_is_named_and_the_file_is_not(caplog):
     with chat_server() as server, refusing_url() as collector:
         prefilltap(*arguments(server.url), "--traces", "t.jsonl", "--endpoint", collector)
 
-    assert len(read_calls(["t.jsonl"])) == 2
+    assert len(Files(["t.jsonl"]).calls()) == 2
     assert f"2 call(s) did not reach {collector}" in caplog.text and "t.jsonl" not in caplog.text
 
 
@@ -235,7 +235,7 @@ def test_ctrl_c_loses_no_finished_row():
     assert before == rows("input_length", "concurrency") == [("64", "1"), ("64", "2")]
     assert process.returncode == 130
     assert "TTFT" in stdout and "Traceback" not in stderr
-    assert sorted(call.outcome for call in read_calls(["t.jsonl"])) == ["cancelled"] + ["ok"] * 4
+    assert sorted(call.outcome for call in Files(["t.jsonl"]).calls()) == ["cancelled"] + ["ok"] * 4
 
 
 def test_a_models_name_stays_text():

@@ -13,7 +13,7 @@ from otel_prefilltap import _names as names
 from otel_prefilltap._traces import documents, files, parsing
 from otel_prefilltap._traces.calls import ReadSummary
 from otel_prefilltap._traces.compression import zstd
-from otel_prefilltap._traces.files import read_calls
+from otel_prefilltap._traces.files import Files
 from tests.support.traces import EPOCH_S, call, figures, jaeger_ui, lines, mixed, otlp, spaced
 
 CALLS = mixed()[-30:]
@@ -202,7 +202,7 @@ def test_service_and_time_select_calls_from_a_file(report, run, write):
 
 def test_read_calls_gives_each_call_once_in_order(write):
     late, early = call("b", 2, queue=0.5, attributes={names.INPUT_TOKENS: 7}), call("a", 1)
-    calls = read_calls([write([late, early, late])])
+    calls = Files([write([late, early, late])]).calls()
 
     assert [(c.tenant, c.start_us / 1e6 - EPOCH_S, c.queue, c.input_tokens) for c in calls] == [
         ("a", 1, 0, None),

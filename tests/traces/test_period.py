@@ -54,7 +54,7 @@ def test_a_window_has_the_calls_of_that_time_however_the_file_is_ordered(report,
 
 
 def test_a_file_in_order_is_read_from_shortly_before_the_window(write, looked_at):
-    found = Files([write(CALLS)], moment(SINCE)).find()
+    found = Files([write(CALLS)], moment(SINCE)).calls()
 
     assert 4 <= len(found) <= 7 and len(looked_at) < 25
 
@@ -64,7 +64,7 @@ def test_rotated_files_are_passed_over_by_their_dates_unless_those_are_false(wri
     for day, path in enumerate(paths):
         os.utime(path, (0, EPOCH_S + (day + 1) * DAY if day < 4 else 1))
 
-    assert Files(paths, moment(SINCE)).find()[-4:] == Files(paths).find()[-4:]
+    assert Files(paths, moment(SINCE)).calls()[-4:] == Files(paths).calls()[-4:]
     assert len(looked_at) == 4 * 2 + 96
 
 
@@ -72,7 +72,7 @@ def test_calls_that_began_long_before_the_window_and_reach_it_are_kept(write):
     ended, running = call("ended", SINCE - 7200, decode=7300), call("running", SINCE - 2000, decode=1280)
     path = write([*CALLS[:-4], in_flight([running], SINCE - 720), ended, *CALLS[-4:]])
 
-    assert {each.tenant for each in Files([path], moment(SINCE)).find()} == {"acme", "ended", "running"}
+    assert {each.tenant for each in Files([path], moment(SINCE)).calls()} == {"acme", "ended", "running"}
 
 
 def test_a_window_with_no_calls_says_so(run, write):

@@ -4,23 +4,26 @@ import json
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from ..._text import listed, percent, signed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
-from ..._traces.source import Progress
+from ..._traces.source import Progress, Readable, unwatched
+from ..analysis import Analysis, analysed
 from ..groups import SHARES, Group
 from ..options import Options
-from ..report import analyse
+from ..report import analyse, make_report
 from ..result import Report
 from .moves import Move, find_moves
 
+_HITS = "cache_hit_rate"
 _NOTABLE_HIT_RATE = 0.1  # a smaller change seldom moves a percentile
 
 _VERDICTS = {
@@ -41,7 +44,18 @@ class Baseline(msgspec.Struct):
     warnings: list[str]
 
 
-def load_baseline(pattern: str, options: Options, progress: Progress) -> Baseline:
+@contextmanager
+def compared(
+    source: Readable, options: Options, pattern: str | None, progress: Progress = unwatched
+) -> Iterator[tuple[Analysis, Report, "Comparison | None"]]:
+    """A report, and how it compares with the baseline that `pattern` names, if any."""
+    baseline = _load_baseline(pattern, options, progress) if pattern else None
+    with analysed(source, options, progress) as analysis:
+        report = make_report(analysis)
+        yield analysis, report, Comparison(baseline, report) if baseline else None
+
+
+def _load_baseline(pattern: str, options: Options, progress: Progress) -> Baseline:
     """Trace files, or a report saved with `--json`."""
     if not _is_saved_report(pattern):
         # A baseline is from another time, so the window does not apply to it.
@@ -63,17 +77,18 @@ def load_baseline(pattern: str, options: Options, progress: Progress) -> Baselin
 
 class GroupComparison(NamedTuple):
     group: Group  # the later one, if there are two
-    before: Group | None
-    after: Group | None
-    verdict: str
     moves: list[Move]
+    verdict: str
+    # The figures that are known. A phase's is its mean time per call.
+    before: dict[str, float]
+    after: dict[str, float]
+    change: dict[str, float]
 
 
 class Comparison:
     def __init__(self, baseline: Baseline, report: Report) -> None:
-        self._baseline, self._is_complete = baseline, report.complete
-        old, new = ((it.slo_for(None), it.tenant_slos) for it in (baseline.options, report.options))
-        self._has_slo = old == new and bool(report.options.slo_targets)
+        self.baseline, self._is_complete = baseline, report.complete
+        old_slo, new_slo = ((it.slo_for(None), it.tenant_slos) for it in (baseline.options, report.options))
         before, after = ({tuple(it.key.values()): it for it in run.groups} for run in (baseline, report))
         pairs = {key: (before[key], after[key]) for key in after if key in before}
         moves = find_moves(pairs)
@@ -84,14 +99,16 @@ class Comparison:
                 verdict = "mixed" if more else first
             else:
                 verdict = "too_few" if key in pairs else "new" if key in after else "gone"
-            self.changes.append(
-                GroupComparison(group, before.get(key), after.get(key), verdict, moves.get(key, []))
+            old, new = (
+                _figures(run[key], old_slo == new_slo) if key in run else {} for run in (before, after)
             )
+            change = {name: new[name] - old[name] for name in new if name in old}
+            self.changes.append(GroupComparison(group, moves.get(key, []), verdict, old, new, change))
         self.changes.sort(key=lambda change: (list(_VERDICTS).index(change.verdict), -change.group.requests))
 
     @property
     def verdict(self) -> list[str]:
-        lines = [f"In the baseline: {warning}" for warning in self._baseline.warnings]
+        lines = [f"In the baseline: {warning}" for warning in self.baseline.warnings]
         alike = defaultdict(list)
         for change in self.changes:
             # One's gain can be another's loss, which a line for both would hide.
@@ -117,58 +134,40 @@ class Comparison:
         return f"Worse than the baseline by more than chance: {listed(worse)}." if worse else None
 
     def to_dict(self) -> dict[str, Any]:
-        groups = []
-        for change in self.changes:
-            before, after = self._figures(change.before), self._figures(change.after)
-            difference = {key: after[key] - before[key] for key in after if key in before}
-            groups.append(
-                {
-                    **change.group.key,
-                    "verdict": change.verdict,
-                    "before": before,
-                    "after": after,
-                    "change": difference,
-                }
-            )
-        return {"baseline": self._baseline.source, "diagnosis": "\n".join(self.verdict), "groups": groups}
-
-    def _figures(self, group: Group | None) -> dict[str, float]:
-        """Those that are known. A phase's is its mean time per call."""
-        if group is None:
-            return {}
-        figures = {
-            "requests": group.requests,
-            "unanswered": group.unanswered / group.requests,
-            "slo": group.slo["all"].share if self._has_slo else None,
-            "ttft_p50": group.ttft.p50,
-            "ttft_p95": group.ttft.p95,
-            "tpot_p50": group.tpot.p50,
-            "tpot_p95": group.tpot.p95,
-            "total_p95": group.total.p95,
-            "cache_hit_rate": group.cache_hit_rate,
-            **_phase_means(group),
-        }
-        return {name: value for name, value in figures.items() if value is not None}
+        groups = [it.group.key | dict(zip(it._fields[2:], it[2:], strict=True)) for it in self.changes]
+        return {"baseline": self.baseline.source, "diagnosis": "\n".join(self.verdict), "groups": groups}
 
 
-def _phase_means(group: Group) -> dict[str, float]:
-    """Of the calls that have each phase. A report of an earlier release does not count those."""
+def _figures(group: Group, has_same_slo: bool) -> dict[str, float]:
+    # A report of an earlier release does not count the calls that have each phase.
     calls, answered = group.calls_by_phase, group.requests - group.unanswered
-    return {phase: seconds / (calls.get(phase, answered) or 1) for phase, seconds in group.seconds.items()}
+    figures = {
+        "requests": group.requests,
+        "unanswered": group.unanswered / group.requests,
+        "slo": group.slo["all"].share if has_same_slo and group.slo else None,
+        "ttft_p50": group.ttft.p50,
+        "ttft_p95": group.ttft.p95,
+        "tpot_p50": group.tpot.p50,
+        "tpot_p95": group.tpot.p95,
+        "total_p95": group.total.p95,
+        "cache_hit_rate": group.cache_hit_rate,
+        **{phase: seconds / (calls.get(phase, answered) or 1) for phase, seconds in group.seconds.items()},
+    }
+    return {name: value for name, value in figures.items() if value is not None}
 
 
-def _reasons(change: GroupComparison) -> str:
+def _reasons(it: GroupComparison) -> str:
     text = ""
     for verdict, label in (("better", "Better"), ("worse", "Worse"), ("same", "Could be chance")):
-        if moves := [move for move in change.moves if move.verdict == verdict]:
-            text += f" {label}: {listed(map(str, moves))}."
-    if change.before and change.after and change.moves and change.verdict != "same":
-        old, new = _phase_means(change.before), _phase_means(change.after)
-        phase = max(SHARES, key=lambda phase: abs(new[phase] - old[phase]))
-        text += f" Of the phases, {phase} changed most, by {signed(new[phase] - old[phase])} a call."
-        rates = np.array([change.before.cache_hit_rate, change.after.cache_hit_rate], float)
-        if np.ptp(rates) > _NOTABLE_HIT_RATE:
-            text += " The cache hit rate went from {} to {}.".format(*map(percent, rates))
+        if moves := listed(str(move) for move in it.moves if move.verdict == verdict):
+            text += f" {label}: {moves}."
+    if it.moves and it.verdict != "same":
+        phase = max(SHARES, key=lambda phase: abs(it.change[phase]))
+        text += f" Of the phases, {phase} changed most, by {signed(it.change[phase])} a call."
+        if abs(it.change.get(_HITS, 0)) > _NOTABLE_HIT_RATE:
+            text += (
+                f" The cache hit rate went from {percent(it.before[_HITS])} to {percent(it.after[_HITS])}."
+            )
     return text
 
 

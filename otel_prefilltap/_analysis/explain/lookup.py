@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ... import _names as names
 from ..._text import counted, listed, moment, name_of
 from ..._traces.calls import MICROSECONDS, SourceError
-from ..._traces.files import Files
-from ..._traces.source import Progress, Selection
+from ..._traces.source import Progress, Searchable, Source
 from ..analysis import analysed
 from ..options import Options
 from ..store import Store
@@ -19,6 +18,7 @@ from .result import Explanation
 _NEARBY_SECONDS = 120
 _MINUTE_SECONDS, _DAY_SECONDS = 60, 86_400
 _MAX_LISTED = 50  # calls in the way of each
+_WITH_ID = "SELECT rowid FROM calls WHERE trace_id = $trace OR response_id = $response ORDER BY start_us"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,55 +39,48 @@ class Answer:
     warnings: list[str]
 
 
-def explain(selection: Selection, question: Question, progress: Progress) -> Answer:
+def explain(source: Source, options: Options, question: Question, progress: Progress) -> Answer:
     """Raises SourceError if no call answers the question."""
-    source = selection.source
-    if not isinstance(source, Files):  # Files are read once and whole, since they cannot be searched.
-        since, until = map(moment, _period_to_read(selection, question))
-        source, selection = source.between(since, until), selection._replace(since=since, until=until)
-    with analysed(source, Options(**selection.options), progress) as analysis:
-        rows, notes = (
-            _rows_at(analysis.store, question)
-            if question.at is not None
-            else (_rows(analysis.store, question), [])
+    if isinstance(source, Searchable):  # Files are read once and whole, since they cannot be searched.
+        since, until = map(moment, _period_to_read(source, question))
+        source, options = (
+            source.between(since, until),
+            replace(options, since=since, until=until),
         )
+    with analysed(source, options, progress) as analysis:
+        if question.at is not None:
+            rows, notes = _rows_at(analysis.store, question.at, question)
+        else:
+            rows, notes = (
+                analysis.store.column(_WITH_ID, trace=question.trace_id, response=question.response_id),
+                [],
+            )
         if not rows:
-            raise _not_found(selection, question)
+            raise _not_found(source, question)
         calls, warnings = explain_rows(analysis, rows, _MAX_LISTED), analysis.warnings
     _mark_waited_for(calls)
     return Answer(calls, notes, warnings)
 
 
-def _period_to_read(selection: Selection, question: Question) -> tuple[float, float]:
+def _period_to_read(source: Searchable, question: Question) -> tuple[float, float]:
     if question.at is not None:
         return question.at - _NEARBY_SECONDS, question.at + _NEARBY_SECONDS
-    found = selection.source.find(trace_id=question.trace_id, response_id=question.response_id)
-    if not found:
-        raise _not_found(selection, question)
-    first = min(call.start_us / MICROSECONDS for call in found)
+    if not (found := source.find(trace_id=question.trace_id, response_id=question.response_id)):
+        raise _not_found(source, question)
     last = max(call.start_us / MICROSECONDS + call.seconds for call in found)
-    return first - _NEARBY_SECONDS, last
+    return found[0].start_us / MICROSECONDS - _NEARBY_SECONDS, last
 
 
-def _not_found(selection: Selection, question: Question) -> SourceError:
+def _not_found(source: Source | Searchable, question: Question) -> SourceError:
     wanted = f"trace id {question.trace_id}" if question.trace_id else f"response id {question.response_id}"
     return SourceError(
-        f"No call in {selection.source} has the {wanted}. It may be outside --since and --until, or not "
+        f"No call in {source} has the {wanted}. It may be outside --since and --until, or not "
         "have been sampled. If you know whose it was and when, try --tenant and --at."
     )
 
 
-def _rows(store: Store, question: Question) -> list[int]:
-    return store.column(
-        "SELECT rowid FROM calls WHERE trace_id = $trace_id OR response_id = $response_id ORDER BY start_us",
-        trace_id=question.trace_id,
-        response_id=question.response_id,
-    )
-
-
-def _rows_at(store: Store, question: Question) -> tuple[list[int], list[str]]:
+def _rows_at(store: Store, at: float, question: Question) -> tuple[list[int], list[str]]:
     """The slowest call under way in that minute or second, or else the nearest."""
-    assert question.at is not None
     whose = "" if question.tenant is None else f" of {name_of(question.tenant)}"
     own = "FROM calls WHERE counted AND ($tenant IS NULL OR coalesce(tenant, '') = $tenant)"
     first, last = store.value(
@@ -97,7 +90,6 @@ def _rows_at(store: Store, question: Question) -> tuple[list[int], list[str]]:
         others = listed(map(name_of, store.tenants))
         raise SourceError(f"No call{whose} was found. The tenants are {others}.")
 
-    at = question.at
     if question.on_any_day:
         at -= math.ceil((at - last - _NEARBY_SECONDS) / _DAY_SECONDS) * _DAY_SECONDS  # the latest that fits
     unit, length = ("second", 1) if at % _MINUTE_SECONDS else ("minute", _MINUTE_SECONDS)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._engine import EngineFit
 from ..._engine.fitting.search import FOUND_SETTINGS
+from ..._errors import UserError
 from ..._providers import HOSTED
 from ..._text import counted, listed, name_of
 from ..._traces.source import Progress, Source
@@ -28,7 +29,7 @@ _POOLS = f"""
     GROUP BY ALL ORDER BY any_value(software) IS NOT DISTINCT FROM '{HOSTED}', calls DESC, server, model"""
 
 
-class BadQuestion(Exception):
+class BadQuestion(UserError):
     """It names a tenant, model or server that the traces do not have, or a setting that the engine lacks."""
 
 

@@ -11,6 +11,7 @@ from ..._engine.arrays import quantiles_by
 from ..._engine.fitting.fit import MAX_FIT_CALLS, can_fit
 from ..._engine.fitting.judge import HOPELESS_ERROR
 from ..._engine.fitting.rivals import fits_alike
+from ..._errors import UserError
 from ..._providers import HOSTED
 from ..._text import percent
 from ..analysis import Analysis
@@ -29,8 +30,8 @@ _REST = """
     USING (tenant_id) GROUP BY tenant_id ORDER BY tenant_id"""
 
 
-class CannotPredict(Exception):
-    """The message says why, for the user."""
+class CannotPredict(UserError):
+    exit_code = 1
 
 
 def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str, Any] = {}) -> Deployment:

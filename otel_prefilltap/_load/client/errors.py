@@ -9,6 +9,7 @@ from typing import Literal
 
 import httpx
 
+from ..._errors import UserError
 from ..._names import OK
 from ..._phases.breakdown import Breakdown
 from ..._text import shorten
@@ -16,7 +17,7 @@ from ..._wire.reader import EMPTY_REPLY
 from ..._wire.values import dig, loads
 from .address import CONNECT_SECONDS, Address
 
-Kind = Literal["option", "unreachable", "key", "model", "url", "too_long", "rejected", "empty", "failed"]
+Kind = Literal["unreachable", "key", "model", "url", "too_long", "rejected", "empty", "failed"]
 
 _TOO_LONG = re.compile(
     r"context.{0,12}(length|size|window)|exceed\w*.{0,30}context|maximum (model|prompt) length|max_model_len"
@@ -30,12 +31,14 @@ _EVERY_ADDRESS_REFUSED = re.compile("Connect call failed|Connection refused")  #
 _MAX_QUOTED = 200
 
 
-class LoadError(Exception):
+class LoadError(UserError):
     """A call failed, or the server cannot be measured. The message is one line, and holds no key.
 
     `kind` is the cause: "unreachable", "key", "model", "url", "too_long", "rejected" (a 400 or 422), "empty"
-    (no output), "failed" (anything else, such as a 429 or a timeout), or "option" for a command's own.
+    (no output), or "failed" (anything else, such as a 429 or a timeout).
     """
+
+    exit_code = 1
 
     def __init__(self, message: str, kind: Kind = "failed", *, server_message: str = "") -> None:
         super().__init__(message)

@@ -72,10 +72,32 @@ class ChatSender:
         """
         body = self._body(model, prompt, max_tokens)
         connection = self._idle.pop() if self._idle else self._connect(self.address)
+        recognised = read_request(_CHAT, body)
+        assert recognised is not None
+        server, ended = self.address.server, list[Breakdown]()
+        late = 0.0 if due_at is None else Timeline(due_at, client_wait=clock() - due_at).pool_wait
+        telemetry = self._telemetry if export else None
+        trace = telemetry.begin(recognised[0], server, tenant, late=late) if telemetry else None
+        started_at = trace.started_at if trace else clock() - late
+        call = self._servers.start_call(*recognised, server, ended.append, started_at)
+
+        headers = {}
+        if tenant and self._tenant_header:
+            headers[self._tenant_header] = quote(tenant, safe=punctuation, errors="replace")
+        error_body, failure = b"", None
         try:
-            return await self._send(connection, body, tenant, due_at, export)
+            with anyio.fail_after(self.timeout):
+                error_body = await connection.post(body, headers, call)
+            call.end(Ending.EOF)
+        except Exception as exception:
+            call.end(Ending.FAILED, failure := exception)
         finally:
             self._idle.append(connection)
+            call.end(Ending.STOPPED)
+            result = ended[0] if self.round_trip is None else with_round_trip(ended[0], self.round_trip)
+            if trace:
+                trace.finish(result)
+        return Sent(result, explain(result, self.address, error_body, failure))
 
     async def send_dropping_rejected_fields(self, model: str, prompt: str, max_tokens: int) -> Sent:
         """Send a call that is not exported, giving up optional fields until the server takes it."""
@@ -119,32 +141,3 @@ class ChatSender:
                 **{field: value for field, value in optional.items() if field in self.fields},
             }
         )
-
-    async def _send(
-        self, connection: ChatConnection, body: bytes, tenant: str | None, due_at: float | None, export: bool
-    ) -> Sent:
-        recognised = read_request(_CHAT, body)
-        assert recognised is not None
-        server, ended = self.address.server, list[Breakdown]()
-        late = 0.0 if due_at is None else Timeline(due_at, client_wait=clock() - due_at).pool_wait
-        telemetry = self._telemetry if export else None
-        trace = telemetry.begin(recognised[0], server, tenant, late=late) if telemetry else None
-        started_at = trace.started_at if trace else clock() - late
-        call = self._servers.start_call(*recognised, server, ended.append, started_at)
-
-        headers = {}
-        if tenant and self._tenant_header:
-            headers[self._tenant_header] = quote(tenant, safe=punctuation, errors="replace")
-        error_body, failure = b"", None
-        try:
-            with anyio.fail_after(self.timeout):
-                error_body = await connection.post(body, headers, call)
-            call.end(Ending.EOF)
-        except Exception as exception:
-            call.end(Ending.FAILED, failure := exception)
-        finally:
-            call.end(Ending.STOPPED)
-            result = ended[0] if self.round_trip is None else with_round_trip(ended[0], self.round_trip)
-            if trace:
-                trace.finish(result)
-        return Sent(result, explain(result, self.address, error_body, failure))

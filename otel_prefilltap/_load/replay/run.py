@@ -1,6 +1,5 @@
 """Read a workload, send it, and report on the traces that it leaves."""
 
-import os
 import shlex
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any
 from ..._analysis.options import Options
 from ..._analysis.report import analyse
 from ..._analysis.result import Report
+from ..._errors import UserError
 from ..._names import LOAD_SERVICE
 from ..._show.screen import Screen
 from ..._show.status import inform, progress, warn
@@ -17,7 +17,7 @@ from ..._show.terminal import print_report
 from ..._text import counted, duration, listed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
-from ..._traces.trace_paths import DEMO_SERVICE, default_paths, holds_only
+from ..._traces.trace_paths import DEMO_SERVICE, free_path, holds_only
 from ..client.errors import LoadError
 from ..client.target import WARM_UP_OUTPUT_TOKENS, Target
 from ..figures.warnings import served_by
@@ -86,14 +86,14 @@ def _check_tenants(workload: Workload, options: ReplayOptions) -> None:
     tenants = {arrival.tenant for arrival in workload.arrivals}
     if unknown := [name for name in (*options.without, *options.tenant_limits) if name not in tenants]:
         known = listed(sorted(filter(None, tenants)), 10) or "none"
-        raise LoadError(f"The workload has no tenant {unknown[0]!r}. It has {known}.", "option")
+        raise UserError(f"The workload has no tenant {unknown[0]!r}. It has {known}.")
     if tenants <= set(options.without):
-        raise LoadError("--without leaves no call.", "option")
+        raise UserError("--without leaves no call.")
 
 
 def _choose_output(output: Path | None, workload_path: Path) -> Path:
     if output is None:
-        return next(path for path in default_paths() if not os.path.lexists(path))
+        return free_path()
     if not output.exists():
         return output
     if not output.is_file():
@@ -106,7 +106,7 @@ def _choose_output(output: Path | None, workload_path: Path) -> Path:
         why = "holds more than an earlier replay or demo"
     else:
         return output
-    raise LoadError(f"{output} {why}. Give another --output.", "option")
+    raise UserError(f"{output} {why}. Give another --output.")
 
 
 async def _try_largest_call(target: Target, arrivals: list[Arrival]) -> None:

@@ -7,14 +7,13 @@ import numpy as np
 from ..._analysis.slo import USUAL_SHARE
 from ..._analysis.whatif.change import FLAGS, Change, likely_software
 from ..._engine import EngineFit, Job, Scheduler
-from ..._text import duration
+from ..._text import FIGURE_NAMES, duration
 
 _MAX_STREAMS = 512  # a run's time grows with their square
 _TURNS = 3  # calls of each stream
 _STEP = 4  # between the budgets that are tried
 _WORTHWHILE_SHARE = 0.8  # a change must cut the p95 that missed its target to this share
 _MAX_MISMATCH = 1.25  # between the row as measured and as replayed, either way
-_WORDS = {"ttft": "TTFT", "tpot": "time per token"}
 
 
 class ClosedLoop(NamedTuple):
@@ -48,7 +47,7 @@ def rank_changes(
         f"Predicted at {loop.input_tokens:,} tokens and {loop.streams:,} at once"
         f"{', if the KV cache holds them' if change.slots else ''}: "
         + "; ".join(
-            f"{_WORDS[name]} p95 from {duration(now[name])} to {duration(then[name])}" for name in now
+            f"{FIGURE_NAMES[name]} p95 from {duration(now[name])} to {duration(then[name])}" for name in now
         )
         + "."
         for then, change in best

@@ -10,7 +10,7 @@ from ... import _names as names
 from ..._analysis.slo import Slo
 from ..._show.screen import Screen
 from ..._show.tables import Table
-from ..._text import MISSING, counted, duration, listed
+from ..._text import FIGURE_NAMES, MISSING, counted, duration, listed
 from ..figures.row import SPLITS, Row
 from ..figures.tally import TOTAL, TPOT, TTFT, WAIT
 from ..figures.warnings import served_by, warnings_about
@@ -19,7 +19,6 @@ from .cliff import ERRORS, UNMEASURED, Cliff, breach, find_cliffs
 
 _Columns = dict[str, Callable[[Row], str]]
 
-_SLO_NAMES = {TTFT: "TTFT", TPOT: "time per token"}
 _SPLIT_WORDS = {names.FROM_SERVER: "reported", names.FROM_FIRST_BYTE: "first byte"}
 
 
@@ -31,7 +30,9 @@ class Findings:
         self.changes = changes_for(self.cliffs, rows, log)
         self.warnings = list(warnings_about(rows))
         self.title = listed({served_by(row.model, row.engine, row.engine_version): None for row in rows})
-        targets = listed(f"{_SLO_NAMES[name]} p95 within {duration(at)}" for name, at in slo.targets.items())
+        targets = listed(
+            f"{FIGURE_NAMES[name]} p95 within {duration(at)}" for name, at in slo.targets.items()
+        )
         self.goal = f"The cliff, for {targets}" if targets else "Give --ttft-slo to have the cliff named."
 
     def notes(self) -> Iterator[str]:
@@ -146,7 +147,7 @@ def verdict(cliff: Cliff) -> str:
             words.append(f"{at}, the server's replies could not be timed against it.")
         else:
             by_chunks = cliff.breach == TPOT and bad.chunks_stand_in
-            measure = "time per chunk" if by_chunks else _SLO_NAMES[cliff.breach]
+            measure = "time per chunk" if by_chunks else FIGURE_NAMES[cliff.breach]
             p95 = duration(bad.seconds(cliff.breach, 95))
             missed = f"{at}, over 5% of calls miss it: {measure} p95 is {p95}"
             words.append(f"{missed}{_broken(good, bad, phase) if phase else ''}.")

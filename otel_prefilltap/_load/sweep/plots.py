@@ -1,9 +1,10 @@
-"""A sweep as one HTML page."""
+"""A sweep as one HTML page. The template escapes all text, and `drawLines` in charts.js draws each chart."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, UNSPLIT
-from ..._show.html.plots import Line, LineChart, PhaseBars, render_plots
+from ..._show.html.render import render
 from ..figures.row import Row
 from ..figures.tally import TTFT
 from .findings import Findings, verdict
@@ -15,53 +16,50 @@ _Figure = Callable[[Row], float | None]
 def sweep_page(findings: Findings) -> str:
     rows = findings.rows
     charts = [
-        LineChart(
-            title=f"Time to first token, by {by}",
-            caption="Solid lines are p95, and dotted ones p50.",
-            x_title=_AXES[along],
-            y_title="TTFT",
-            lines=_lines(rows, along, lambda row: row.seconds(TTFT, 95), lambda row: row.seconds(TTFT, 50)),
-            in_seconds=True,
-            slo=findings.slo.ttft,
-        )
+        {
+            "title": f"Time to first token, by {by}",
+            "caption": "Solid lines are p95, and dotted ones p50.",
+            "y_title": "TTFT",
+            "in_seconds": True,
+            "slo": findings.slo.ttft,
+            **_lines(rows, along, lambda row: row.seconds(TTFT, 95), lambda row: row.seconds(TTFT, 50)),
+        }
         for along, by in (("concurrency", "load"), ("input_length", "prompt length"))
         if len({getattr(row, along) for row in rows}) > 1
     ]
-    throughput = LineChart(
-        title="Throughput",
-        caption="Solid lines are of all streams together, and dotted ones of one stream while it decodes.",
-        x_title=_AXES["concurrency"],
-        y_title="output tokens a second",
-        lines=_lines(
-            rows, "concurrency", lambda row: row.output_tokens_per_second, lambda row: row.decode_tps
-        ),
-    )
-    return render_plots(
-        "prefilltap sweep",
+    throughput = {
+        "title": "Throughput",
+        "caption": "Solid lines are of all streams together, and dotted ones of one stream while it decodes.",
+        "y_title": "output tokens a second",
+        **_lines(rows, "concurrency", lambda row: row.output_tokens_per_second, lambda row: row.decode_tps),
+    }
+    bars = {f"{row.input_length:,} tokens, {row.concurrency:,} at once": _medians(row) for row in rows}
+    return render(
+        "plots.html",
+        title="prefilltap sweep",
         summary=" ".join([f"{findings.title}.", *findings.notes()]),
         warnings=findings.warnings,
-        headline=findings.goal,
-        verdicts=list(map(verdict, findings.cliffs)),
-        changes=findings.changes,
+        findings=findings,
+        verdicts=map(verdict, findings.cliffs),
         charts=[*charts, throughput] if any(row.output_tokens_per_second for row in rows) else charts,
-        phases=PhaseBars(
-            title="Where the time goes",
-            caption="The median of each phase. Medians need not add up to the median call.",
-            bars={f"{row.input_length:,} tokens, {row.concurrency:,} at once": _medians(row) for row in rows},
-        ),
-        tables=findings.tables(),
+        bars=bars,
+        phases={phase: None for bar in bars.values() for phase in bar if bar[phase]},
+        longest=max(sum(bar.values()) for bar in bars.values()) or 1,
     )
 
 
-def _lines(rows: list[Row], along: str, solid: _Figure, dotted: _Figure) -> list[Line]:
+def _lines(rows: list[Row], along: str, solid: _Figure, dotted: _Figure) -> dict[str, Any]:
     """Along one of `_AXES`, with a line for each step of the other."""
     [across] = _AXES.keys() - {along}
 
     def points(step: int, figure: _Figure) -> list[tuple[float, float | None]]:
         return [(getattr(row, along), figure(row)) for row in rows if getattr(row, across) == step]
 
-    steps = sorted({getattr(row, across) for row in rows})
-    return [Line(f"{step:,} {_AXES[across]}", points(step, solid), points(step, dotted)) for step in steps]
+    lines = [
+        {"name": f"{step:,} {_AXES[across]}", "points": points(step, solid), "dotted": points(step, dotted)}
+        for step in sorted({getattr(row, across) for row in rows})
+    ]
+    return {"x_title": _AXES[along], "lines": lines}
 
 
 def _medians(row: Row) -> dict[str, float]:

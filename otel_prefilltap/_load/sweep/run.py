@@ -1,14 +1,13 @@
 """Measure a sweep's rows, or read them back, and show what they say."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from ..._analysis.slo import Slo
-from ..._show.status import ProgressBar, inform, output_file, progress, warn
-from ..._traces.trace_paths import default_paths
+from ..._show.status import inform, output_file, progress, warn
+from ..._traces.trace_paths import free_path
 from ..client.errors import LoadError
 from ..client.sender import Sent
 from ..client.target import Target
@@ -48,9 +47,7 @@ def run_sweep(options: SweepOptions) -> None:
         _show(read_rows(options.saved, options.decimal), None, options, complete=True)
         return
     rows, log = list[Row](), CallLog()
-    output = options.output or next(
-        path for path in default_paths(Path("sweep.csv")) if not os.path.lexists(path)
-    )
+    output = options.output or free_path("sweep.csv")
 
     def keep(row: Row) -> None:
         rows.append(row)
@@ -72,6 +69,23 @@ def run_sweep(options: SweepOptions) -> None:
 
 
 async def _measure(options: SweepOptions, keep: Callable[[Row], None], log: CallLog, target: Target) -> None:
+    async def send(length: int) -> Sent:
+        log.add((sent := await target.send(length, options.output_length)).call)
+        return sent
+
+    async def measure_length(length: int) -> None:
+        for _ in range(options.warm_up):
+            await target.warm_up(length, options.output_length)
+        for concurrency in options.concurrencies:
+            tally, advance = Tally(), partial(bar.advance, f"{length:,} tokens, {concurrency:,} at once")
+            await target.sender.open_connections(concurrency)
+            await tally.run_closed_loop(
+                partial(send, length), advance, concurrency, options.samples_at(concurrency)
+            )
+            keep(make_row(target, tally, length, options.output_length, concurrency))
+            if tally.permanent_error and not tally.succeeded:
+                raise tally.permanent_error
+
     await target.calibrate(options.input_lengths[-1])
     if options.samples and options.samples < options.concurrencies[-1]:
         warn("Where the concurrency is above --samples, one call is sent for each stream.")
@@ -79,33 +93,9 @@ async def _measure(options: SweepOptions, keep: Callable[[Row], None], log: Call
     with progress("Sweeping", calls) as bar:
         for length in options.input_lengths:
             try:
-                await _measure_length(options, keep, log, target, length, bar)
+                await measure_length(length)
             except LoadError as error:
                 raise LoadError(f"At {length:,} input tokens: {error}") from None
-
-
-async def _measure_length(
-    options: SweepOptions,
-    keep: Callable[[Row], None],
-    log: CallLog,
-    target: Target,
-    length: int,
-    bar: ProgressBar,
-) -> None:
-    for _ in range(options.warm_up):
-        await target.warm_up(length, options.output_length)
-
-    async def send() -> Sent:
-        log.add((sent := await target.send(length, options.output_length)).call)
-        return sent
-
-    for concurrency in options.concurrencies:
-        tally, advance = Tally(), partial(bar.advance, f"{length:,} tokens, {concurrency:,} at once")
-        await target.sender.open_connections(concurrency)
-        await tally.run_closed_loop(send, advance, concurrency, options.samples_at(concurrency))
-        keep(make_row(target, tally, length, options.output_length, concurrency))
-        if tally.permanent_error and not tally.succeeded:
-            raise tally.permanent_error
 
 
 def _show(rows: list[Row], log: CallLog | None, options: SweepOptions, *, complete: bool) -> None:

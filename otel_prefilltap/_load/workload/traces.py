@@ -46,7 +46,7 @@ _NOTES = {
 def read_traces(path: Path, window: Window) -> Workload:
     reading = ReadSummary()
     with temporary_store() as store:
-        store.fill(Files([path]).read(reading, lambda _: None), Options())
+        store.fill(Files([path]).read(reading), Options())
         store.db.execute(_SIZED)
         calls = store.arrays(
             """SELECT (start_us - min(start_us) OVER ()) / 1e6 AS seconds,

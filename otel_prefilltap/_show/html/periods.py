@@ -5,7 +5,6 @@ there are too many; each step's percentiles are always given. Tables are a list 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -73,22 +72,7 @@ _SLOW_CALLS = """
     LIMIT $limit"""
 
 
-@dataclass
-class Periods:
-    start: int  # of the first step, in seconds since 1970
-    step_seconds: int
-    steps: int
-    worst: tuple[int, int] | None  # the first and last step of the worst period
-    worst_is_by_slo: bool
-    cells: Columns  # a row for each group and step that has calls
-    delays: Columns  # group, step, cause and seconds; a cause is a position in `tenants`, if not negative
-    tenants: dict[int, str]
-    calls: Columns  # in random order
-    has_every_call: bool
-    size_unit: str
-
-
-def summarise_periods(analysis: Analysis, overall: Group, listed: Sequence[int]) -> Periods:
+def summarise_periods(analysis: Analysis, overall: Group, listed: Sequence[int]) -> dict[str, Any]:
     """`listed` has the positions in the report of the groups that are wanted, in the page's order."""
     store = analysis.store
     start, step_seconds, steps = _choose_steps(store, len(listed))
@@ -99,21 +83,21 @@ def summarise_periods(analysis: Analysis, overall: Group, listed: Sequence[int])
     in_tokens = store.value("SELECT count(input_tokens) >= count(*) / 2 FROM judged")
     has_every_call = store.counted <= _MAX_CALLS
     waited = _delays(analysis)
-    return Periods(
-        start=start,
-        step_seconds=step_seconds,
-        steps=steps,
-        worst=_worst_period(store.arrays(_LOST_SECONDS, by_slo=by_slo), steps),
-        worst_is_by_slo=by_slo,
-        cells=_columns(store, _CELLS, everyone=len(listed), start=start),
-        delays=waited,
-        tenants={cause: name_of(store.tenants[cause]) for cause in set(waited["cause"]) if cause >= 0},
-        calls=_columns(
+    return {
+        "start": start,  # of the first step, in seconds since 1970
+        "step_seconds": step_seconds,
+        "steps": steps,
+        "worst": _worst_period(store.arrays(_LOST_SECONDS, by_slo=by_slo), steps),  # its first and last step
+        "worst_is_by_slo": by_slo,
+        "cells": _columns(store, _CELLS, everyone=len(listed), start=start),  # each group and step with calls
+        "delays": waited,  # a cause is a key of `tenants`, if it is not negative
+        "tenants": {cause: name_of(store.tenants[cause]) for cause in set(waited["cause"]) if cause >= 0},
+        "calls": _columns(
             store, _CALLS, in_tokens=in_tokens, limit=_MAX_CALLS if has_every_call else _SAMPLE_CALLS
         ),
-        has_every_call=has_every_call,
-        size_unit="tokens" if in_tokens else "bytes of request",
-    )
+        "has_every_call": has_every_call,
+        "size_unit": "tokens" if in_tokens else "bytes of request",
+    }
 
 
 def slow_calls(store: Store, limit: int) -> list[dict[str, Any]]:
@@ -160,10 +144,7 @@ def _delays(analysis: Analysis) -> Columns:
     for _, rows, cause, seconds in delays(analysis.lost):
         by_cell = np.bincount(cell_of_row[rows], seconds.sum(0), len(cells) + 1)[:-1]
         store.add_table("of_cause", cell=cells[by_cell > 0], seconds=by_cell[by_cell > 0])
-        store.db.execute(
-            "INSERT INTO delays SELECT cell, ?, seconds FROM of_cause",
-            [cause],
-        )
+        store.db.execute(f"INSERT INTO delays SELECT cell, {cause}, seconds FROM of_cause")
     return _columns(
         store,
         f"""WITH keyed AS (

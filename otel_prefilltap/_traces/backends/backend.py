@@ -11,16 +11,15 @@ from typing import ClassVar, NamedTuple
 import httpx
 
 from ... import _names as names
+from ..._text import moment
 from ..._urls import without_secrets
 from .. import documents
-from ..calls import MARGIN_SECONDS, ReadSummary, TracedCall
+from ..calls import MARGIN_SECONDS, MICROSECONDS, ReadSummary, TracedCall, microseconds
 from ..documents import Document, Record
-from ..source import Progress
+from ..source import Progress, unwatched
 from .connection import TIMEOUT, Connection
 from .windows import Search, Walk
 
-SECOND_US = 10**6
-_EPOCH = datetime.fromtimestamp(0, timezone.utc)
 # Where `every_call` leads to a backend, running calls are listed there each time that their age doubles.
 # This finds those that have run for twice the SDKs' usual timeout.
 _LISTING_SECONDS = 600
@@ -33,7 +32,7 @@ class Stretch(NamedTuple):
     last_us: int
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Backend(ABC):
     url: str
     since: datetime
@@ -53,32 +52,27 @@ class Backend(ABC):
     def between(self, since: datetime, until: datetime) -> "Backend":
         return replace(self, since=since, until=until)
 
-    def read(self, reading: ReadSummary, progress: Progress) -> Iterator[Record]:
-        reading.notes.append(
-            f"Searched from {self.since:%Y-%m-%d %H:%M:%S} to {self.until:%Y-%m-%d %H:%M:%S} UTC."
-        )
-        since_us, until_us = _microseconds(self.since), _microseconds(self.until)
-        last_us = until_us + MARGIN_SECONDS * SECOND_US
-        listed_us = min(last_us, _now_us()) - _LISTING_SECONDS * SECOND_US
+    def read(self, reading: ReadSummary, progress: Progress = unwatched) -> Iterator[Record]:
+        reading.notes.append(f"Searched from {self.since:%F %T} to {self.until:%F %T} UTC.")
+        since_us, until_us = microseconds(self.since), microseconds(self.until)
+        last_us = until_us + MARGIN_SECONDS * MICROSECONDS
+        listed_us = min(last_us, _now_us()) - _LISTING_SECONDS * MICROSECONDS
         with self._connected():
-            stretches = self._call_stretches(reading, since_us - MARGIN_SECONDS * SECOND_US, last_us)
+            stretches = self._call_stretches(reading, since_us - MARGIN_SECONDS * MICROSECONDS, last_us)
             stretches += [Stretch(search, listed_us, last_us) for search in self._listing_searches(reading)]
             yield from self._walk(stretches, reading, progress)
 
     def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
+        """The calls of that trace, or with that response id."""
         reading = ReadSummary()
         with self._connected():
             if trace_id is not None:
-                records = documents.records(
-                    self._trace(documents.ids(trace_id.strip(), "")["trace_id"]), reading
-                )
+                records = documents.records(self._trace(documents.ids(trace_id, "")["trace_id"]), reading)
             else:
                 searches = self._searches_by_attribute(reading, names.RESPONSE_ID, response_id or "")
-                window = _microseconds(self.since), _microseconds(self.until)
-                records = self._walk(
-                    [Stretch(search, *window) for search in searches], reading, lambda _: None
-                )
-            return documents.calls_among(records, trace_id=trace_id, response_id=response_id)
+                window = microseconds(self.since), microseconds(self.until)
+                records = self._walk([Stretch(search, *window) for search in searches], reading, unwatched)
+            return [it for it in documents.calls_among(records) if response_id in (None, it.response_id)]
 
     def watch(self) -> Callable[[ReadSummary], Iterator[Record]]:
         since = self.since
@@ -86,7 +80,7 @@ class Backend(ABC):
         def read_new(reading: ReadSummary) -> Iterator[Record]:
             nonlocal since
             now, this_time = datetime.now(timezone.utc), ReadSummary()
-            yield from self.between(since, now).read(this_time, lambda _: None)
+            yield from self.between(since, now).read(this_time)
             reading.cut_off += this_time.cut_off
             since = now - timedelta(seconds=_EXPORT_SECONDS + self._HIDDEN_SECONDS)
 
@@ -114,7 +108,7 @@ class Backend(ABC):
 
     def _walk(self, stretches: list[Stretch], reading: ReadSummary, progress: Progress) -> Iterator[Record]:
         crowded_us = set()
-        latest_start_us = _now_us() - self._HIDDEN_SECONDS * SECOND_US
+        latest_start_us = _now_us() - self._HIDDEN_SECONDS * MICROSECONDS
         for done, (search, first_us, last_us) in enumerate(stretches):
             walk = Walk(search, self._TICK_US, self.traces_per_query, latest_start_us)
             for share, records in walk.through(max(first_us, self._TICK_US), last_us):
@@ -129,11 +123,7 @@ class Backend(ABC):
 
 
 def rfc3339(moment_us: int) -> str:
-    return f"{_EPOCH + timedelta(microseconds=moment_us):%Y-%m-%dT%H:%M:%S.%fZ}"
-
-
-def _microseconds(moment: datetime) -> int:
-    return round(moment.timestamp() * SECOND_US)
+    return f"{moment(0) + timedelta(microseconds=moment_us):%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
 def _now_us() -> int:

@@ -25,14 +25,12 @@ class Connection:
         self._client, self._name, self._usual_port = client, name, usual_port
 
     def get(self, path: str, params: Mapping[str, Any] | None = None) -> httpx.Response:
-        for pause in _RETRY_PAUSES_SECONDS:
-            response = self._get_once(path, params)
-            if not _is_overloaded(response):
-                return response
-            asked = response.headers.get("retry-after", "")
+        pauses = list(_RETRY_PAUSES_SECONDS)
+        while _is_overloaded(response := self._get_once(path, params)):
+            if not pauses:
+                raise self.refusal(response)
+            asked, pause = response.headers.get("retry-after", ""), pauses.pop(0)
             time.sleep(min(int(asked), _MAX_RETRY_AFTER_SECONDS) if asked.isdecimal() else pause)
-        if _is_overloaded(response := self._get_once(path, params)):
-            raise self.refusal(response)
         return response
 
     def document(self, response: httpx.Response) -> Document:
@@ -68,5 +66,5 @@ def _is_overloaded(response: httpx.Response) -> bool:
 def parsed(response: httpx.Response, kind: type[_Reply]) -> _Reply | None:
     try:
         return msgspec.json.decode(response.content, type=kind, strict=False) if response.is_success else None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except documents.MALFORMED:
         return None

@@ -4,7 +4,7 @@ import json
 import re
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -12,9 +12,9 @@ import msgspec
 from ... import _names as names
 from ..._text import shorten
 from .. import documents
-from ..calls import MARGIN_SECONDS, ReadSummary, SourceError
+from ..calls import MARGIN_SECONDS, MICROSECONDS, ReadSummary, SourceError
 from ..documents import Document
-from .backend import SECOND_US, Backend, Stretch, rfc3339
+from .backend import Backend, Stretch, rfc3339
 from .connection import parsed
 from .windows import Found, Search
 
@@ -22,6 +22,18 @@ _OUTCOMES = (names.OK, names.ERROR, names.CANCELLED, names.TRUNCATED)  # it sear
 # It finds spans by their start. A call that began this much before the window, or more, must be this long to
 # reach it. SDKs give up on a call long before the last of these.
 _LOOK_BACK_SECONDS = (MARGIN_SECONDS, 300, 3600)
+# The same parameters of a search, as each API calls them.
+_UI_PARAMETERS = ("service", "tags", "operation", "minDuration", "start", "end", "limit", "raw")
+_V3_PARAMETERS = (
+    "serviceName",
+    "attributes",
+    "operationName",
+    "durationMin",
+    "startTimeMin",
+    "startTimeMax",
+    "searchDepth",
+    "rawTraces",
+)
 
 
 class _Services(msgspec.Struct):
@@ -40,11 +52,11 @@ class Jaeger(Backend):
     _TICK_US, _PORT = 1000, 16686
 
     def _call_stretches(self, reading: ReadSummary, first_us: int, last_us: int) -> list[Stretch]:
-        since_us = first_us + MARGIN_SECONDS * SECOND_US
+        since_us = first_us + MARGIN_SECONDS * MICROSECONDS
         wanted = [(_Filter({names.OUTCOME: outcome}), first_us, last_us) for outcome in _OUTCOMES]
         # By length alone: on Cassandra, it refuses a search for both that and an attribute.
         wanted += [
-            (_Filter(min_seconds=near), since_us - far * SECOND_US, since_us - near * SECOND_US)
+            (_Filter(min_seconds=near), since_us - far * MICROSECONDS, since_us - near * MICROSECONDS)
             for near, far in pairwise(_LOOK_BACK_SECONDS)
         ]
         return [
@@ -65,9 +77,8 @@ class Jaeger(Backend):
         return Document() if is_unknown else self._api.document(response)
 
     def _searches(self, reading: ReadSummary, wanted: _Filter) -> list[Search]:
-        has_ui_api, services = self._api_and_services
-        search = self._search_ui if has_ui_api else self._search_v3
-        return [partial(search, reading, service, wanted) for service in services]
+        _, services = self._api_and_services
+        return [partial(self._search, reading, service, wanted) for service in services]
 
     @cached_property
     def _api_and_services(self) -> tuple[bool, list[str]]:
@@ -84,40 +95,28 @@ class Jaeger(Backend):
                 return is_ui_api, known if self.service is None else [self.service]
         raise self._api.refusal(response)
 
-    def _search_ui(
+    def _search(
         self, reading: ReadSummary, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
     ) -> Found:
-        params = {
-            "service": service,
-            "tags": wanted.attributes and json.dumps(wanted.attributes),
-            "operation": wanted.span_name,
-            "minDuration": wanted.min_seconds and f"{wanted.min_seconds}s",
-            "start": start_us,
-            "end": end_us,
-            "limit": limit,
-            "raw": "true",
-        }
-        return self._found("api/traces", params, reading)
-
-    def _search_v3(
-        self, reading: ReadSummary, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
-    ) -> Found:
-        params = {
-            "query.serviceName": service,
-            "query.attributes": wanted.attributes and json.dumps(wanted.attributes),
-            "query.operationName": wanted.span_name,
-            "query.durationMin": wanted.min_seconds and f"{wanted.min_seconds}s",
-            "query.startTimeMin": rfc3339(start_us),
-            "query.startTimeMax": rfc3339(end_us),
-            "query.searchDepth": limit,
-            "query.rawTraces": "true",
-        }
-        # Releases before 2.19 know only the deprecated spellings. Unknown parameters are ignored.
-        params |= {re.sub("[A-Z]", r"_\g<0>", name).lower(): value for name, value in params.items()}
-        return self._found("api/v3/traces", params | {"query.num_traces": limit}, reading)
-
-    def _found(self, path: str, params: dict[str, Any], reading: ReadSummary) -> Found:
-        response = self._api.get(path, {name: value for name, value in params.items() if value is not None})
+        has_ui_api, _ = self._api_and_services
+        values = (
+            service,
+            wanted.attributes and json.dumps(wanted.attributes),
+            wanted.span_name,
+            wanted.min_seconds and f"{wanted.min_seconds}s",
+            *(moment if has_ui_api else rfc3339(moment) for moment in (start_us, end_us)),
+            limit,
+            "true",
+        )
+        pairs = zip(_UI_PARAMETERS if has_ui_api else _V3_PARAMETERS, values, strict=True)
+        params = {name: value for name, value in pairs if value is not None}
+        if not has_ui_api:
+            # Releases before 2.19 know only the deprecated spellings. Unknown parameters are ignored.
+            older = {re.sub("[A-Z]", r"_\g<0>", name).lower(): value for name, value in params.items()}
+            params = {
+                f"query.{name}": value for name, value in (params | older | {"num_traces": limit}).items()
+            }
+        response = self._api.get("api/traces" if has_ui_api else "api/v3/traces", params)
         if response.status_code == 404 and "no traces found" in response.text.lower():
             return Found(set(), ())
         document = self._api.document(response)

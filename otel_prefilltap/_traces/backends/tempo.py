@@ -12,9 +12,9 @@ import msgspec
 
 from ... import _names as names
 from .. import documents
-from ..calls import FIELD_OF_ATTRIBUTE, ReadSummary, is_timed
+from ..calls import FIELD_OF_ATTRIBUTE, MICROSECONDS, ReadSummary, is_timed
 from ..documents import Attribute, Document, Record
-from .backend import SECOND_US, Backend, Stretch
+from .backend import Backend, Stretch
 from .connection import parsed
 from .windows import Found, Search, WindowTooLong
 
@@ -50,7 +50,7 @@ class _SearchResult(msgspec.Struct):
 
 class Tempo(Backend):
     TENANT_HEADER = "X-Scope-OrgID"
-    _TICK_US, _PORT = SECOND_US, 3200
+    _TICK_US, _PORT = MICROSECONDS, 3200
     # Tempo 3 moves a search's end to 30 s ago, and a start after that to 15 minutes ago.
     # The rest allows for clocks that differ.
     _HIDDEN_SECONDS = 35
@@ -77,7 +77,7 @@ class Tempo(Backend):
     def _search(
         self, reading: ReadSummary, query: str, fetched: set[str], start_us: int, end_us: int, limit: int
     ) -> Found:
-        window = {"start": start_us // SECOND_US, "end": end_us // SECOND_US}
+        window = {"start": start_us // MICROSECONDS, "end": end_us // MICROSECONDS}
         response = self._api.get("api/search", {"q": query, **window, "limit": limit, "spss": 1})
         if response.status_code == 400 and "range specified by start and end exceeds" in response.text:
             raise WindowTooLong(str(self._api.refusal(response)))

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from otel_prefilltap import _names
 from otel_prefilltap._analysis.engines.fleet import find_engines
 from otel_prefilltap._analysis.options import Options
-from otel_prefilltap._analysis.store import temporary_store
+from otel_prefilltap._analysis.store import Store
+from otel_prefilltap._traces.database import temporary
 from tests.analysis.engines.traced import traced
 
 ROUND_US = 71_000_000  # a recording, and time for its last calls to end
@@ -54,7 +55,7 @@ def main():
     for name, default in {"calls": 1000, "servers": 1, "hosts": 1, "tenants": 4}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments = parser.parse_args()
-    with temporary_store() as store:
+    with temporary(Store) as store:
         store.fill(records(arguments), Options())
         peak_kb, started, cpu = resource.getrusage(0).ru_maxrss, time.perf_counter(), time.process_time()
         fleet = find_engines(store, lambda route: route["call_count"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .._traces.calls import ReadSummary, SourceError
+from .._traces.database import temporary
 from .._traces.source import Progress, Readable, unwatched
 from .engines.fleet import Fleet, find_engines
 from .engines.table import Route
@@ -14,7 +15,7 @@ from .findings.troubles import MIN_SLOW_CALLS, Troubles
 from .lost_time.table import LostTime
 from .options import DIMENSIONS, Options
 from .statistics.describe import group_calls
-from .store import Store, temporary_store
+from .store import Store
 
 
 def _has_slow_calls(route: Route) -> float:
@@ -44,7 +45,7 @@ class Analysis:
 
     @cached_property
     def troubles(self) -> Troubles:
-        return Troubles(self.store, self.lost)
+        return Troubles(self.lost)
 
     @property
     def warnings(self) -> list[str]:
@@ -59,7 +60,7 @@ def analysed(
     options, reading = options or Options(), ReadSummary()
     if not options.by or not set(options.by) <= set(DIMENSIONS):
         raise ValueError(f"Calls are grouped by one or more of {DIMENSIONS}, not by {options.by}")
-    with temporary_store() as store:
+    with temporary(Store) as store:
         store.fill(source.read(reading, progress), options)
         if not store.counted:
             raise SourceError(why_empty(source, store, reading))

@@ -13,6 +13,7 @@ from .findings.verdict import MIN_GROUP_CALLS, diagnose_groups, usual_time, when
 from .findings.wording import finding_of
 from .groups import EXAMPLES
 from .lost_time.engine import BEHIND_TENANTS
+from .lost_time.table import LostTime
 from .options import Options
 from .result import Finding, Report
 from .statistics.describe import describe
@@ -34,19 +35,18 @@ def analyse(source: Readable, options: Options | None = None, progress: Progress
 
 
 def make_report(analysis: Analysis) -> Report:
-    store, options, reading, troubles = analysis.store, analysis.options, analysis.reading, analysis.troubles
-    start, end = store.value(
-        "SELECT [min(start_us) / 1e6, max(start_us / 1e6 + total)] FROM served WHERE counted"
-    )
+    store, reading, lost, troubles = analysis.store, analysis.reading, analysis.lost, analysis.troubles
+    start, end = store.value("SELECT [min(start), max(start + total)] FROM served WHERE counted")
     overall, groups = describe(store, end - start)
-    diagnose_groups(troubles, overall, groups, options)
-    told = troubles.worth_telling[:_MAX_FINDINGS] if overall.requests >= MIN_GROUP_CALLS else []
-    findings = [finding_of(trouble, store, analysis.fleet, troubles) for trouble in told]
-    _predict_changes(analysis, told, findings)
+    diagnose_groups(troubles, overall, groups)
+    worth_telling = troubles.worth_telling[:_MAX_FINDINGS] if overall.requests >= MIN_GROUP_CALLS else []
+    told = {trouble: finding_of(trouble, lost) for trouble in worth_telling}
+    _predict_changes(analysis, told)
+    findings = list(told.values())
     if not any(trouble.seconds.any() for trouble in told):  # no call is slow
         all_is_well = when_all_is_well(overall, groups)
-        findings = [all_is_well, *findings] if all_is_well else findings or [_usual_finding(analysis)]
-    pairs, other_causes, unexplained = blame.add_up(analysis.lost)
+        findings = [all_is_well, *findings] if all_is_well else findings or [_usual_finding(lost)]
+    pairs, other_causes, unexplained = blame.add_up(lost)
     warnings = analysis.warnings
     return Report(
         requests=overall.requests,
@@ -62,36 +62,40 @@ def make_report(analysis: Analysis) -> Report:
         skipped_lines=reading.skipped_lines,
         skipped_spans=reading.skipped_spans,
         duplicates=store.duplicates,
-        options=options,
+        options=analysis.options,
         overall=overall,
         groups=groups,
         blame=pairs,
         blame_other_causes=other_causes,
         unexplained=unexplained,
-        blame_withheld=analysis.lost.withheld,
+        blame_withheld=lost.withheld,
     )
 
 
-def _usual_finding(analysis: Analysis) -> Finding:
-    finding = finding_of(usual_time(analysis.troubles), analysis.store, analysis.fleet, analysis.troubles)
+def _usual_finding(lost: LostTime) -> Finding:
+    finding = finding_of(usual_time(lost), lost)
     finding.evidence += " No SLO judges them, so this is only where most of the time goes."
     return finding
 
 
-def _predict_changes(analysis: Analysis, troubles: list[Trouble], findings: list[Finding]) -> None:
+def _predict_changes(analysis: Analysis, findings: dict[Trouble, Finding]) -> None:
     """Where the model fits, its predictions replace the general advice, and follow a cache's fix."""
-    pools = defaultdict[int, list[tuple[Trouble, Finding]]](list)
-    for trouble, finding in zip(troubles, findings, strict=True):
+    pools = defaultdict(list)
+    for trouble in findings:
         if trouble.tenant >= 0 or trouble.cause == BEHIND_TENANTS:
-            pools[analysis.troubles.pool_of(trouble)].append((trouble, finding))
-    for pool_id in list(pools)[:_MAX_PREDICTED_POOLS]:
+            pools[analysis.lost.calls["pool_id"][trouble.rows[0]]].append(trouble)
+    for pool_id, troubles in list(pools.items())[:_MAX_PREDICTED_POOLS]:
         with suppress(CannotPredict):
-            deployment = deploy(analysis, pool_id, _PREDICTED_CALLS)
-            for finding in [finding for trouble, finding in pools[pool_id] if not trouble.misses][:1]:
-                _predict_best(deployment, finding)
-            for trouble, finding in [pair for pair in pools[pool_id] if pair[0].misses][:_MAX_FIXES]:
-                finding.predictions = [predict(deployment, deployment.cache_fix(trouble.tenant))]
-                finding.changes[0] += f" Predicted: {finding.predictions[0]['effect']}."
+            deployment = deploy(analysis, int(pool_id), _PREDICTED_CALLS)
+            for trouble in [it for it in troubles if not it.misses][:1]:
+                _predict_best(deployment, findings[trouble])
+            for trouble in [it for it in troubles if it.misses][:_MAX_FIXES]:
+                finding, prediction = (
+                    findings[trouble],
+                    predict(deployment, deployment.cache_fix(trouble.tenant)),
+                )
+                finding.predictions = [prediction]
+                finding.changes[0] += f" Predicted: {prediction['effect']}."
 
 
 def _predict_best(deployment: Deployment, finding: Finding) -> None:

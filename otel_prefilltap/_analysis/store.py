@@ -5,8 +5,7 @@ and those of other tenants, since they occupy the same servers. A report is abou
 `stalls` has each call's long gaps.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,7 +16,7 @@ from .._engine import Array
 from .._names import CANCELLED, OK, RUNNING
 from .._providers import HOSTED, hosted_provider
 from .._traces.calls import MARGIN_SECONDS, microseconds
-from .._traces.database import Database, temporary_folder
+from .._traces.database import Database
 from .._traces.documents import Record
 from . import missing_calls
 from .missing_calls import DURATION, IN_WINDOW
@@ -109,7 +108,7 @@ _CALLS = f"""
         input_tokens, output_tokens, reasoning_tokens, max_tokens, chunks, request_bytes, acceptance_rate,
         if(reports_cache AND input_tokens IS NOT NULL, coalesce(cached_tokens, 0), NULL) AS cached_tokens,
         prompt_tokens, held_share, previous_turn, prompt_fault, has_expired,
-        coalesce(lost, 0) AS missed_tokens, coalesce(lost / prompt_tokens, 0) AS missed_share,
+        coalesce(lost, 0)::BIGINT AS missed_tokens, coalesce(lost / prompt_tokens, 0) AS missed_share,
         coalesce(lost * token_seconds, 0) AS missed_seconds,
         -- Reasoning that the stream has no time for was hidden, if the wait has room for it.
         coalesce(first_answer - ttft, 0) AS shown_reasoning,
@@ -202,11 +201,3 @@ def _is_hosted(address: str, options: Options) -> bool:
     """The option may be a host, or be copied from a URL."""
     marked = (urlsplit(each if "//" in each else f"//{each}").hostname for each in options.hosted)
     return bool(hosted_provider(address)) or address.lower() in marked
-
-
-@contextmanager
-def temporary_store() -> Iterator[Store]:
-    with temporary_folder() as folder:
-        store = Store(folder)
-        with store.db:
-            yield store

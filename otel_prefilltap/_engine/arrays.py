@@ -38,8 +38,8 @@ def largest_first(values: Array, least: float = 0) -> list[int]:
 
 def positions_by_value(key: Array) -> dict[int, Array]:
     order = np.argsort(key, kind="stable")
-    starts = np.flatnonzero(np.diff(key[order], prepend=-1))
-    return dict(zip(key[order[starts]].tolist(), np.split(order, starts[1:]), strict=False))
+    values, starts = np.unique(key[order], return_index=True)
+    return dict(zip(values.tolist(), np.split(order, starts[1:]), strict=False))
 
 
 def heaviest_run(values: Array) -> slice:

@@ -11,6 +11,7 @@ import numpy as np
 
 from .arrays import Array
 from .calls import Arrivals
+from .waiting import Job
 
 
 class StepCost(NamedTuple):
@@ -45,7 +46,7 @@ class StepCost(NamedTuple):
         """What each prompt adds to the steps that compute it."""
         return self.work(calls.new_tokens, calls.pairs)
 
-    def delay_of(self, calls: Arrivals) -> Array:
+    def delay_of(self, calls: Arrivals | Job) -> Any:
         return self.delay + self.delay_per_token * calls.prompt
 
     def alone(self, calls: Arrivals, chunk: float = np.inf) -> Array:

@@ -37,17 +37,18 @@ def run(calls: Arrivals, cost: StepCost, settings: SchedulerSettings) -> RunTime
         scheduler.submit(job, at)
         if seconds < inf:
             scheduler.cancel(job, at + seconds)
-    now, steps = -inf, []  # for each that gave tokens: its end, the streams' gap, and when that gap began
+    # For each step that gave tokens: its end, and the streams' gap, with any steps of only prompts before it.
+    steps = [(now := calls.at.min(initial=0).item(), 0.0)]
     while scheduler.busy:
         began, now = now, scheduler.step(now, jump=True)
         if not scheduler.is_pausing:
-            steps.append((now, now - scheduler.last_step_at + scheduler.paused, began - scheduler.paused))
-    ends, gaps, gap_starts = np.array([*steps, (inf, 0, 0), (inf, 0, 0)]).T
+            steps.append((now, now - scheduler.last_step_at + began - steps[-1][0]))
+    ends, gaps = np.array([*steps, (inf, 0), (inf, 0)]).T
     moments = np.array([(job.started_at, job.first_token_at, job.ended_at) for job in jobs]).T
     first, stop = np.searchsorted(ends[:-2], moments[1:], "right")
     # A stream that began within a pause felt only the rest of it.
     longest = np.fmax(
-        (gaps[first] - (moments[1] - gap_starts[first]).clip(0)) * (stop > first),
+        (gaps[first] - (moments[1] - ends[first - 1]).clip(0)) * (stop > first),
         np.maximum.reduceat(gaps, np.ravel([first + 1, stop], "F"))[::2] * (stop > first + 1),
     )
     return RunTimes._make([*moments - calls.at, longest])

@@ -23,7 +23,7 @@ from itertools import count
 from math import ceil, inf, isnan
 
 from .cost import StepCost
-from .waiting import FairOrder, Job, PriorityOrder
+from .waiting import Job, Waiting
 
 # Arrives when a prefill worker's step ends, so that no jump passes that moment.
 _STEP_END = Job(0, 0, ended_at=0)
@@ -64,7 +64,7 @@ class Scheduler:
         self._leaving: list[tuple[float, int, Job]] = []
         self._held: defaultdict[int, deque[Job]] = defaultdict(deque)
         self._within_limit: defaultdict[int, set[Job]] = defaultdict(set)  # both by tenant
-        self._waiting = FairOrder() if settings.fair else PriorityOrder(settings.low_priority)
+        self._waiting = Waiting(settings.fair, settings.low_priority)
         self._preempted: list[Job] = []  # these go before the other waiting calls, the last first
         self._waiting_count = 0
         self._prefilling: list[Job] = []
@@ -73,7 +73,6 @@ class Scheduler:
         self._shared = 0.0  # of the running calls' tokens, those that take no KV cache of their own
         self._steps = 0
         self.last_step_at = -inf  # when the last step began
-        self.paused = 0.0  # seconds of steps with only prompts, between the streams' last token and that step
         self.is_pausing = False  # the last step held only prompts
         self._ended: list[Job] = []  # in the last step
         # For each prefill worker: when its step ends, and its prompts.
@@ -90,8 +89,7 @@ class Scheduler:
         return [job for job in self._ended if job.output] + [job for _, _, job in self._decoding]
 
     def submit(self, job: Job, at: float) -> None:
-        reaches_at = at + self._cost.delay + self._cost.delay_per_token * job.prompt
-        heappush(self._arriving, (reaches_at, next(self._order), job))
+        heappush(self._arriving, (at + self._cost.delay_of(job), next(self._order), job))
 
     def cancel(self, job: Job, at: float) -> None:
         """The client hangs up at this time, unless the call has ended by then."""
@@ -128,7 +126,6 @@ class Scheduler:
         if not (has_prompts or decodes):
             self._ended, self.last_step_at = [], now
             return now
-        self.paused = (self.paused + now - self.last_step_at) if self.is_pausing else 0.0
         self.is_pausing = self._settings.prefill_first and tokens > 0
         load = (0, 0.0) if self.is_pausing else (decodes, self._context)
         seconds: float = self._cost.step(tokens, pairs, *load)

@@ -33,46 +33,34 @@ class Job:
         return self.prompt - self.computed <= _ROUNDING
 
 
-class PriorityOrder:
-    """First come, first served, except that tenants of low priority go last."""
+class Waiting:
+    """Calls wait in lines, each first come, first served. The line served the fewest tokens goes first.
 
-    def __init__(self, low_priority: frozenset[int]) -> None:
-        self._low_priority = low_priority
-        self._normal: deque[Job] = deque()
-        self._low: deque[Job] = deque()
+    A fair scheduler has a line for each tenant, and charges a call whole on admission. Any other charges
+    nothing, and has two lines: the usual one, and after it one for the tenants of low priority.
+    """
 
-    def add(self, job: Job) -> None:
-        (self._low if job.tenant in self._low_priority else self._normal).append(job)
-
-    def peek(self) -> Job:
-        return (self._normal or self._low)[0]
-
-    def pop(self) -> None:
-        (self._normal or self._low).popleft()
-
-
-class FairOrder:
-    """The tenant that has been served the fewest tokens goes first. A call is charged whole on admission."""
-
-    def __init__(self) -> None:
-        self._queues: defaultdict[int, deque[Job]] = defaultdict(deque)
+    def __init__(self, is_fair: bool, low_priority: frozenset[int]) -> None:
+        self._is_fair, self._low_priority = is_fair, low_priority
+        self._lines: defaultdict[int, deque[Job]] = defaultdict(deque)
         self._served: dict[int, float] = {}
-        self._turns: list[tuple[float, int]] = []  # tokens served, for each tenant with a waiting call
+        self._turns: list[tuple[float, int]] = []  # tokens served, for each line with a waiting call
         self._least_served = 0.0
 
     def add(self, job: Job) -> None:
-        queue = self._queues[job.tenant]
-        if not queue:  # a tenant earns no credit while it sends nothing
-            heappush(self._turns, (max(self._served.get(job.tenant, 0), self._least_served), job.tenant))
-        queue.append(job)
+        line = job.tenant if self._is_fair else job.tenant in self._low_priority
+        if not self._lines[line]:  # a tenant earns no credit while it sends nothing
+            heappush(self._turns, (max(self._served.get(line, 0), self._least_served), line))
+        self._lines[line].append(job)
 
     def peek(self) -> Job:
-        return self._queues[self._turns[0][1]][0]
+        return self._lines[self._turns[0][1]][0]
 
     def pop(self) -> None:
-        self._least_served, tenant = heappop(self._turns)
-        job = self._queues[tenant].popleft()
-        tokens = job.prompt - job.computed + _OUTPUT_WEIGHT * job.output if job.ended_at == inf else 0
-        self._served[tenant] = self._least_served + tokens
-        if self._queues[tenant]:
-            heappush(self._turns, (self._served[tenant], tenant))
+        self._least_served, line = heappop(self._turns)
+        job = self._lines[line].popleft()
+        is_charged = self._is_fair and job.ended_at == inf
+        tokens = job.prompt - job.computed + _OUTPUT_WEIGHT * job.output if is_charged else 0
+        self._served[line] = self._least_served + tokens
+        if self._lines[line]:
+            heappush(self._turns, (self._served[line], line))

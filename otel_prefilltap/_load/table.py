@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, product
-from pathlib import Path
 from typing import Any, TextIO
 
 import duckdb
@@ -19,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._text import listed, shorten
-from .._traces.database import Database, temporary_folder
+from .._traces.database import Database, temporary
 
 Values = NDArray[np.float64]  # one a row: NaN for an empty cell, infinity for one that cannot be read
 
@@ -48,20 +47,22 @@ def plain(heading: str) -> str:
 @contextmanager
 def open_table(file: TextIO, columns: Mapping[str, Column], decimal: str | None) -> Iterator["SavedTable"]:
     """The first of `columns` must hold a number or a time. All that a table raises is ValueError."""
-    with temporary_folder() as folder:
-        yield SavedTable(file, columns, decimal, folder)
+    with temporary(Database) as database:
+        yield SavedTable(file, columns, decimal, database)
 
 
 class SavedTable:
-    def __init__(self, file: TextIO, columns: Mapping[str, Column], decimal: str | None, folder: str) -> None:
+    def __init__(
+        self, file: TextIO, columns: Mapping[str, Column], decimal: str | None, database: Database
+    ) -> None:
         self._file, self._columns, self._decimal = file, columns, decimal
         head = list(islice(iter(lambda: file.readline(_MAX_LINE_CHARS), ""), _MAX_TITLE_LINES))
         self.header_line, self._separator, self.headings = _find_header(head, columns)
         self.is_json = self._separator == _JSON
         self.positions = _match(self.headings, columns)
         self._unread = "".join(head[self.header_line :])
-        self._copy, self._quotes, self._lines = Path(folder, "rows"), 0, self.header_line
-        self._database = Database(folder)
+        self._copy, self._quotes, self._lines = database.scratch, 0, self.header_line
+        self._database = database
         self._database.db.execute("SET preserve_insertion_order = true; SET TimeZone = 'UTC'")
 
     def read(self, chars: int) -> bool:

@@ -8,7 +8,7 @@ from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import msgspec
@@ -16,6 +16,7 @@ import msgspec
 from .calls import SourceError, Stall, TracedCall
 from .documents import Record
 
+Kind = TypeVar("Kind", bound="Database")
 _MEMORY_LIMIT = "600MB"  # past this, tables move to the temporary folder
 _BATCH_RECORDS = 20_000  # enough that DuckDB's cost per statement does not matter
 _TABLES: dict[type[Record], str] = {TracedCall: "raw_calls", Stall: "raw_stalls"}
@@ -24,7 +25,7 @@ _SQL_TYPES = {"StrType": "VARCHAR", "IntType": "BIGINT", "FloatType": "DOUBLE", 
 
 class Database:
     def __init__(self, folder: str) -> None:
-        self._batch_path = Path(folder, "batch.jsonl")
+        self.scratch = Path(folder, "scratch")  # a file from which it can read rows
         self.db = duckdb.connect(
             config={
                 "memory_limit": _MEMORY_LIMIT,
@@ -67,7 +68,7 @@ class Database:
             inserting.result()
 
     def _insert(self, kind: type[Record], json_lines: bytes) -> None:
-        self._batch_path.write_bytes(json_lines)
+        self.scratch.write_bytes(json_lines)
         # Fields at their default are left out of the JSON.
         values = ", ".join(
             f"coalesce({field.name}, {field.default})" if field.default == 0 else field.name
@@ -75,7 +76,7 @@ class Database:
         )
         self.db.execute(
             f"INSERT INTO {_TABLES[kind]} SELECT {values} FROM read_ndjson(?, columns = {_columns(kind)})",
-            [str(self._batch_path)],
+            [str(self.scratch)],
         )
 
 
@@ -98,11 +99,11 @@ def _columns(kind: type[Record]) -> dict[str, str]:
 
 
 @contextmanager
-def temporary_folder() -> Iterator[str]:
-    """For a database. Running out of room while it is in use raises SourceError."""
+def temporary(kind: type[Kind]) -> Iterator[Kind]:
+    """A database of this class. Running out of room while it is in use raises SourceError."""
     try:
-        with TemporaryDirectory(prefix="prefilltap-") as folder:
-            yield folder
+        with TemporaryDirectory(prefix="prefilltap-") as folder, (database := kind(folder)).db:
+            yield database
     except BrokenPipeError:  # whoever reads our output has had enough
         raise
     except (OSError, BrokenExecutor, duckdb.IOException, duckdb.OutOfMemoryException) as error:

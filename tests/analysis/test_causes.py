@@ -178,7 +178,7 @@ def test_the_first_call_named_for_the_slowest_chat_calls_was_really_in_their_way
     with analysed(Files([tmp_path / "traces.jsonl"])) as analysis:
         span_ids = analysis.store.column("SELECT span_id FROM calls ORDER BY rowid")
         slowest = sorted(chats, key=lambda truth: -truth.ttft)[:20]
-        explained = explain_rows(analysis, [span_ids.index(truth.span_id) for truth in slowest], 1)
+        explained = explain_rows(analysis.lost, [span_ids.index(truth.span_id) for truth in slowest], 1)
     right = sum(
         truths[each.delayed_by[0].span_id].id in truths[each.span_id].delayed_by for each in explained
     )

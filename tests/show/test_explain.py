@@ -53,7 +53,7 @@ def test_on_a_real_scheduler_the_first_call_named_was_in_the_way(timings, tmp_pa
         row_of = {
             row["span_id"]: row["rowid"] for row in analysis.store.rows("SELECT rowid, span_id FROM calls")
         }
-        explained = explain_rows(analysis, [row_of[truth.span_id] for truth in slowest], 1)
+        explained = explain_rows(analysis.lost, [row_of[truth.span_id] for truth in slowest], 1)
     named = [truths[call.delayed_by[0].span_id] for call in explained]
 
     assert sum(first.id in truth.delayed_by for first, truth in zip(named, slowest, strict=True)) >= 18

@@ -26,7 +26,7 @@ _SERVED = f"""
             coalesce(queue + prefill + unsplit - fitted_prefill, queue) AS queue,
             coalesce(fitted_prefill, prefill) AS prefill, if(fitted_prefill IS NULL, unsplit, 0) AS unsplit,
             if(fitted_prefill IS NULL, source, '{names.FROM_MODEL}') AS source),
-        row, engine_id, pool_id, is_one_engine
+        (start_us - ahead_us) / 1e6 AS start, row, engine_id, pool_id, is_one_engine
     FROM calls JOIN found ON calls.rowid = row JOIN engines USING (engine_id)"""
 _ENGINES = """
     CREATE OR REPLACE TABLE engines AS

@@ -8,20 +8,17 @@ import numpy as np
 
 from ... import _names as names
 from ..._engine.arrays import TINY
-from ..analysis import Analysis
 from ..findings.blame import unexplained_seconds
 from ..groups import SHARES
+from ..lost_time.table import LostTime
 from ..prompt_cache import MISSES
 from ..store import Store
 from .result import CallInTheWay, Explanation
 from .wording import Obstacle, what_is_usual, why_slow
 
+# `TimedCall` takes its fields from these.
 _CALLS = f"""
-    SELECT row, tenant, trace_id, span_id, start_us / 1e6 AS start, model, server, replica, outcome,
-        error_type, source, streamed, gave_up, input_tokens, output_tokens, ttft, per_token AS tpot, total,
-        {", ".join(SHARES)}, total - ({" + ".join(SHARES)}) AS {names.LAG},
-        lag_before_send, lag_before_first_token, retry_elapsed,
-        stall_seconds, missed_tokens::BIGINT AS missed_tokens, miss_reason, hidden_reasoning,
+    SELECT *, per_token AS tpot, total - ({" + ".join(SHARES)}) AS {names.LAG},
         ARRAY(SELECT (after_start, seconds) FROM stalls WHERE stalls.row = wanted.row ORDER BY 1) AS stalls
     FROM {MISSES} JOIN wanted USING (row)"""
 
@@ -41,10 +38,9 @@ _SLOWEST = """
     WHERE list_contains($ids::VARCHAR[], trace_id) GROUP BY trace_id"""
 
 
-def explain_rows(analysis: Analysis, rows: Collection[int], max_listed: int) -> list[Explanation]:
+def explain_rows(lost: LostTime, rows: Collection[int], max_listed: int) -> list[Explanation]:
     """Each lists at most `max_listed` of the calls in its way. Its sentences take all into account."""
-    store, lost = analysis.store, analysis.lost
-    sizes = store.arrays("SELECT coalesce(input_tokens, 0) AS tokens FROM calls ORDER BY rowid")["tokens"]
+    store, sizes = lost.store, lost.calls["input_tokens"]
     places = {
         int(time.rows[at]): (time, at)
         for time in lost.engines
@@ -69,7 +65,7 @@ def explain_rows(analysis: Analysis, rows: Collection[int], max_listed: int) -> 
             "usual": usuals.get(row, {}),
         }
         explanations.append(call := msgspec.convert(calls[row] | figures, Explanation))
-        engine = analysis.fleet.engines[analysis.troubles.places["engine_id"][row]]
+        engine = lost.fleet.engines[lost.calls["engine_id"][row]]
         call.sentences = why_slow(call, obstacles, lost.withheld.get(engine.pool_name)), what_is_usual(call)
 
     others = _read(store, {it.row for own in listed for it in own})

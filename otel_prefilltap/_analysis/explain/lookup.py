@@ -57,7 +57,7 @@ def explain(source: Source, options: Options, question: Question, progress: Prog
             )
         if not rows:
             raise _not_found(source, question)
-        calls, warnings = explain_rows(analysis, rows, _MAX_LISTED), analysis.warnings
+        calls, warnings = explain_rows(analysis.lost, rows, _MAX_LISTED), analysis.warnings
     _mark_waited_for(calls)
     return Answer(calls, notes, warnings)
 

@@ -1,7 +1,9 @@
 """Who waited for whom: the table of lost time, added up by victim and by cause."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,6 @@ from ..._engine import Array
 from ..._engine.arrays import largest_first
 from ..lost_time.engine import BEHIND_TENANTS
 from ..lost_time.table import LostTime
-from ..lost_time.visits import AFTER
 from ..result import Blame, Remainder
 
 _NOTICEABLE_SECONDS = 1e-4  # less is rounding
@@ -46,23 +47,24 @@ def delays(lost: LostTime) -> Iterator[tuple[str, Array, int, Array]]:
 
 def add_up(lost: LostTime) -> tuple[list[Blame], list[Remainder], list[Remainder]]:
     """Each victim's largest causes; its time behind the other tenants; and its time behind no traced call."""
-    tenants, found = lost.tenants, dict[tuple[str, int], Array]()
+    tenants, found = lost.tenants, defaultdict[tuple[str, int], Any](float)
+    remainders = np.zeros((2, len(tenants)))
     for server, rows, cause, seconds in delays(lost):
         by_victim = np.array([np.bincount(lost.tenant[rows], part, len(tenants)) for part in seconds])
-        found[server, cause] = by_victim + found.get((server, cause), 0)
-    remainders, keys = np.zeros((2, len(tenants))), [key for key in found if key[1] >= 0]
-    for (_, cause), by_victim in found.items():
         remainders[int(cause == UNEXPLAINED)] += by_victim.sum(0)
-    pairs: dict[tuple[int, int], Blame] = {}
-    for victim, behind in enumerate(np.transpose([found[key].sum(0) for key in keys])):
+        if cause >= 0:
+            found[server, cause] += by_victim
+    keys, pairs = list(found), dict[tuple[int, int], Blame]()
+    for victim, behind in enumerate(np.transpose([each.sum(0) for each in found.values()])):
         for at in _largest(behind)[:_CAUSES_PER_VICTIM]:
             server, cause = keys[at]
             pair = pairs.setdefault((victim, cause), Blame(tenants[victim], tenants[cause]))
-            pair.servers[server] = float(behind[at])
-            pair.stalled += float(found[server, cause][AFTER, victim])
-            pair.seconds = sum(pair.servers.values())
-            pair.queued = pair.seconds - pair.stalled
-            remainders[0, victim] -= behind[at]
+            queued, stalled = found[server, cause][:, victim].tolist()
+            pair.servers[server] = seconds = queued + stalled
+            pair.seconds += seconds
+            pair.queued += queued
+            pair.stalled += stalled
+            remainders[0, victim] -= seconds
     others, unexplained = (
         [Remainder(tenants[at], float(each[at])) for at in _largest(each)] for each in remainders
     )

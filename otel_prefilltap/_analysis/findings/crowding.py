@@ -36,7 +36,8 @@ def name_culprit(
     finding.evidence = (
         f"{name_of(tenant)} sends {percent(own.mean())} of the calls on {time.engine.name}, and causes "
         f"{share} of the time that {counted(trouble.victims, 'slow call')} of other tenants lost "
-        "in queues and stalls. " + _how_it_stands_out(time, time.suspects[trouble.tenant], own, lost.origin)
+        "in queues and stalls. "
+        + _how_it_stands_out(time, time.suspects[trouble.tenant], own, lost.fleet.origin)
     )
     return _remedies(harm.sum(1)), time.rows[harm.sum(0).argmax()]
 

@@ -17,17 +17,11 @@ from ..lost_time.engine import BEHIND_TENANTS, EngineTime
 from ..lost_time.suspects import FAR_MORE
 from ..lost_time.table import LostTime
 from ..prompt_cache import BY_TENANT
-from ..store import Store
 from .blame import BEHIND_NO_CALL
 
 MIN_SLOW_CALLS = 5  # fewer are an anecdote
 _SHARE_DIGITS = 4  # the table holds single floats, whose rounding would make all read as ">99%"
 _MIN_SHARE = 0.2  # of the others' lost time, for each of several tenants that are named together
-
-_PLACES = """
-    SELECT pool_id, engine_id, dense_rank() OVER (ORDER BY service) AS service, start_us / 1e6 AS start,
-        coalesce(group_id, -1) AS group_id
-    FROM served LEFT JOIN (SELECT row, group_id FROM judged) USING (row) ORDER BY row"""
 
 
 @dataclass(eq=False)
@@ -47,8 +41,8 @@ class Trouble:
 
 
 class Troubles:
-    def __init__(self, store: Store, lost: LostTime) -> None:
-        self.lost, self.places = lost, store.arrays(_PLACES)
+    def __init__(self, lost: LostTime) -> None:
+        self.lost, pool_ids = lost, lost.calls["pool_id"]
         self._seconds = defaultdict[str, Array](lambda: 0 * self._total)
         self._seconds |= {cause: lost.seconds_that_made_slow(cause) for cause in lost.seconds}
         self._total: Array = np.sum([*self._seconds.values()], axis=0)
@@ -56,8 +50,10 @@ class Troubles:
         self._waited = np.sum([self._seconds[cause] for cause in (BEHIND_TENANTS, *BEHIND_NO_CALL)], axis=0)
         self.all: list[Trouble] = []
         # By tenant, those that lose most first.
-        self.misses = {it["tenant_id"]: it for it in store.rows(BY_TENANT)} if lost.has_missed.any() else {}
-        named_pools = self._add_cache_misses()
+        self.misses = (
+            {it["tenant_id"]: it for it in lost.store.rows(BY_TENANT)} if lost.has_missed.any() else {}
+        )
+        named_pools = self._add_cache_misses(pool_ids)
         for pool_id in {time.engine.pool_id for time in lost.engines}:
             if self._name_tenants(pool := lost.pool(pool_id)):
                 named_pools.append(pool_id)
@@ -65,7 +61,7 @@ class Troubles:
                 self._explain_full(pool)
         for cause, seconds in self._seconds.items():
             rows, per = np.flatnonzero(seconds), CAUSES[cause].per
-            places = positions_by_value(self.places[per][rows] if per else 0 * rows)
+            places = positions_by_value(lost.calls[per][rows] if per else 0 * rows)
             self.all += [Trouble(cause, rows[at], seconds[rows[at]]) for at in places.values()]
             if CAUSES[cause].is_always_told and not places:
                 rows = np.flatnonzero(lost.seconds[cause].sum(0) * lost.counted)
@@ -75,18 +71,15 @@ class Troubles:
         self.all.sort(key=lambda it: -it.seconds @ ~(is_named[it.rows] & CAUSES[it.cause].is_own_work))
 
         # A trouble is worth telling if it is the largest for some tenant on some server.
-        _, cell = np.unique(lost.tenant * len(self._total) + self.places["pool_id"], return_inverse=True)
+        _, cell = np.unique(lost.tenant * len(self._total) + pool_ids, return_inverse=True)
         largest = self.largest_by(cell)[np.bincount(cell, lost.slow.any(0)) >= MIN_SLOW_CALLS]
         told = {0, *largest.tolist()}
         self.worth_telling = [
             trouble
             for number, trouble in enumerate(self.all)
             if (number in told or trouble.tenant >= 0 or CAUSES[trouble.cause].is_always_told)
-            and not (trouble.cause == BEHIND_TENANTS and self.pool_of(trouble) in named_pools)
+            and not (trouble.cause == BEHIND_TENANTS and pool_ids[trouble.rows[0]] in named_pools)
         ]
-
-    def pool_of(self, trouble: Trouble) -> int:
-        return int(self.places["pool_id"][trouble.rows[0]])
 
     def largest_by(self, key: Array) -> Array:
         """For each value of `key` from 0, the place in `all` of its calls' largest trouble, or -1."""
@@ -94,11 +87,11 @@ class Troubles:
         sums = [np.bincount(key[trouble.rows] % count, trouble.seconds, count) for trouble in self.all]
         return np.asarray(np.argmax([np.zeros(count), *sums], axis=0)[:-1] - 1)
 
-    def _add_cache_misses(self) -> list[int]:
+    def _add_cache_misses(self, pool_ids: Array) -> list[int]:
         """Each tenant's, with the time behind them. Return the pools in which that is most of the waiting."""
         lost, own, waited = self.lost, self._seconds["cache_miss"], self._seconds[BEHIND_TENANTS]
         del self._seconds["cache_miss"]
-        before = np.bincount(self.places["pool_id"], waited)
+        before = np.bincount(pool_ids, waited)
         for tenant, misses in self.misses.items():
             is_own = lost.tenant == tenant
             seconds = own * is_own
@@ -108,7 +101,7 @@ class Troubles:
                 waited[time.rows] -= behind
             rows = np.flatnonzero((seconds > 0) | (is_own & lost.has_missed & lost.counted))
             self.all.append(Trouble("cache_miss", rows, seconds[rows], tenant, misses=misses))
-        return list(np.flatnonzero(2 * np.bincount(self.places["pool_id"], waited) < before))
+        return list(np.flatnonzero(2 * np.bincount(pool_ids, waited) < before))
 
     def _name_tenants(self, pool: list[EngineTime]) -> bool:
         rows, waited = np.hstack([time.rows for time in pool]), self._seconds[BEHIND_TENANTS]

@@ -5,8 +5,8 @@ import numpy as np
 from ..._text import counted, listed, percent
 from ..causes import CAUSES, WAIT
 from ..groups import Group
+from ..lost_time.table import LostTime
 from ..lost_time.visits import AFTER, BEFORE
-from ..options import Options
 from ..result import Finding
 from .troubles import Trouble, Troubles
 
@@ -21,9 +21,9 @@ _SYMPTOMS = {
 }
 
 
-def diagnose_groups(troubles: Troubles, overall: Group, groups: list[Group], options: Options) -> None:
+def diagnose_groups(troubles: Troubles, overall: Group, groups: list[Group]) -> None:
     """Give each its `bound_by` and `diagnosis`: its slow calls' largest cause, else where its time goes."""
-    lost, group_id = troubles.lost, troubles.places["group_id"]
+    lost, group_id = troubles.lost, troubles.lost.calls["group_id"]
     for key, diagnosed in (group_id, groups), (np.minimum(group_id, 0), [overall]):
         largest, causes, place = troubles.largest_by(key), list(lost.seconds), key % (len(diagnosed) + 1)
         usual = np.argmax([np.bincount(place, lost.seconds[cause].sum(0)) for cause in causes], axis=0)
@@ -31,7 +31,7 @@ def diagnose_groups(troubles: Troubles, overall: Group, groups: list[Group], opt
         for number, group in enumerate(diagnosed):
             cause = troubles.all[largest[number]].cause if largest[number] >= 0 else causes[usual[number]]
             symptom = CAUSES[cause].symptom or cause
-            if group.misses("all", options.slo_share) is False:
+            if group.misses("all", lost.store.options.slo_share) is False:
                 symptom = "within_slo"
             elif symptom in (WAIT, "unknown") and 2 * group.gave_up > late[number] > 0:
                 symptom = "gave_up"
@@ -67,15 +67,14 @@ def when_all_is_well(overall: Group, groups: list[Group]) -> Finding | None:
     )
 
 
-def usual_time(troubles: Troubles) -> Trouble:
+def usual_time(lost: LostTime) -> Trouble:
     """Where most of all the calls' time goes, though none is slow. All kinds of wait count as `queue`."""
-    lost = troubles.lost
     seconds = dict.fromkeys(["unknown", *CAUSES], np.zeros(len(lost.counted)))
     for cause, parts in lost.seconds.items():
         name = "unknown" if cause == "unexplained" else WAIT if CAUSES[cause].symptom == WAIT else cause
         seconds[name] = seconds[name] + parts.sum(0) * lost.counted
     cause = max(seconds, key=lambda name: seconds[name].sum())
-    rows = np.flatnonzero(seconds[cause] if seconds[cause].any() else troubles.places["group_id"] >= 0)
+    rows = np.flatnonzero(seconds[cause] if seconds[cause].any() else lost.calls["group_id"] >= 0)
     return Trouble(cause, rows, seconds[cause][rows])
 
 

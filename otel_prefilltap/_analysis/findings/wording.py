@@ -13,17 +13,15 @@ from ..._providers import HOSTED
 from ..._text import counted, duration, listed, moment, name_of, percent, time_of_day
 from ..causes import CAUSES, FACTS, KINDS, POOL_IN_REPLAY
 from ..engines.engine import Engine
-from ..engines.fleet import Fleet
 from ..groups import EXAMPLES
 from ..lost_time.engine import BEHIND_TENANTS
 from ..lost_time.suspects import FAR_MORE
 from ..lost_time.table import LostTime
 from ..remedies import advise, chunk_tokens, software_shown
 from ..result import Finding
-from ..store import Store
 from .cache_misses import explain_misses
 from .crowding import explain_full, name_culprit
-from .troubles import MIN_SLOW_CALLS, Trouble, Troubles
+from .troubles import MIN_SLOW_CALLS, Trouble
 
 _STRAY_SHARE = 0.01  # of a trouble's time at each end, which does not count when we say when it was
 _QUIET_SHARE = 0.1  # of the traffic's time must lie before a trouble, or after, for it to have begun or ended
@@ -40,16 +38,16 @@ _FACTS = f"""
     FROM chosen"""
 
 
-def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles) -> Finding:
-    cause, lost, rows = CAUSES[trouble.cause], troubles.lost, trouble.rows
+def finding_of(trouble: Trouble, lost: LostTime) -> Finding:
+    cause, store, rows = CAUSES[trouble.cause], lost.store, trouble.rows
     [facts] = store.select(_FACTS, rows)
     if trouble.cause == "pool" and facts["service"] == LOAD_SERVICE:
         cause = POOL_IN_REPLAY
-    engine, tenant = fleet.engines[facts["engine_id"]], lost.tenant[rows]
+    engine, tenant = lost.fleet.engines[facts["engine_id"]], lost.tenant[rows]
     software = engine.route["software"]
     if engine.fit and engine.trusted:
         software = software_shown(software, engine.fit.settings)
-    in_pool = lost.counted & (troubles.places["pool_id"] == engine.pool_id)
+    in_pool = lost.counted & (lost.calls["pool_id"] == engine.pool_id)
     victims_seconds = trouble.seconds * (tenant != trouble.tenant if trouble.engine else 1)
     by_tenant = np.bincount(tenant, victims_seconds if victims_seconds.any() else None)
     slowed = [name_of(lost.tenants[each]) for each in largest_first(by_tenant)]
@@ -68,7 +66,7 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles)
         words["hosted"] = engine.pool_name
     dated, weights, among = rows, np.sqrt(trouble.seconds), in_pool
     if trouble.cause == "slowdown":  # all of its period, and not only the calls that it made slow
-        on_engine = lost.counted & (troubles.places["engine_id"] == facts["engine_id"])
+        on_engine = lost.counted & (lost.calls["engine_id"] == facts["engine_id"])
         within = lost.seconds[trouble.cause].any(0)
         for name, marks in ("usual", ~within), ("then", within):
             words[name] = _in_words(*store.select(_FACTS, dated := np.flatnonzero(on_engine & marks)))
@@ -111,7 +109,7 @@ def finding_of(trouble: Trouble, store: Store, fleet: Fleet, troubles: Troubles)
             finding.evidence += f" {sentence.format(**words)}"
 
     finding.evidence += " So few calls prove little." * (len(rows) < MIN_SLOW_CALLS)
-    _date(finding, troubles.places["start"][dated], weights, troubles.places["start"][among])
+    _date(finding, lost.calls["start"][dated], weights, lost.calls["start"][among])
     finding.changes += advise(remedies, software, _chunk(engine), accepted=facts["accepted"])
     trace_ids = (
         store.value("SELECT trace_id FROM calls WHERE rowid = $row", row=row) for row in examples.tolist()

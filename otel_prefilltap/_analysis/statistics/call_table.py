@@ -10,7 +10,7 @@ _BATCH_ROWS = 10_000  # a few megabytes
 
 # The store has a zero for a phase that a call lacks. A queue of zero is real only beside a known prefill.
 _CALLS = """
-    SELECT trace_id, span_id, start_us / 1e6 AS start, tenant, model, server, replica, outcome, source,
+    SELECT trace_id, span_id, start, tenant, model, server, replica, outcome, source,
         round(ttft, 6) AS ttft, round(nullif(network, 0), 6) AS network,
         round(if(queue + prefill > 0, queue, NULL), 6) AS queue,
         round(if(queue + prefill > 0, prefill, NULL), 6) AS prefill,
@@ -20,8 +20,7 @@ _CALLS = """
         round(stall_seconds, 6) AS stalled, input_tokens, output_tokens, error_type, retried,
         all_met AS slo_met, response_id,
         strftime(make_timestamp(start_us), '%Y-%m-%dT%H:%M:%S.%gZ') AS start_utc,
-        cached_tokens, reasoning_tokens, streamed, service, host, retry_of, request_id,
-        missed_tokens::BIGINT AS missed_tokens
+        cached_tokens, reasoning_tokens, streamed, service, host, retry_of, request_id, missed_tokens
     FROM served WHERE counted ORDER BY start_us, span_id"""
 
 

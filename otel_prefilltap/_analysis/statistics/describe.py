@@ -94,8 +94,8 @@ _GROUPS = f"""
         WHERE wait >= p95 - 1e-9 GROUP BY id),
     -- A call adds to its trace's time only what the calls that began before it have not covered.
     added AS (
-        SELECT id, trace_id, start_us / 1e6 + total AS ended, ended - greatest(start_us / 1e6 - retry_elapsed,
-            max(ended) OVER (PARTITION BY id, trace_id ORDER BY start_us - retry_elapsed * 1e6
+        SELECT id, trace_id, start + total AS ended, ended - greatest(start - retry_elapsed,
+            max(ended) OVER (PARTITION BY id, trace_id ORDER BY start - retry_elapsed
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)) AS seconds
         FROM grouped WHERE $has_traces AND NOT retried),
     traces AS (

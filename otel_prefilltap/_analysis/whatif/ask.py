@@ -84,7 +84,7 @@ def _choose_pool(analysis: Analysis, model: str | None, server: str | None) -> i
     busiest = next(pool for pool in pools if pool["server"] == chosen["server"])
     order = {chosen["model"]: 1, busiest["model"]: 2}
     analysis.interest = lambda route: order.get(route["model"], 0) * (route["server"] == chosen["server"])
-    return int(analysis.troubles.places["pool_id"][chosen["row"]])
+    return int(analysis.lost.calls["pool_id"][chosen["row"]])
 
 
 def _check_tenants(deployment: Deployment, change: Change) -> None:
@@ -137,7 +137,7 @@ def _notes(analysis: Analysis, deployment: Deployment) -> Iterator[str]:
     modelled, pool_id = len(deployment.calls), deployment.engines[0].pool_id
     if others := dict.fromkeys(each.pool_name for each in analysis.fleet.engines if each.pool_id != pool_id):
         yield f"The calls to {listed(others)} are left out. --model and --server choose those."
-    if missing := np.sum(analysis.troubles.places["pool_id"] == pool_id) - modelled:
+    if missing := np.sum(analysis.lost.calls["pool_id"] == pool_id) - modelled:
         yield f"Left out {counted(missing, 'call')} that reached no engine, or whose replica is not known."
     if deployment.sample_size < modelled:
         yield f"Predicted from a sample: {deployment.sample_size:,} of {modelled:,} calls."

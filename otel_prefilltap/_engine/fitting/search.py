@@ -28,7 +28,7 @@ from .regression import robust_fit
 _COSTS = len(StepCost._fields)
 _MIN_COST = StepCost(MIN_FLOOR, MIN_PER_TOKEN)
 _MAX_COST = StepCost(*[np.inf] * _COSTS)._replace(delay_per_token=5e-6)  # or it could stand in for prefill
-_MIN_FACTOR, _MAX_FACTOR = 0.3, 3.0  # from a prefix cache's savings to Chinese and digits
+_FACTOR_BOUNDS = [[0.3], [3.0]]  # from a prefix cache's savings to Chinese and digits
 _BUDGETS = [2**power for power in range(7, 16)]  # engines' budgets are powers of two, from 128 to 32,768
 _MAX_CHUNKS = 32  # to the mean prompt; no engine is set to less, and such runs are slow
 FOUND_SETTINGS = (
@@ -57,7 +57,10 @@ _GUESS_STEP, _MAX_REFINEMENTS = 1.25, 3  # for limits in guessed tokens, which e
 
 
 class Search:
-    """The best model so far. Its values are the fields of StepCost, then the factors on guessed sizes."""
+    """The best model so far, and how its run differs from the calls.
+
+    Its values are the fields of StepCost, then the factors on guessed sizes. Others are tried on copies.
+    """
 
     def __init__(
         self,
@@ -70,23 +73,37 @@ class Search:
         # Many streams see one long step, which is still only one piece of evidence.
         repeated = np.abs(np.diff(calls.longest_gap, prepend=np.inf)) < SAME_STEP_SECONDS
         self._given = replace(calls, longest_gap=np.where(repeated, np.nan, calls.longest_gap))
-        self._fixed, self._tenants, self._rounds = fixed, list(factors), 0
+        self._fixed, self._factors, self._rounds = fixed, factors, 0
         self._first_at, self._padding = first_token_times(calls), _PADDING_STEPS * cost.step()
-        self._lower = np.append(_MIN_COST, [_MIN_FACTOR] * len(factors))
-        self._upper = np.append(_MAX_COST, [_MAX_FACTOR] * len(factors))
-        self._start(np.clip([*cost, *factors.values()], self._lower, self._upper), settings)
+        self._bounds = np.hstack([[_MIN_COST, _MAX_COST], np.tile(_FACTOR_BOUNDS, len(factors))])
+        self._run(np.clip([*cost, *factors.values()], *self._bounds), settings)
 
-    @property
-    def mismatch(self) -> float:
-        return _mismatch(self._residuals)
+    def _run(self, values: Array, settings: SchedulerSettings) -> None:
+        self._values, self._cost, self.settings = values, StepCost(*values[:_COSTS].tolist()), settings
+        self._factors = dict(zip(self._factors, values[_COSTS:], strict=True))
+        self._calls = self._given.resized(self._factors)
+        times = paired_times(self._calls, self._cost, settings)
+        model, observed = (times.clip(0) + self._padding)[:, times[1] >= 0]
+        self._residuals = np.log(model / observed)
+        self.mismatch: float = abs(self._residuals).mean()
+        self.penalised = self.mismatch * (
+            1 + CLEAR_GAIN * count_settings(settings) - _AHEAD_PRIOR * settings.ahead
+        )
 
-    @property
-    def penalised(self) -> float:
-        return _penalised(self.settings, self._residuals)
+    def _trial(self, values: Array, **changes: Any) -> "Search":
+        other = copy(self)
+        other._run(values, replace(self.settings, **changes))
+        return other
+
+    def _keep_best(self, *trials: "Search") -> None:
+        vars(self).update(vars(min(self, *trials, key=lambda each: each.penalised)))
+
+    def _values_with(self, **costs: float) -> Array:
+        return np.append(self._cost._replace(**costs), self._values[_COSTS:])
 
     @property
     def fit(self) -> EngineFit:
-        return judge(self._given, _cost(self._values), self.settings, self._factors(self._values))
+        return judge(self._given, self._cost, self.settings, self._factors)
 
     def improve(self) -> None:
         kv_tokens = self.choose_capacity()
@@ -97,37 +114,20 @@ class Search:
 
     def choose_ahead(self) -> None:
         """Try the other way, with the delay changed by the step that it adds or takes away."""
-        cost, ahead = _cost(self._values), self.settings.ahead
+        cost, ahead = self._cost, self.settings.ahead
         delay = max(cost.delay + (cost.floor if ahead else -cost.floor), 0)
-        self._choose([{"ahead": not ahead}], self._values_with(delay=delay))
+        if "ahead" not in self._fixed:
+            self._keep_best(self._trial(self._values_with(delay=delay), ahead=not ahead))
 
     def choose_workers(self) -> None:
         """Try more prefill workers, each slower by as much, since a burst shows only their speed together."""
-        found, cost = self.settings.prefill_workers, _cost(self._values)
+        found, cost = self.settings.prefill_workers, self._cost
         for count in sorted({found + 1, 2 * found}) if "prefill_workers" not in self._fixed else ():
-            other, by = copy(self), count / found
+            by = count / found
             slower = self._values_with(per_token=cost.per_token * by, per_pair=cost.per_pair * by)
-            other._start(slower, replace(self.settings, prefill_workers=count))
+            other = self._trial(slower, prefill_workers=count)
             other.move_costs()
-            self._choose([{"prefill_workers": count}], other._values)
-
-    @property
-    def _calls(self) -> EngineCalls:
-        return self._given.resized(self._factors(self._values))
-
-    def _factors(self, values: Array) -> dict[int, float]:
-        return dict(zip(self._tenants, values[_COSTS:], strict=True))
-
-    def _values_with(self, **costs: float) -> Array:
-        return np.append(_cost(self._values)._replace(**costs), self._values[_COSTS:])
-
-    def _start(self, values: Array, settings: SchedulerSettings) -> None:
-        self._values, self.settings, self._residuals = values, settings, self._run(values, settings)
-
-    def _run(self, values: Array, settings: SchedulerSettings) -> Array:
-        times = paired_times(self._given.resized(self._factors(values)), _cost(values), settings)
-        model, observed = (times.clip(0) + self._padding)[:, times[1] >= 0]
-        return np.asarray(np.log(model / observed))
+            self._keep_best(other)
 
     def choose_capacity(self) -> list[int | None]:
         """What limits the calls that run at once. Returns the sizes of KV cache that it tried."""
@@ -167,7 +167,7 @@ class Search:
             self._choose([other | {"token_budget": each} for each in budgets[::2]])
         if cap := self.settings.chunk_cap:
             self._choose([{"token_budget": each} for each in _BUDGETS if each > cap])
-        if self._tenants:  # in guessed tokens, these are no round numbers either
+        if self._factors:  # in guessed tokens, these are no round numbers either
             self._refine("token_budget", _GUESS_STEP, _MAX_REFINEMENTS)
             self._refine("chunk_cap", _GUESS_STEP, _MAX_REFINEMENTS)
 
@@ -194,39 +194,30 @@ class Search:
         overtaken = calls.first_token_of_later(0) < calls.first_at - SAME_STEP_SECONDS
         return frozenset(largest_first(np.bincount(calls.tenant, overtaken - 1 / 2)))
 
-    def _choose(self, changes: list[dict[str, Any]], values: Array | None = None) -> None:
-        """Keep the best of these changes to the settings, if any is better. `values` come with them."""
-        tried, values = (
-            [(self.settings, self._residuals, self._values)],
-            self._values if values is None else values,
-        )
+    def _choose(self, changes: list[dict[str, Any]]) -> None:
+        """Keep the best of these changes to the settings, if any is better."""
+        tried = [self]
         for change in changes:
             free = {name: value for name, value in change.items() if name not in self._fixed}
-            settings = replace(self.settings, **free)
-            if all(settings != other for other, *_ in tried):
-                tried.append((settings, self._run(values, settings), values))
-        self.settings, self._residuals, self._values = min(tried, key=lambda each: _penalised(*each[:2]))
+            if replace(self.settings, **free) not in (each.settings for each in tried):
+                tried.append(self._trial(self._values, **free))
+        self._keep_best(*tried)
 
     def move_costs(self) -> None:
-        probes = self._probes()
+        probes, reach = self._probes(), 1.0
         effects = np.column_stack(
-            [self._run(self._values + probe, self.settings) - self._residuals for probe in np.diag(probes)]
-        )
-        effects = effects.clip(-_PROBE, _MAX_EFFECT)
-        reach = 1.0
+            [self._trial(values)._residuals - self._residuals for values in self._values + np.diag(probes)]
+        ).clip(-_PROBE, _MAX_EFFECT)
         for _ in range(_MOVES):
-            lower, upper = ((bound - self._values) / probes for bound in (self._lower, self._upper))
+            lower, upper = (self._bounds - self._values) / probes
             move = robust_fit(effects, -self._residuals, lower, upper, damping=_DAMPING)
-            values = (self._values + reach * move * probes).clip(self._lower, self._upper)
-            residuals = self._run(values, self.settings)
-            if _mismatch(residuals) < self.mismatch:
-                self._values, self._residuals, reach = values, residuals, _FURTHER
-            else:
-                reach /= _FURTHER**2
+            moved = self._trial((self._values + reach * move * probes).clip(*self._bounds))
+            reach = _FURTHER if moved.mismatch < self.mismatch else reach / _FURTHER**2
+            self._keep_best(moved)
 
     def _probes(self) -> Array:
         """For each value, a change that adds about _PROBE to the times that it bears on."""
-        cost, prompt = _cost(self._values), self._calls.prompt
+        cost, prompt = self._cost, self._calls.prompt
         long_prompt = np.average(prompt, weights=prompt)
         loads = decoding_load(self._given, self._first_at, self._first_at)
         batch, context = (max(each.mean(), 1) for each in loads)
@@ -246,17 +237,5 @@ class Search:
         )
 
 
-def _cost(values: Array) -> StepCost:
-    return StepCost(*values[:_COSTS].tolist())
-
-
-def _mismatch(residuals: Array) -> float:
-    return float(np.abs(residuals).mean())
-
-
 def count_settings(settings: SchedulerSettings) -> int:
     return sum(bool(getattr(settings, name)) for name in FOUND_SETTINGS)
-
-
-def _penalised(settings: SchedulerSettings, residuals: Array) -> float:
-    return _mismatch(residuals) * (1 + CLEAR_GAIN * count_settings(settings) - _AHEAD_PRIOR * settings.ahead)

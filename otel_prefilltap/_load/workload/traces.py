@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from ..._analysis.options import Options
-from ..._analysis.store import Store, temporary_store
+from ..._analysis.store import Store
 from ..._names import CANCELLED, OK
 from ..._text import BYTES_PER_TOKEN, counted, percent
 from ..._traces.calls import ReadSummary
+from ..._traces.database import temporary
 from ..._traces.files import Files
 from .arrivals import Arrival, Window, Workload
 
@@ -45,7 +46,7 @@ _NOTES = {
 
 def read_traces(path: Path, window: Window) -> Workload:
     reading = ReadSummary()
-    with temporary_store() as store:
+    with temporary(Store) as store:
         store.fill(Files([path]).read(reading), Options())
         store.db.execute(_SIZED)
         calls = store.arrays(

@@ -71,7 +71,7 @@ def _data(
     slow = slow_calls(analysis.store, min(len(groups) + _EXPLAINED_BESIDES_ONE_A_GROUP, max_explained))
     cited = calls_of_traces(analysis.store, [trace for finding in findings for trace in finding.trace_ids])
     rows = list(dict.fromkeys([*(call["row"] for call in slow), *cited.values()]))
-    explained = explain_rows(analysis, rows, explanation.MAX_LISTED)
+    explained = explain_rows(analysis.lost, rows, explanation.MAX_LISTED)
 
     return {
         "heading": name_heading(report),

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from otel_prefilltap._analysis.engines.fleet import Fleet, find_engines
 from otel_prefilltap._analysis.options import Options
-from otel_prefilltap._analysis.store import temporary_store
+from otel_prefilltap._analysis.store import Store
 from otel_prefilltap._traces.calls import ReadSummary, Stall, TracedCall
+from otel_prefilltap._traces.database import temporary
 from otel_prefilltap._traces.files import Files
 from tests.support import recordings
 
@@ -57,7 +58,7 @@ class Traced(NamedTuple):
         return Traced(self.calls + other.calls, self.stalls + other.stalls, self.truths | other.truths)
 
     def fit(self):
-        with temporary_store() as store:
+        with temporary(Store) as store:
             store.fill(self.calls + self.stalls, Options())
             started = time.process_time()
             fleet = find_engines(store, lambda route: route["call_count"])

@@ -20,18 +20,14 @@ _AT_THE_SERVER = ("queue", "prefill", "unknown", "decode", "stalls")  # which an
 CUT_OFF = "the traces are cut off"
 _SHARED_API = "a hosted API is shared with callers that these traces cannot show"
 
-_SECONDS = ", ".join(
-    f"({cause.before})::FLOAT AS {name}_before, ({cause.after})::FLOAT AS {name}_after"
-    for name, cause in CAUSES.items()
-)
-_CALLS = f"""
+_CALLS = """
     SELECT tenant_id, counted AND NOT retried AS counted, failed AND NOT gave_up AS failed, buffered,
         missed_tokens > 0 AS has_missed, all_met IS NOT NULL AS is_judged,
         coalesce(app_total, 'nan') AS app_total, coalesce(output_tokens, chunks, 1) - 1 AS steps,
         coalesce(NOT ttft_met, false) AS late, coalesce(NOT tpot_met, false) AS slowed,
         coalesce(NOT total_met, false) AS long, pool_id, engine_id, start,
         dense_rank() OVER (ORDER BY service) AS service, coalesce(group_id, -1) AS group_id,
-        coalesce(input_tokens, 0) AS input_tokens, {_SECONDS}
+        coalesce(input_tokens, 0) AS input_tokens, {seconds}
     FROM served LEFT JOIN (SELECT row, group_id FROM judged) USING (row) ORDER BY row"""
 
 
@@ -40,7 +36,11 @@ class LostTime:
 
     def __init__(self, store: Store, fleet: Fleet, *, is_cut_off: bool) -> None:
         self.store, self.fleet, self.tenants = store, fleet, store.tenants
-        self.calls = calls = store.arrays(_CALLS)
+        columns = (
+            f"({cause.before})::FLOAT AS {name}_before, ({cause.after})::FLOAT AS {name}_after"
+            for name, cause in CAUSES.items()
+        )
+        self.calls = calls = store.arrays(_CALLS.format(seconds=", ".join(columns)))
         self.tenant, self.counted, self.has_missed = calls["tenant_id"], calls["counted"], calls["has_missed"]
         nothing = np.zeros((2, store.distinct), np.float32)
         self.seconds: dict[str, Array] = defaultdict(nothing.copy, unknown=nothing.copy())

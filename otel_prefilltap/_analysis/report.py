@@ -16,7 +16,7 @@ from .lost_time.engine import BEHIND_TENANTS
 from .lost_time.table import LostTime
 from .options import Options
 from .result import Finding, Report
-from .statistics.describe import describe
+from .statistics.describe import describe, period_of
 from .whatif.deployment import Deployment
 from .whatif.pools import CannotPredict, deploy
 from .whatif.prediction import predict
@@ -36,8 +36,7 @@ def analyse(source: Readable, options: Options | None = None, progress: Progress
 
 def make_report(analysis: Analysis) -> Report:
     store, reading, lost, troubles = analysis.store, analysis.reading, analysis.lost, analysis.troubles
-    start, end = store.value("SELECT [min(start), max(start + total)] FROM served WHERE counted")
-    overall, groups = describe(store, end - start)
+    (start, end), (overall, groups) = period_of(store), describe(store)
     diagnose_groups(troubles, overall, groups)
     worth_telling = troubles.worth_telling[:_MAX_FINDINGS] if overall.requests >= MIN_GROUP_CALLS else []
     told = {trouble: finding_of(trouble, lost) for trouble in worth_telling}

@@ -1,11 +1,11 @@
 """What a report answers. Times are in seconds, and None is not known."""
 
 from datetime import datetime
-from typing import Any
 
 import msgspec
 
 from .._text import listed
+from .._types import Json
 from .groups import Group
 from .options import Options
 
@@ -30,7 +30,7 @@ class Finding(msgspec.Struct, kw_only=True):
     headline: str
     evidence: str
     changes: list[str] = []
-    predictions: list[dict[str, Any]] = []  # for each of `changes` that was predicted, as `whatif` gives it
+    predictions: list[Json] = []  # for each of `changes` that was predicted, as `whatif` gives it
     trace_ids: list[str] = []
     seconds: float = 0.0  # the slow calls' time that it accounts for
     since: datetime | None = None  # if the trouble began within the traces
@@ -64,9 +64,9 @@ class Report(msgspec.Struct, kw_only=True):
     unexplained: list[Remainder]
     blame_withheld: dict[str, str]  # the reason, by server
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """What `--json` prints."""
-        plain: dict[str, Any] = msgspec.to_builtins(self)
+        plain: Json = msgspec.to_builtins(self)
         del plain["overall"]["key"]
         plain["groups"] = [{**group.pop("key"), **group} for group in plain["groups"]]
         return plain

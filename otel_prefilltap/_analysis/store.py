@@ -6,7 +6,6 @@ and those of other tenants, since they occupy the same servers. A report is abou
 """
 
 from collections.abc import Iterable
-from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -18,6 +17,7 @@ from .._providers import HOSTED, hosted_provider
 from .._traces.calls import MARGIN_SECONDS, microseconds
 from .._traces.database import Database
 from .._traces.documents import Record
+from .._types import Fields
 from . import missing_calls
 from .missing_calls import DURATION, IN_WINDOW
 from .options import Options
@@ -191,7 +191,7 @@ class Store(Database):
         """NaN becomes NULL."""
         self.db.register(name, columns)
 
-    def select(self, sql: str, rows: Iterable[int]) -> list[dict[str, Any]]:
+    def select(self, sql: str, rows: Iterable[int]) -> list[Fields]:
         """Run a query in which `wanted` is a table of those rows."""
         self.add_table("wanted", row=np.fromiter(rows, int))
         return self.rows(sql)

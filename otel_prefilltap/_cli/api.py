@@ -8,6 +8,8 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 from weakref import finalize
 
+from .._types import Json
+
 try:
     import click
     import msgspec
@@ -31,16 +33,16 @@ class Result(Report, dict=True, weakref=True):
     """The fields of `report --json`. It keeps the calls in a temporary folder for as long as it lives."""
 
     if TYPE_CHECKING:  # so that they are no fields
-        compare: dict[str, Any] | None  # what `compare=` found
+        compare: Json | None  # what `compare=` found
         _store: Store
 
     @cached_property
-    def calls(self) -> list[dict[str, Any]]:
+    def calls(self) -> list[Json]:
         """The rows of `--calls`, as the `DataFrame` of pandas or Polars takes them."""
         header, *rows = call_table(self._store)
         return [dict(zip(header, row, strict=True)) for row in rows]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return super().to_dict() | ({"compare": self.compare} if self.compare else {})
 
 

@@ -12,6 +12,7 @@ from .._errors import UserError
 from .._names import LOAD_SERVICE
 from .._show.status import print_json, progress, warn
 from .._telemetry import Telemetry
+from .._types import Json
 from .client.address import Address
 from .client.connection import HttpxConnection
 from .client.direct import DirectConnection
@@ -71,7 +72,7 @@ def run_load(server: ServerOptions, load: Callable[[Target], Awaitable[None]]) -
             telemetry.close()  # which logs how many calls each destination lacks, and why
 
 
-def show(result: dict[str, Any], print_text: Callable[[], object], *, as_json: bool) -> None:
+def show(result: Json, print_text: Callable[[], object], *, as_json: bool) -> None:
     """Print a command's result in one form or the other, and then its warnings."""
     if as_json:
         print_json(result)

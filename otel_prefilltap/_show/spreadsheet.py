@@ -8,6 +8,7 @@ from .._analysis.analysis import Analysis
 from .._analysis.result import Report
 from .._analysis.statistics.call_table import call_table
 from .._text import csv_cell, write_csv
+from .._types import Json
 
 
 def write_calls(file: TextIO, analysis: Analysis) -> None:
@@ -23,8 +24,8 @@ def write_groups(file: TextIO, report: Report) -> None:
     write_csv(file, [{column: row.get(column) for column in columns} | whole for row in rows])
 
 
-def _flat(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flat(nested: Mapping[str, Any], prefix: str = "") -> Json:
+    flat: Json = {}
     for key, value in nested.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}_")

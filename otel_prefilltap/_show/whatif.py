@@ -1,13 +1,10 @@
 """What `prefilltap whatif` prints, from the same data as its `--json`."""
 
-from typing import Any
-
 from .._analysis.whatif.search import MAX_REPLICAS, MAX_TRAFFIC, MIN_TRAFFIC
 from .._text import FIGURE_NAMES, counted, duration, listed, name_of, percent
+from .._types import Json
 from .screen import Screen
 from .tables import Table, slo_share
-
-_Data = dict[str, Any]
 
 _MAX_TENANTS = 15
 _LIMITS = {
@@ -22,7 +19,7 @@ _COLUMNS = {"TTFT\np50": ("ttft", "p50"), "TTFT\np95": ("ttft", "p95")}
 _COLUMNS |= {"per token\np50": ("tpot", "p50"), "per token\np95": ("tpot", "p95")}
 
 
-def print_whatif(answer: _Data) -> None:
+def print_whatif(answer: Json) -> None:
     screen, deployment, match = Screen(), answer["deployment"], answer["match"]
     name = f"{name_of(deployment['model'], 'model')} at {deployment['server']}"
     screen.say(f"{counted(deployment['calls'], 'call')} to {name}", "bold")
@@ -52,8 +49,8 @@ def print_whatif(answer: _Data) -> None:
         screen.say(line)
 
 
-def _found(deployment: _Data) -> str:
-    def settings(models: list[_Data]) -> str:
+def _found(deployment: Json) -> str:
+    def settings(models: list[Json]) -> str:
         kinds = []
         for each in models:
             limits = [words.format(each[name]) for name, words in _LIMITS.items() if each[name]]
@@ -70,7 +67,7 @@ def _found(deployment: _Data) -> str:
     )
 
 
-def _slo(slo: _Data) -> str:
+def _slo(slo: Json) -> str:
     targets = [f"{FIGURE_NAMES[name]} within {duration(seconds)}" for name, seconds in slo["targets"].items()]
     own = [f"targets of their own for {listed(map(name_of, slo['tenants']))}"] if slo["tenants"] else []
     return (
@@ -79,12 +76,12 @@ def _slo(slo: _Data) -> str:
     )
 
 
-def _print_change(screen: Screen, change: _Data, label: str = "") -> None:
+def _print_change(screen: Screen, change: Json, label: str = "") -> None:
     screen.say(f"{change['description']}.", "bold", label)
     screen.say(f"Predicted: {change['effect']}.", "cyan", " " * len(label))
 
 
-def _print_table(screen: Screen, change: _Data, title: str) -> None:
+def _print_table(screen: Screen, change: Json, title: str) -> None:
     groups, rows = change["groups"], []
     for group in groups[:_MAX_TENANTS]:
         pair = [group["now"], group["predicted"]]
@@ -99,14 +96,14 @@ def _print_table(screen: Screen, change: _Data, title: str) -> None:
         screen.say(warning, "yellow", "! ")
 
 
-def _cells(pair: list[_Data | None], joint: str) -> list[str]:
+def _cells(pair: list[Json | None], joint: str) -> list[str]:
     return [
         joint.join(duration(each[figure][percentile] if each else None) for each in pair)
         for figure, percentile in _COLUMNS.values()
     ]
 
 
-def _capacity(answer: _Data) -> list[str]:
+def _capacity(answer: Json) -> list[str]:
     traffic, replicas, lines = answer["headroom"], answer["fewest_replicas"], []
     if hopeless := answer["missing_when_idle"]:
         lines.append(
@@ -131,7 +128,7 @@ def _capacity(answer: _Data) -> list[str]:
     return [*lines, f"Fewest replicas that meet the SLO, with no other change: {count}."]
 
 
-def _if_small_cache(limit: _Data) -> str:
+def _if_small_cache(limit: Json) -> str:
     if limit["cautious"] in (None, limit["likely"]):
         return ""
     return f", or {limit['cautious']:.2g} if the KV cache holds no more than the traces show"

@@ -10,6 +10,7 @@ from .._phases.split import break_down, break_down_so_far
 from .._phases.stream.follower import Follower
 from .._phases.timeline import Ending, Timeline
 from .._process import clock
+from .._types import Header
 from .._wire import Reply, Request, replica_name
 from . import lifetime
 from .heartbeat import Heartbeat
@@ -53,7 +54,7 @@ class Call(ReadLog):
         heartbeat.join(self)
         lifetime.opened(self)
 
-    def note_headers(self, status: int, headers: Sequence[tuple[bytes, bytes]]) -> None:
+    def note_headers(self, status: int, headers: Sequence[Header]) -> None:
         timeline, follower, network = self.timeline, self._follower, self.network
         timeline.status = status
         timeline.headers_at = self._active_at = timeline.headers_at or clock()

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from ipaddress import ip_address
 from typing import Any
 
+from .._types import Header
+
 _LOAD_BALANCER_PORTS = (80, 443)  # engines listen on neither by default
 _PROXY_HEADERS = frozenset((b"via", b"x-envoy-upstream-service-time", b"x-litellm-call-id", b"x-cache"))
 _PROXY_SERVERS = (b"nginx", b"openresty", b"envoy", b"istio", b"kong", b"caddy", b"awselb", b"cloudflare")
@@ -16,7 +18,7 @@ class Route:
         self._first_peers: dict[int, str] = {}  # by IP version, as one machine often has an address of each
         self._has_several_peers = False
 
-    def replica_at(self, sock: Any, headers: Iterable[tuple[bytes, bytes]]) -> str | None:
+    def replica_at(self, sock: Any, headers: Iterable[Header]) -> str | None:
         """The socket's peer, if that tells replicas apart, as behind a headless Kubernetes service.
 
         A name with one address may hide many replicas, and the addresses of a CDN or a proxy are no
@@ -39,6 +41,6 @@ class Route:
         return name if self._has_several_peers else None
 
 
-def _is_from_proxy(header: tuple[bytes, bytes]) -> bool:
+def _is_from_proxy(header: Header) -> bool:
     name = header[0].lower()
     return name in _PROXY_HEADERS or (name == b"server" and header[1].lower().startswith(_PROXY_SERVERS))

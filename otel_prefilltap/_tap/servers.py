@@ -9,6 +9,7 @@ from .._phases.prefix_memory import PrefixMemory
 from .._phases.timeline import Timeline
 from .._process import clock
 from .._providers import hosted_provider
+from .._types import HostAndPort
 from .._wire import Request
 from .._wire.prompt import Prompt
 from .call import Call
@@ -29,7 +30,7 @@ class Servers:
         self,
         request: Request,
         prompt: Prompt,
-        server: tuple[str, int],
+        server: HostAndPort,
         on_end: Callable[[Breakdown], object],
         started_at: float | None = None,
         *,

@@ -14,6 +14,7 @@ from .._guard import log_internal_error
 from .._telemetry import Telemetry, Trace
 from .._telemetry.exclusions import excluded_urls, suppressed
 from .._telemetry.tenants import find_tenant
+from .._types import Header, HostAndPort
 from .._wire import dialects_for, read_request
 from .call import Call
 from .network import Network
@@ -27,7 +28,7 @@ class Outgoing(msgspec.Struct, gc=False):
     """A POST request, in the same terms for every HTTP library."""
 
     url: object  # its `str` is matched against the excluded URLs
-    server: tuple[str, int]
+    server: HostAndPort
     path: str
     headers: dict[bytes, bytes]  # names in lower case
     body: bytes | None  # None if it is streamed
@@ -154,7 +155,7 @@ class Attempt:
         if exception is not None:
             self.call.interrupt(exception)
 
-    def receive(self, status: int, headers: Sequence[tuple[bytes, bytes]]) -> Call | None:
+    def receive(self, status: int, headers: Sequence[Header]) -> Call | None:
         """Return the call that is to be shown the body, or None if an outer library shows it."""
         if self._trace is None:
             return None

@@ -10,9 +10,9 @@ from opentelemetry import context, metrics, trace
 
 from .. import _names as names
 from .._phases.breakdown import Breakdown
+from .._types import Attributes
 from .labels import Labels
 from .running import running_traces
-from .tree import Attributes
 
 _WAITS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20, 40, 80, 160)
 _GAPS = (0.001, 0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2.5)

@@ -3,7 +3,7 @@
 from contextvars import ContextVar
 
 from .. import _names as names
-from .tree import Attributes
+from .._types import Attributes
 
 # The attempt that would follow the latest one, as its request and its number; the first's span id and start.
 _expected: ContextVar[tuple[object, int, float]] = ContextVar("prefilltap.attempts", default=(None, 0, 0.0))

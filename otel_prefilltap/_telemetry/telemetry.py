@@ -11,6 +11,7 @@ from opentelemetry import trace
 
 from .. import _names as names
 from .._process import PerProcess, clock, exits, shutdown
+from .._types import HostAndPort
 from .._wire import Request
 from .app_provider import AppProvider, AppSpan
 from .metrics import Metrics
@@ -64,7 +65,7 @@ class Telemetry:
     def begin(
         self,
         request: Request,
-        server: tuple[str, int],
+        server: HostAndPort,
         tenant: str | None,
         resends: int = 0,
         *,

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from http import HTTPStatus
 from operator import itemgetter
-from typing import Any
 
 import msgspec
 from opentelemetry.trace import SpanContext
@@ -12,9 +11,9 @@ from .. import _names as names
 from .._phases.breakdown import Breakdown
 from .._phases.prefix_memory import Reuse
 from .._providers import hosted_provider
+from .._types import Attributes, HostAndPort
 from .._wire import Request
 
-Attributes = dict[str, Any]
 Event = tuple[str, int, Attributes]
 
 INTERNAL, CLIENT = 1, 3  # OTLP's span kinds
@@ -74,7 +73,7 @@ def known(attributes: Attributes) -> Attributes:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def opening_attributes(request: Request, server: tuple[str, int], tenant: str | None) -> Attributes:
+def opening_attributes(request: Request, server: HostAndPort, tenant: str | None) -> Attributes:
     attributes = {
         names.OPERATION: request.dialect.operation,
         names.PROVIDER: hosted_provider(server[0]) or request.dialect.provider,

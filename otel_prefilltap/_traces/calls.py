@@ -9,6 +9,7 @@ import msgspec
 
 from .. import _names as names
 from .._errors import UserError
+from .._types import Fields
 
 # The bounds also keep out NaN, infinity and whatever would overflow a sum.
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
@@ -176,7 +177,7 @@ _TEXT_FIELDS = ("tenant", "model", "error_type", "sequence_id", "replica", "resp
 _SPLIT_SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED)
 
 
-def is_timed(fields: dict[str, Any]) -> bool:
+def is_timed(fields: Fields) -> bool:
     """Whether a call has any phase. A pipeline or a backend may have dropped the attributes that say."""
     return not fields.keys().isdisjoint(DURATION_FIELDS)
 
@@ -195,7 +196,7 @@ class ReadSummary:
         for name, value in vars(other).items():
             setattr(self, name, getattr(self, name) + value)
 
-    def call(self, fields: dict[str, Any]) -> Iterable[TracedCall]:
+    def call(self, fields: Fields) -> Iterable[TracedCall]:
         """The call with these fields, or nothing if it has no phase or one of them makes no sense."""
         if not is_timed(fields):
             self.skipped_spans += 1
@@ -209,7 +210,7 @@ class ReadSummary:
                 fields[names.UNSPLIT] = fields.pop(names.PREFILL)
         return self.checked(fields, TracedCall)
 
-    def checked(self, fields: dict[str, Any], kind: type[Any]) -> Iterable[Any]:
+    def checked(self, fields: Fields, kind: type[Any]) -> Iterable[Any]:
         try:
             # Not strict: OTLP JSON spells integers as text, and Zipkin spells everything so.
             return (msgspec.convert(fields, kind, strict=False),)

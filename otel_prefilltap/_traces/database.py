@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import duckdb
 import msgspec
 
+from .._types import Fields
 from .calls import SourceError, Stall, TracedCall
 from .documents import Record
 
@@ -35,7 +36,7 @@ class Database:
         )
         self.db.execute("SET enable_progress_bar = false")
 
-    def rows(self, sql: str, **parameters: Any) -> list[dict[str, Any]]:
+    def rows(self, sql: str, **parameters: Any) -> list[Fields]:
         cursor = self.db.execute(sql, parameters)
         columns = [column[0] for column in cursor.description]
         return [dict(zip(columns, row, strict=True)) for row in cursor.fetchall()]

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from .. import _names as names
+from .._types import Fields
 from .calls import FIELD_OF_ATTRIBUTE, ReadSummary, Stall, TracedCall
 
 Record = TracedCall | Stall
@@ -175,7 +176,7 @@ def calls_among(records: Iterable[Record]) -> list[TracedCall]:
     return sorted({(it.trace_id, it.span_id): it for it in calls}.values(), key=lambda it: it.start_us)
 
 
-def fields_of(attributes: Iterable[Attribute] | None) -> dict[str, Any]:
+def fields_of(attributes: Iterable[Attribute] | None) -> Fields:
     """The hottest loop of a large report: it runs for every attribute of every call."""
     fields = {}
     for attribute in attributes or ():
@@ -199,7 +200,7 @@ def ids(trace_id: str, span_id: str) -> dict[str, str]:
     return {"trace_id": trace_id.lower().zfill(32), "span_id": span_id.lower().zfill(16)}
 
 
-def _from_otlp(span: _Span, shared: dict[str, Any], reading: ReadSummary) -> Iterator[Record]:
+def _from_otlp(span: _Span, shared: Fields, reading: ReadSummary) -> Iterator[Record]:
     for event in span.events or ():
         if event.name == names.STALL_EVENT:
             stall = ids(span.trace_id, span.parent_span_id or "")
@@ -230,11 +231,11 @@ def _from_jaeger(span: _JaegerSpan, process: _Process, reading: ReadSummary) -> 
     yield from _call(fields, span.start_time, reading)
 
 
-def _tag_fields(tags: tuple[_Tag, ...] | None) -> dict[str, Any]:
+def _tag_fields(tags: tuple[_Tag, ...] | None) -> Fields:
     return {FIELD_OF_ATTRIBUTE[tag.key]: tag.value for tag in tags or () if tag.key in FIELD_OF_ATTRIBUTE}
 
 
-def _call(fields: dict[str, Any], start_us: int, reading: ReadSummary) -> Iterator[TracedCall]:
+def _call(fields: Fields, start_us: int, reading: ReadSummary) -> Iterator[TracedCall]:
     if "outcome" in fields:
         fields["start_us"] = start_us
         yield from reading.call(fields)
@@ -242,13 +243,11 @@ def _call(fields: dict[str, Any], start_us: int, reading: ReadSummary) -> Iterat
         reading.other_spans += 1
 
 
-def _running(fields: dict[str, Any], start_us: int, reading: ReadSummary) -> Iterator[TracedCall]:
+def _running(fields: Fields, start_us: int, reading: ReadSummary) -> Iterator[TracedCall]:
     if "span_id" in fields:  # or else it is another library's event of the same name
         yield from _call(fields | {"outcome": names.RUNNING}, start_us, reading)
 
 
-def _stall(
-    call: dict[str, str], start_us: int, fields: dict[str, Any], reading: ReadSummary
-) -> Iterator[Stall]:
+def _stall(call: dict[str, str], start_us: int, fields: Fields, reading: ReadSummary) -> Iterator[Stall]:
     if "stall_seconds" in fields:
         yield from reading.checked({**call, "start_us": start_us, "seconds": fields["stall_seconds"]}, Stall)

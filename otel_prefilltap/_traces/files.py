@@ -51,7 +51,7 @@ class Files:
                     with _open(path) as file:
                         texts = _texts(_lines(file, _name(path)), _name(path))
                         if self.since or self.until:
-                            texts = texts_near(texts, file, self.since, self.until)
+                            texts = texts_near(texts, file.name, self.since, self.until)
                         for piece in _pieces(texts, _name(path), reading):
                             yield number, piece
                             if sizes[number]:

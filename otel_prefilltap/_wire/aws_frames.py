@@ -8,7 +8,8 @@ import re
 import struct
 from binascii import a2b_base64
 
-from .values import Json, dig, loads
+from .._types import Json
+from .values import dig, loads
 
 _PRELUDE = struct.Struct(">II4x")
 _CHECKSUM_BYTES = 4

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import msgspec
 
+from .._types import Json
 from .document import read_document
 from .fields import BODY_ROOTS
 from .reply import Output, Reply
-from .values import Json
 
 # Field types for `Dialect.plain`: text that is not empty, empty or missing, and null or missing.
 Text = Annotated[str, msgspec.Meta(min_length=1)]

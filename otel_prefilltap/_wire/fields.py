@@ -26,8 +26,9 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
+from .._types import Json
 from .reply import Reply
-from .values import Json, number, text
+from .values import number, text
 
 S, MS, NS = 1.0, 1e-3, 1e-9
 COUNT = None  # not a duration: the figure is an attribute of Reply

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from .._types import Header
 from .fields import HEADER_NAMES, LITELLM_PREFIX, read_header_field
 from .reply import Reply
 from .values import code, text
@@ -22,7 +23,7 @@ _REQUEST_IDS = (b"x-request-id", b"request-id", b"x-amzn-requestid", b"apim-requ
 _RETRY_SEPARATOR = re.compile(r", | : ")  # nginx lists every upstream that it tried
 
 
-def read_headers(headers: Iterable[tuple[bytes, bytes]], reply: Reply) -> dict[bytes, bytes]:
+def read_headers(headers: Iterable[Header], reply: Reply) -> dict[bytes, bytes]:
     """Record what they say in `reply`, and return them by their names in lower case."""
     by_name = {}
     for raw_name, value in headers:

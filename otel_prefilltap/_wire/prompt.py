@@ -30,6 +30,12 @@ _MARKERS = (
     re.compile(rb', ?(?:"cache_control": ?\{[^{}]*\}|\{"cachePoint": ?\{[^{}]*\}\})'),
     re.compile(rb'"cache_control": ?\{[^{}]*\}, ?'),
 )
+# A message of one text block says the same as one with a plain string. Apps use the block to carry a marker,
+# and send the string once the marker has moved on. The groups spell that second form.
+_as_one_block = re.compile(
+    rb'(\{(?:"(?:role|name|tool_call_id)": ?"[^"]*", ?)*"content": ?)\[\{'
+    rb'(?:"type": ?"text", ?"text": ?(".*")|"text": ?(".*"), ?"type": ?"text")\}\]([^]]{0,200})'
+).fullmatch
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -75,4 +81,8 @@ def split_prompt(prompt: Prompt) -> Parts:
                 earlier = at
             elif earlier:  # one reply may be several items
                 break
+    # Last, since a message of several blocks can match too. It is then no JSON, but the same each time.
+    for at, block in enumerate(map(_as_one_block, texts)):
+        if block:
+            texts[at] = b"".join(block.groups(b""))
     return Parts(texts, kinds, first_message, earlier, HISTORY in marked if earlier else bool(marked))

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 
+from .._types import Header, Json
 from .aws_frames import FrameReader
 from .fields import BODY_ROOTS, read_body_fields, read_server_timing
 from .headers import read_headers
 from .reply import Output, Reply
 from .request import Request
 from .skim import Skimmer
-from .values import Json, loads, objects
+from .values import loads, objects
 
 EMPTY_REPLY = "empty_reply"  # the error of a reply that ends properly but holds nothing
 MAX_HELD_BYTES = 64 * 1024 * 1024  # of one event, or of a reply that is not streamed
@@ -38,7 +39,7 @@ class ReplyReader:
         self._frames: FrameReader | None = None
         self._compressed = self._has_events = self._has_output = False
 
-    def read_headers(self, headers: Iterable[tuple[bytes, bytes]]) -> bool:
+    def read_headers(self, headers: Iterable[Header]) -> bool:
         """Return whether the body is compressed."""
         by_name = read_headers(headers, self.reply)
         self._json_lines = self._json_lines or b"ndjson" in by_name.get(b"content-type", b"")

@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
+from .._types import Json
 from .dialect import Dialect
 from .dialects import Candidates
 from .prompt import KIND_OF_MEMBER, Prompt
@@ -85,7 +86,7 @@ def read_request(candidates: Candidates, content: bytes | None) -> tuple[Request
 
 
 def _describe(
-    dialect: Dialect, from_path: dict[str, str | None], body: dict[str, Any], content: bytes | None
+    dialect: Dialect, from_path: dict[str, str | None], body: Json, content: bytes | None
 ) -> tuple[Request, Prompt]:
     prompt = {key: body[key] for key in KIND_OF_MEMBER if type(body.get(key)) is msgspec.Raw}
     model = text(body.get("model")) or text(from_path.get("model"))

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-Json = dict[str, Any]
+from .._types import Json
 
 MAX_TEXT = 256
 _MAX_INTEGER = 2**63  # OTLP carries no more

@@ -4,6 +4,7 @@ import json
 import random
 import string
 import tracemalloc
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -91,6 +92,30 @@ def test_the_part_that_broke_the_prefix_is_named(api, changed):
     else:
         assert second["repeated_bytes"] < second["earlier_bytes"] / 2
         assert second["reusable_bytes"] >= 0.75 * second["earlier_bytes"]
+
+
+@pytest.mark.parametrize("spelling", [{}, {"separators": (",", ":")}, {"sort_keys": True}], ids=str)
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/chat/completions"])
+def test_a_message_that_was_a_block_only_to_carry_a_marker_has_not_changed(path, spelling):
+    instrument(tracer_provider=(spans := Spans()).provider)
+    for count in range(2, 6):
+        messages = [{"role": role, "content": said} for role, said in turns(count)]
+        for message in messages[-3::2]:
+            block = {"type": "text", "text": message["content"], "cache_control": {"type": "ephemeral"}}
+            message["content"] = [block]
+        for reply in messages[1::2]:
+            reply["content"] = [{"type": "text", "text": reply["content"]}] * 2
+        body = json.dumps({"model": "m", "messages": messages}, **spelling)
+        mock_call(url=f"http://llm.invalid{path}", json=None, content=body)
+
+    for earlier, later in pairwise(tree.parent.attributes for tree in spans.trees()):
+        assert f"{CACHE}changed" not in later
+        assert (
+            later[f"{CACHE}repeated_bytes"]
+            == later[f"{CACHE}earlier_bytes"]
+            == earlier[f"{CACHE}prompt_bytes"]
+        )
+    assert len(spans.trees()) == 4
 
 
 @apis

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,11 +16,13 @@ from ..._text import listed, percent, signed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
 from ..._traces.source import Progress, Readable, unwatched
+from ..._types import Json
 from ..analysis import Analysis, analysed
 from ..groups import SHARES, Group
 from ..options import Options
-from ..report import analyse, make_report
+from ..report import make_report
 from ..result import Report
+from ..statistics.describe import describe
 from .moves import Move, find_moves
 
 _HITS = "cache_hit_rate"
@@ -59,8 +61,9 @@ def _load_baseline(pattern: str, options: Options, progress: Progress) -> Baseli
     """Trace files, or a report saved with `--json`."""
     if not _is_saved_report(pattern):
         # A baseline is from another time, so the window does not apply to it.
-        report = analyse(Files([pattern]), replace(options, since=None, until=None), progress)
-        return Baseline(report.source, report.options, report.groups, report.warnings)
+        with analysed(Files([pattern]), replace(options, since=None, until=None), progress) as analysis:
+            warnings, (_, groups) = analysis.warnings, describe(analysis.store)
+        return Baseline(analysis.source, options, groups, warnings)
     try:
         saved = json.loads(Path(pattern).read_bytes())
         for group in saved["groups"]:
@@ -133,7 +136,7 @@ class Comparison:
         ]
         return f"Worse than the baseline by more than chance: {listed(worse)}." if worse else None
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         groups = [it.group.key | dict(zip(it._fields[2:], it[2:], strict=True)) for it in self.changes]
         return {"baseline": self.baseline.source, "diagnosis": "\n".join(self.verdict), "groups": groups}
 

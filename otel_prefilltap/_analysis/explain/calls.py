@@ -1,13 +1,13 @@
 """Explain rows of the store."""
 
 from collections.abc import Collection
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from ... import _names as names
 from ..._engine.arrays import TINY
+from ..._types import Fields
 from ..findings.blame import unexplained_seconds
 from ..groups import SHARES
 from ..lost_time.table import LostTime
@@ -75,7 +75,7 @@ def explain_rows(lost: LostTime, rows: Collection[int], max_listed: int) -> list
     return explanations
 
 
-def _read(store: Store, rows: Collection[int]) -> dict[int, dict[str, Any]]:
+def _read(store: Store, rows: Collection[int]) -> dict[int, Fields]:
     """The fields of `TimedCall`, by row."""
     calls = store.select(_CALLS, rows)
     for call in calls:

@@ -1,14 +1,13 @@
 """The finding about a tenant whose prompts miss the prefix cache."""
 
-from typing import Any
-
 from ..._text import capitalised, duration, name_of, percent
+from ..._types import Fields
 from ..lost_time.table import LostTime
 from ..prompt_cache import REASONS
 from ..result import Finding
 
 
-def explain_misses(finding: Finding, misses: dict[str, Any], lost: LostTime) -> str:
+def explain_misses(finding: Finding, misses: Fields, lost: LostTime) -> str:
     """Write the headline, the evidence and the figures. Return the fix. `misses` is a row of `BY_TENANT`."""
     tenant, (because, fix) = misses["tenant_id"], REASONS[misses["reason"]]
     name = name_of(lost.tenants[tenant])

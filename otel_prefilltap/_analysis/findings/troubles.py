@@ -6,12 +6,12 @@ that server would save over half of their lost time without the tenants that do.
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ..._engine import Array
 from ..._engine.arrays import TINY, positions_by_value
+from ..._types import Fields
 from ..causes import CAUSES
 from ..lost_time.engine import BEHIND_TENANTS, EngineTime
 from ..lost_time.suspects import FAR_MORE
@@ -37,7 +37,7 @@ class Trouble:
     share: float = 0.0
     doubt: float = 1.0  # the factor by which `share` may be off, in a sample
     victims: int = 0  # the slow calls that `share` is of
-    misses: dict[str, Any] | None = None  # for a tenant's cache misses, its row of `prompt_cache.BY_TENANT`
+    misses: Fields | None = None  # for a tenant's cache misses, its row of `prompt_cache.BY_TENANT`
 
 
 class Troubles:

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from ..._engine.arrays import largest_first, weighted_quantile
 from ..._names import LOAD_SERVICE
 from ..._providers import HOSTED
 from ..._text import counted, duration, listed, moment, name_of, percent, time_of_day
+from ..._types import Fields
 from ..causes import CAUSES, FACTS, KINDS, POOL_IN_REPLAY
 from ..engines.engine import Engine
 from ..groups import EXAMPLES
@@ -118,7 +118,7 @@ def finding_of(trouble: Trouble, lost: LostTime) -> Finding:
     return finding
 
 
-def _in_words(facts: dict[str, Any]) -> dict[str, Any]:
+def _in_words(facts: Fields) -> Fields:
     return {name: write(facts[name]) for name, (_, write) in FACTS.items() if facts[name] is not None}
 
 
@@ -129,7 +129,7 @@ def _is_limit_at_work(lost: LostTime, is_refused: Array, others: Array) -> bool:
     return bool(is_largest and not lost.slow[:, others].any())
 
 
-def _applicable(remedies: str, facts: dict[str, Any]) -> list[str]:
+def _applicable(remedies: str, facts: Fields) -> list[str]:
     if remedies == "errors":
         error = facts["error"] or ""
         return ["retries" if error in _REFUSALS else "timeouts" if "timeout" in error.lower() else "errors"]

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from ... import _names as names
+from ..._types import Fields
 from ..groups import EXAMPLES, SHARES, WAIT_PHASES, Group
 from ..store import Store
 
@@ -75,6 +76,7 @@ _GROUPS = f"""
               'total_p95': likely(ordered(completed_in), 0.95)}} AS likely,
             count(*) FILTER (from_chunks) AS tpot_from_chunks,
             sum(output_tokens) AS output_tokens, count(output_tokens) AS calls_with_tokens,
+            sum(output_tokens) / nullif($seconds, 0) AS output_tokens_per_second,
             median(input_tokens) AS input_tokens_p50,
             sum(cached_tokens) / nullif(sum(input_tokens) FILTER (cached_tokens IS NOT NULL), 0)
                 AS cache_hit_rate,
@@ -106,13 +108,19 @@ _GROUPS = f"""
     FROM figures LEFT JOIN tails USING (id) LEFT JOIN traces USING (id) ORDER BY id"""
 
 
-def describe(store: Store, window_seconds: float) -> tuple[Group, list[Group]]:
+def period_of(store: Store) -> Any:
+    """When the first counted call began and the last ended, in seconds since 1970."""
+    return store.value("SELECT [min(start), max(start + total)] FROM served WHERE counted")
+
+
+def describe(store: Store) -> tuple[Group, list[Group]]:
     """All counted calls as one group, and each group in the order of its `group_id`."""
 
-    def groups(keys: list[dict[str, Any]], overall: bool) -> list[Group]:
-        rows = store.rows(_GROUPS, overall=overall, has_traces=has_traces)
-        return [_group(key, row, targets, window_seconds) for key, row in zip(keys, rows, strict=True)]
+    def groups(keys: list[Fields], overall: bool) -> list[Group]:
+        rows = store.rows(_GROUPS, overall=overall, has_traces=has_traces, seconds=end - start)
+        return [_group(key, row, targets) for key, row in zip(keys, rows, strict=True)]
 
+    start, end = period_of(store)
     targets = store.options.slo_targets and [*store.options.slo_targets, "all"]
     keys = store.rows("SELECT * EXCLUDE (group_id) FROM groups ORDER BY group_id")
     has_traces = store.value("SELECT count(DISTINCT hash(trace_id)) < count(*) FROM calls WHERE NOT retried")
@@ -135,17 +143,14 @@ def group_calls(store: Store, by: tuple[str, ...]) -> None:
     )
 
 
-def _group(key: dict[str, Any], row: dict[str, Any], targets: list[str], window_seconds: float) -> Group:
-    share, tokens = _shares(row["seconds"]), row["output_tokens"]
+def _group(key: Fields, row: Fields, targets: list[str]) -> Group:
+    share = _shares(row["seconds"])
     row |= {
         "key": key,
         "share": share,
         "bottleneck": max(share, key=share.__getitem__),
         "tail_share": row["tail_share"] and _shares(row["tail_share"]),
         "split": _shares({source: row["split"].get(source, 0) for source in SOURCES}),
-        "output_tokens_per_second": tokens / window_seconds
-        if tokens is not None and window_seconds
-        else None,
         "trace_ids": {name: list(dict.fromkeys(ids or ())) for name, ids in row["trace_ids"].items()},
         "slo": {target: row["slo"][target] for target in targets},
     }

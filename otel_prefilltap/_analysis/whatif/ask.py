@@ -13,6 +13,7 @@ from ..._errors import UserError
 from ..._providers import HOSTED
 from ..._text import counted, listed, name_of
 from ..._traces.source import Progress, Source
+from ..._types import Json
 from ..analysis import Analysis, analysed
 from ..options import Options
 from .change import FLAGS, Change, likely_software
@@ -41,7 +42,7 @@ def ask(
     known: Mapping[str, Any],
     model: str | None,
     server: str | None,
-) -> dict[str, Any]:
+) -> Json:
     """`known` is as for `deploy`. Raises SourceError, BadQuestion or CannotPredict."""
     if not options.slo_targets:
         options = replace(options, ttft_slo=DEFAULT_TTFT_SLO)
@@ -114,10 +115,10 @@ def _check_settings(deployment: Deployment, change: Change) -> None:
         )
 
 
-def _describe(deployment: Deployment, model: str | None) -> dict[str, Any]:
+def _describe(deployment: Deployment, model: str | None) -> Json:
     """A setting of None is a limit that the traffic never reached."""
 
-    def describe(fit: EngineFit) -> dict[str, Any]:
+    def describe(fit: EngineFit) -> Json:
         last = [deployment.tenants[tenant] for tenant in sorted(fit.settings.low_priority)]
         settings = {name: getattr(fit.settings, name) for name in (*FOUND_SETTINGS, "ahead")}
         return settings | {"low_priority": last, "step_cost": fit.cost._asdict()}
@@ -154,7 +155,7 @@ def _notes(analysis: Analysis, deployment: Deployment) -> Iterator[str]:
         yield shortage
 
 
-def _search(deployment: Deployment) -> dict[str, Any]:
+def _search(deployment: Deployment) -> Json:
     slo_share = deployment.slo_share
     hopeless = deployment.alone().missing(slo_share)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._engine import SchedulerSettings
 from ..._text import capitalised, counted, listed, name_of
+from ..._types import Json
 from ..remedies import software_shown
 
 # For each scheduler setting, the flag of each engine that has one.
@@ -67,7 +68,7 @@ class Change:
     mixed_chunk: bool = False  # streams get a token in the steps that compute prompts too
 
     @property
-    def given(self) -> dict[str, Any]:
+    def given(self) -> Json:
         return {name: value for name, value in vars(self).items() if value}
 
     def applied_to(self, found: SchedulerSettings) -> SchedulerSettings:

@@ -10,6 +10,7 @@ import numpy as np
 from ..._engine import Array
 from ..._engine.arrays import largest_first
 from ..._text import duration, listed, name_of, percent
+from ..._types import Json
 from ..engines.table import CLEARLY_MORE
 from ..prompt_cache import REASONS
 from .change import Change
@@ -21,7 +22,7 @@ _NOTABLE_CACHE_SHARE = 0.1  # of the prompt tokens
 _NOTABLE_RATIO = 1.2  # between two percentiles, for a sentence to mention it
 
 
-def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
+def predict(deployment: Deployment, change: Change) -> Json:
     """As `--json` gives it."""
     outcome = deployment.run(change)
     doubts = _doubts(deployment, change, outcome)
@@ -34,7 +35,7 @@ def predict(deployment: Deployment, change: Change) -> dict[str, Any]:
         f": {REASONS[why].fix}" for tenant, why in reasons if deployment.tenants[tenant] in change.fix_cache
     }
 
-    def figures(of: Figures, tenant: int) -> dict[str, Any] | None:
+    def figures(of: Figures, tenant: int) -> Json | None:
         return (
             _nested(of.percentiles[tenant]) | {"slo_met": of.share_met(tenant)} if of.calls[tenant] else None
         )
@@ -95,7 +96,7 @@ def _doubts(deployment: Deployment, change: Change, outcome: Outcome) -> dict[st
     return doubts
 
 
-def _nested(percentiles: Array) -> dict[str, Any]:
+def _nested(percentiles: Array) -> Json:
     seconds = (None if np.isnan(each) else each for each in percentiles.tolist())
     return {name: {percentile: next(seconds) for percentile in PERCENTILES} for name in ("ttft", "tpot")}
 

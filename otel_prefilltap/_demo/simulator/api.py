@@ -4,19 +4,19 @@ import time
 import uuid
 from contextlib import suppress
 from itertools import cycle
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from ..._types import Json
 from .engine import Engine, Generation
 from .settings import MODEL, Settings
 
 _WORDS = ("This ", "reply ", "is ", "simulated, ", "and ", "no ", "model ", "wrote ", "it. ")
 _DEFAULT_OUTPUT_TOKENS = 16
 _Count = Annotated[int, msgspec.Meta(ge=1)]
-_Json = dict[str, Any]
 
 
 class _Part(msgspec.Struct):
@@ -121,7 +121,7 @@ class _Reply:
         )
         head = {**self._head, "object": "chat.completion.chunk" if self._chat else "text_completion"}
 
-        async def send(fields: _Json) -> None:
+        async def send(fields: Json) -> None:
             await response.write(b"data: %b\n\n" % msgspec.json.encode({**head, **fields}))
 
         with suppress(ConnectionError):  # the client hung up
@@ -130,7 +130,7 @@ class _Reply:
                 word = await self._next_word()
                 if self._chat and left == self._call.output_tokens:
                     await send(_choice({"delta": {"role": "assistant", "content": ""}}, None))
-                output: _Json = {"delta": {"content": word}} if self._chat else {"text": word}
+                output: Json = {"delta": {"content": word}} if self._chat else {"text": word}
                 await send(_choice(output, "length" if left == 1 else None))
             if options.include_usage:
                 await send({"choices": [], **self._totals()})
@@ -141,7 +141,7 @@ class _Reply:
         await self._call.tokens.acquire()
         return next(self._words)
 
-    def _totals(self) -> _Json:
+    def _totals(self) -> Json:
         call, job = self._call, self._call.job
         usage = {
             "prompt_tokens": call.prompt_tokens,
@@ -156,5 +156,5 @@ class _Reply:
         return {"usage": usage, "metrics": metrics} if self._report_metrics else {"usage": usage}
 
 
-def _choice(output: _Json, finish_reason: str | None) -> _Json:
+def _choice(output: Json, finish_reason: str | None) -> Json:
     return {"choices": [{"index": 0, **output, "finish_reason": finish_reason}]}

@@ -15,6 +15,7 @@ import httpx
 from ..._phases.stream.cadence import REAL_WAIT
 from ..._process import clock
 from ..._tap.call import Call
+from ..._types import Header
 from .address import CONNECT_SECONDS, Address
 from .connection import CHAT_HEADERS, LAST_EVENT, LINGER_SECONDS, MAX_ERROR_BODY_BYTES
 
@@ -98,7 +99,7 @@ class _Socket(asyncio.Protocol):
 
     def exchange(self, request: bytes, call: Call) -> asyncio.Future[bytes]:
         self._call, self._status, self._error_body, self._quick_reads = call, 0, b"", 0
-        self._headers: list[tuple[bytes, bytes]] = []
+        self._headers: list[Header] = []
         self._complete = self._uploading = self._ends_at_close = False
         self._done: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         call.network.sending()

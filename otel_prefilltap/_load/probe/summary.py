@@ -1,19 +1,16 @@
 """A probe's result, as JSON and in a terminal."""
 
-from typing import Any
-
 from ... import _names as names
 from ..._analysis.remedies import advise
 from ..._providers import HOSTED, hosted_provider
 from ..._show.screen import Screen
 from ..._show.tables import Table
 from ..._text import MISSING, counted, duration, listed, percent
+from ..._types import Json
 from ..client.target import Target
 from ..figures.row import SPLITS, make_row
 from ..figures.tally import CHUNK_INTERVAL, RTT, TOTAL, TPOT, TTFT, Tally
 from ..figures.warnings import PHASE_REMEDIES, served_by, warnings_about
-
-Summary = dict[str, Any]
 
 _ALWAYS_LISTED = (names.NETWORK, names.QUEUE, names.PREFILL, names.DECODE)
 _BAR_WIDTH = 24
@@ -21,7 +18,7 @@ _BAR_WIDTH = 24
 
 def summarise(
     target: Target, tally: Tally, input_length: int, output_length: int, *, own_prompt: bool
-) -> Summary:
+) -> Json:
     """Times are in milliseconds. Those of `durations_ms` are means, so that they add up to `total_ms`."""
     row, round_trip = make_row(target, tally, input_length, output_length, 1), target.sender.round_trip
     phases = [phase for phase in PHASE_REMEDIES if phase in _ALWAYS_LISTED or any(tally.values[phase])]
@@ -69,7 +66,7 @@ def _ms(seconds: float | None) -> float | None:
     return seconds and round(seconds * 1000, 3)
 
 
-def print_summary(summary: Summary) -> None:
+def print_summary(summary: Json) -> None:
     screen, largest = Screen(), summary["bottleneck"]
     calls = counted(summary["samples"], "call")
     if summary["samples"] > 1:
@@ -88,7 +85,7 @@ def print_summary(summary: Summary) -> None:
         screen.say(change, "cyan", "  Change: ")
 
 
-def _table(summary: Summary, title: str) -> Table:
+def _table(summary: Json, title: str) -> Table:
     spreads, has_spread = summary["percentiles_ms"], summary["samples"] > 1
     means = summary["durations_ms"] | {TOTAL: summary["total_ms"]}
     rows = []
@@ -104,7 +101,7 @@ def _table(summary: Summary, title: str) -> Table:
     return Table(title, ["phase", *header, ""], rows)
 
 
-def _facts(summary: Summary) -> dict[str, str]:
+def _facts(summary: Json) -> dict[str, str]:
     sources, ttft = summary["sources"], summary["percentiles_ms"].get(TTFT)
     splits = [
         SPLITS[source] + (f" ({count:,})" if len(sources) > 1 else "") for source, count in sources.items()

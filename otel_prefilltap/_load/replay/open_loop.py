@@ -4,13 +4,13 @@ import asyncio
 from array import array
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
 
 import numpy as np
 
 from ..._process import clock
 from ..._show.status import ProgressBar
 from ..._text import counted, percent
+from ..._types import Json
 from ..client.errors import LoadError
 from ..client.target import Target
 from ..figures.tally import OUTPUT_TOKENS, Tally, cancel_all
@@ -44,7 +44,7 @@ class OpenLoop:
                 self._gave_up.cancel()
                 await cancel_all([sending, *self._open])
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Json:
         """Times are in seconds, rates in calls a second, and None is not known."""
         target, tally, delays = self._target, self.tally, self._delays
         sent, seconds = len(delays), tally.seconds

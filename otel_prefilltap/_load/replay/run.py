@@ -4,7 +4,6 @@ import shlex
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ..._analysis.options import Options
 from ..._analysis.report import analyse
@@ -18,6 +17,7 @@ from ..._text import counted, duration, listed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
 from ..._traces.trace_paths import DEMO_SERVICE, free_path, holds_only
+from ..._types import Json
 from ..client.errors import LoadError
 from ..client.target import WARM_UP_OUTPUT_TOKENS, Target
 from ..figures.warnings import served_by
@@ -134,7 +134,7 @@ def _analyse(output: Path, options: ReplayOptions) -> Report | None:
         return None
 
 
-def _print(result: dict[str, Any], report: Report | None) -> None:
+def _print(result: Json, report: Report | None) -> None:
     screen, output = Screen(), result["output"]
     if report:
         screen.say()

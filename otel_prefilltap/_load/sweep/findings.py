@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import msgspec
 
@@ -11,6 +10,7 @@ from ..._analysis.slo import Slo
 from ..._show.screen import Screen
 from ..._show.tables import Table
 from ..._text import FIGURE_NAMES, MISSING, counted, duration, listed
+from ..._types import Json
 from ..figures.row import SPLITS, Row
 from ..figures.tally import TOTAL, TPOT, TTFT, WAIT
 from ..figures.warnings import served_by, warnings_about
@@ -106,7 +106,7 @@ class Findings:
         for change in self.changes:
             screen.say(change, "cyan", "  Change: ")
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         cliffs = [
             {
                 "input_length": cliff.input_length,

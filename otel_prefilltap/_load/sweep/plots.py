@@ -1,10 +1,10 @@
 """A sweep as one HTML page. The template escapes all text, and `drawLines` in charts.js draws each chart."""
 
 from collections.abc import Callable
-from typing import Any
 
 from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, UNSPLIT
 from ..._show.html.render import render
+from ..._types import Json
 from ..figures.row import Row
 from ..figures.tally import TTFT
 from .findings import Findings, verdict
@@ -48,7 +48,7 @@ def sweep_page(findings: Findings) -> str:
     )
 
 
-def _lines(rows: list[Row], along: str, solid: _Figure, dotted: _Figure) -> dict[str, Any]:
+def _lines(rows: list[Row], along: str, solid: _Figure, dotted: _Figure) -> Json:
     """Along one of `_AXES`, with a line for each step of the other."""
     [across] = _AXES.keys() - {along}
 

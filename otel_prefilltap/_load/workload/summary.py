@@ -2,17 +2,17 @@
 
 from collections import Counter
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 
 from ..._text import counted, duration, escape_controls, listed, shorten
+from ..._types import Json
 from .arrivals import Workload
 
 _MAX_TENANTS = 100
 
 
-def summarise(workload: Workload) -> tuple[dict[str, Any], list[str]]:
+def summarise(workload: Workload) -> tuple[Json, list[str]]:
     """For `--json`, and as lines of text."""
     arrivals = workload.arrivals
     times, seconds = np.array([arrival.at for arrival in arrivals]), arrivals[-1].at

@@ -15,6 +15,7 @@ from ..._analysis.findings.blame import OTHER_TENANTS, delays
 from ..._analysis.groups import SHARES, Group
 from ..._analysis.store import Store
 from ..._text import name_of
+from ..._types import Fields, Json
 
 Columns = dict[str, list[Any]]
 
@@ -72,7 +73,7 @@ _SLOW_CALLS = """
     LIMIT $limit"""
 
 
-def summarise_periods(analysis: Analysis, overall: Group, listed: Sequence[int]) -> dict[str, Any]:
+def summarise_periods(analysis: Analysis, overall: Group, listed: Sequence[int]) -> Json:
     """`listed` has the positions in the report of the groups that are wanted, in the page's order."""
     store = analysis.store
     start, step_seconds, steps = _choose_steps(store, len(listed))
@@ -100,7 +101,7 @@ def summarise_periods(analysis: Analysis, overall: Group, listed: Sequence[int])
     }
 
 
-def slow_calls(store: Store, limit: int) -> list[dict[str, Any]]:
+def slow_calls(store: Store, limit: int) -> list[Fields]:
     """The row, group, step and slowness of those most worth explaining. Call `summarise_periods` first."""
     return store.rows(_SLOW_CALLS, limit=limit)
 

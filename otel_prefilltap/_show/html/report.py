@@ -6,7 +6,6 @@ The verdict is in the HTML. All else is compressed JSON, which the scripts in st
 import base64
 import gzip
 import shlex
-from typing import Any
 
 import msgspec
 
@@ -18,6 +17,7 @@ from ..._analysis.explain.result import Explanation
 from ..._analysis.groups import SHARES, Group
 from ..._analysis.result import Report
 from ..._text import duration, escape_controls, name_of
+from ..._types import Json
 from .. import explanation, waterfall
 from ..comparison import comparison_tables
 from ..ranking import worst_first
@@ -64,7 +64,7 @@ def render_html(
 
 def _data(
     analysis: Analysis, report: Report, comparison: Comparison | None, max_groups: int, max_explained: int
-) -> dict[str, Any]:
+) -> Json:
     listed = worst_first(report)[:max_groups]
     groups, findings = [report.groups[position] for position in listed], report.findings[:_MAX_FINDINGS]
     periods = summarise_periods(analysis, report.overall, listed)
@@ -102,7 +102,7 @@ def _left_out(report: Report, max_groups: int) -> list[str]:
     ]
 
 
-def _group(group: Group, report: Report) -> dict[str, Any]:
+def _group(group: Group, report: Report) -> Json:
     """With its percentiles over the whole report, which cannot be had from those of the steps."""
     assert group.app
     tenant = group.key.get("tenant", report.options.tenant)
@@ -120,7 +120,7 @@ def _group(group: Group, report: Report) -> dict[str, Any]:
     }
 
 
-def _explained(call: Explanation) -> dict[str, Any]:
+def _explained(call: Explanation) -> Json:
     """What `explain` prints, with places on the time axis in thousandths of its length, or beyond it."""
     drawing = waterfall.with_calls_in_the_way(call, explanation.MAX_LISTED)
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from ..._types import Header, HostAndPort
 from ..tap import Outgoing
 
 
 def describe(
-    url: str, server: tuple[str, int], path: str, headers: Any, body: object, *, is_async: bool
+    url: str, server: HostAndPort, path: str, headers: Any, body: object, *, is_async: bool
 ) -> Outgoing:
     pairs = encode_headers(headers.items())
     if isinstance(body, str):
@@ -25,7 +26,7 @@ def describe(
     return Outgoing(url, server, path, dict(pairs), content, as_httpx_request, is_async)
 
 
-def encode_headers(headers: Iterable[tuple[Any, Any]]) -> list[tuple[bytes, bytes]]:
+def encode_headers(headers: Iterable[tuple[Any, Any]]) -> list[Header]:
     return [(_encode(name).lower(), _encode(value)) for name, value in headers]
 
 

@@ -10,7 +10,6 @@ import os
 from collections.abc import Callable
 from functools import cache
 from math import inf
-from typing import Any
 from uuid import uuid4
 
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
@@ -22,6 +21,7 @@ from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 from ..._guard import warn_once
 from ..._process import PerProcess, clock, shutdown
 from ..._process.threads import start_thread
+from ..._types import Attributes
 from ..exclusions import suppress_instrumentation
 from ..variables import read_count
 from .bell import Bell
@@ -42,7 +42,7 @@ def plan_meters(service_name: str | None, endpoint: str | None) -> PerProcess[Ow
 class OwnMeters:
     has_exit_handler = False
 
-    def __init__(self, settings: OtlpSettings, resource: dict[str, Any]) -> None:
+    def __init__(self, settings: OtlpSettings, resource: Attributes) -> None:
         self._settings, self._connect = settings, cache(settings.load_client())
         wants_delta = os.environ.get(_VARIABLES + "TEMPORALITY_PREFERENCE", "").lower() in (
             "delta",

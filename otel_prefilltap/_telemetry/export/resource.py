@@ -17,14 +17,15 @@ from opentelemetry.sdk.resources import (
     Resource,
 )
 
+from ..._types import Attributes
 from ..._wire.values import text
 
 
-def plan_resource(service_name: str | None) -> Callable[[object], dict[str, Any]]:
+def plan_resource(service_name: str | None) -> Callable[[object], Attributes]:
     """Return what gives a process's resource. That is the app's provider's, if it is given one."""
     detected, pid = Resource.create(), os.getpid()  # now, as at exit its detectors could start no thread
 
-    def describe_process(provider: object) -> dict[str, Any]:
+    def describe_process(provider: object) -> Attributes:
         # Without the host, a report could not tell one machine's `localhost:8000` from another's.
         attributes = {HOST_NAME: socket.gethostname(), **getattr(provider, "resource", detected).attributes}
         if name := text(service_name):

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
+from ..._types import Json
 from ..dialect import Dialect, Text, plain_event, shape
 from ..reply import Output, Reply
-from ..values import Json, code, count, dig
+from ..values import code, count, dig
 
 _MISS_REASON = ("diagnostics", "cache_miss_reason", "type")
 

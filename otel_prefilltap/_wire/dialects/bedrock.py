@@ -4,10 +4,11 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from ..._types import Json
 from ..dialect import TYPED_MEDIA, Dialect
 from ..fields import read_body_fields
 from ..reply import Output, Reply
-from ..values import Json, count, dig, objects
+from ..values import count, dig, objects
 from . import anthropic, embeddings, openai_chat
 
 # Where Titan, Llama, Cohere, Mistral and Claude's text completions put their text, and why they stopped.

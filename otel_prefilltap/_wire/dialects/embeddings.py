@@ -5,10 +5,11 @@ from typing import Any, TypedDict
 
 import msgspec
 
+from ..._types import Json
 from ..dialect import AZURE_DEPLOYMENT, Dialect
 from ..fields import BODY_ROOTS
 from ..reply import Output, Reply
-from ..values import NOT_JSON, Json, count, dig, objects
+from ..values import NOT_JSON, count, dig, objects
 
 _TOKEN_COUNTS = (
     ("usage", "prompt_tokens"),

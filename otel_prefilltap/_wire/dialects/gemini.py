@@ -2,9 +2,10 @@
 
 import re
 
+from ..._types import Json
 from ..dialect import Dialect
 from ..reply import Output, Reply
-from ..values import Json, count, dig, objects
+from ..values import count, dig, objects
 
 _OTHER_OUTPUT = ("functionCall", "toolCall", "executableCode", "inlineData")
 

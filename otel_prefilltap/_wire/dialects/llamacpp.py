@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
+from ..._types import Json
 from ..dialect import Dialect, Text, plain_event
 from ..reply import Output, Reply
-from ..values import Json, count, dig
+from ..values import count, dig
 
 
 def read_event(event: Json, reply: Reply) -> Output:

@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
+from ..._types import Json
 from ..dialect import Absent, Blank, Dialect, Text, plain_event, shape
 from ..reply import Output, Reply
-from ..values import Json
 
 
 def read_event(event: Json, reply: Reply) -> Output:

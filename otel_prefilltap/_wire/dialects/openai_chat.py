@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from ..._types import Json
 from ..dialect import AZURE_DEPLOYMENT, Absent, Blank, Dialect, Text, plain_event, shape
 from ..fields import read_body_fields
 from ..reply import Output, Reply
-from ..values import Json, code, count, dig, objects, text
+from ..values import code, count, dig, objects, text
 from . import llamacpp
 
 _FAILED = ("error", "abort", "aborted", "server_interrupted", "insufficient_system_resource")

@@ -2,10 +2,11 @@
 
 from typing import Any, Literal
 
+from ..._types import Json
 from ..dialect import AZURE_DEPLOYMENT, Dialect, Text, plain_event
 from ..fields import read_body_fields
 from ..reply import Output, Reply
-from ..values import Json, code, dig
+from ..values import code, dig
 
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _CLIENT_TOOL_CALLS = (

@@ -2,9 +2,10 @@
 
 import re
 
+from ..._types import Json
 from ..dialect import Dialect
 from ..reply import Output, Reply
-from ..values import Json, dig
+from ..values import dig
 
 
 def read_event(event: Json, reply: Reply) -> Output:

@@ -11,6 +11,7 @@ import msgspec
 
 from .... import _names as names
 from ...._process.threads import without_blocking_greenlets
+from ...._types import Json
 from ...tree import PlainSpan
 
 if sys.platform != "win32":
@@ -75,7 +76,7 @@ def _append(file: FileIO, line: bytes) -> None:
         raise
 
 
-def _span(span: PlainSpan) -> dict[str, Any]:
+def _span(span: PlainSpan) -> Json:
     result = {
         "traceId": f"{span.trace_id:032x}",
         "spanId": f"{span.span_id:016x}",
@@ -98,11 +99,11 @@ def _span(span: PlainSpan) -> dict[str, Any]:
     return result
 
 
-def _attributes(attributes: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _attributes(attributes: Mapping[str, Any]) -> list[Json]:
     return [{"key": key, "value": _value(value)} for key, value in attributes.items()]
 
 
-def _value(value: Any) -> dict[str, Any]:
+def _value(value: Any) -> Json:
     if isinstance(value, str):
         return {"stringValue": value}
     if isinstance(value, float):

@@ -1,0 +1,10 @@
+"""Names for the plain dicts and tuples that pass between packages."""
+
+from typing import Any
+
+Json = dict[str, Any]  # an object that was read from JSON, or will be written as that
+Attributes = dict[str, Any]  # of a span or a resource
+Fields = dict[str, Any]  # a row of a query, or the makings of one, by column
+Header = tuple[bytes, bytes]  # its name and its value
+HostAndPort = tuple[str, int]
+Stall = tuple[float, float]  # its seconds, and when it began

@@ -1,4 +1,4 @@
-"""Names for the plain dicts and tuples that pass between packages."""
+"""The plain dicts and tuples that pass between packages."""
 
 from typing import Any
 
@@ -8,3 +8,8 @@ Fields = dict[str, Any]  # a row of a query, or the makings of one, by column
 Header = tuple[bytes, bytes]  # its name and its value
 HostAndPort = tuple[str, int]
 Stall = tuple[float, float]  # its seconds, and when it began
+
+
+def known(fields: Fields) -> Fields:
+    """Without the values that are None."""
+    return {name: value for name, value in fields.items() if value is not None}

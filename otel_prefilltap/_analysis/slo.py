@@ -10,6 +10,7 @@ import numpy as np
 
 from .._engine import Array
 from .._engine.arrays import TINY
+from .._types import known
 
 USUAL_SHARE = 0.95  # the customary "p95 within the target"
 
@@ -23,7 +24,7 @@ class Slo(msgspec.Struct, frozen=True):
 
     @property
     def targets(self) -> dict[str, float]:
-        return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+        return known(msgspec.structs.asdict(self))
 
 
 def meets(seconds: Array, targets: Array) -> Array:

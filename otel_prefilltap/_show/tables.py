@@ -12,7 +12,8 @@ from .._analysis.groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread
 from .._analysis.result import Blame, Remainder, Report
 from .._text import MISSING, duration, name_of, percent
 
-_Columns = Mapping[str, Callable[[Group], str]]  # by heading
+_Cell = Callable[[Group], str]
+_Columns = Mapping[str, _Cell]  # by heading
 
 _PHASE_HEADINGS = {names.POOL_WAIT: "pool", names.NETWORK: "net"}
 _ALWAYS_SHOWN = (names.NETWORK, names.QUEUE, names.PREFILL, names.DECODE)
@@ -137,31 +138,31 @@ def _number(value: float | None) -> str:
     return MISSING if value is None else f"{value:,.{1 if value < 100 else 0}f}"
 
 
-def _count(field: str) -> Callable[[Group], str]:
+def _count(field: str) -> _Cell:
     value = attrgetter(field)
     return lambda group: f"{value(group):,}"
 
 
-def _time(field: str) -> Callable[[Group], str]:
+def _time(field: str) -> _Cell:
     value, is_per_token = attrgetter(field), field.startswith("tpot")
     return lambda group: "~" * bool(is_per_token and group.tpot_from_chunks) + duration(value(group))
 
 
-def _per_trace(statistic: str) -> Callable[[Group], str]:
+def _per_trace(statistic: str) -> _Cell:
     return lambda group: duration(getattr(group.per_trace, statistic, None))
 
 
-def _share(field: str, key: str) -> Callable[[Group], str]:
+def _share(field: str, key: str) -> _Cell:
     return lambda group: percent((getattr(group, field) or {}).get(key))
 
 
-def _slo(report: Report, target: str) -> Callable[[Group], str]:
+def _slo(report: Report, target: str) -> _Cell:
     marks = {True: " ✗", False: " ✓", None: ""}
     wanted = report.options.slo_share
     return lambda group: slo_share(group.slo[target].share) + marks[group.misses(target, wanted)]
 
 
-def _spread(field: str, heading: str) -> dict[str, Callable[[Group], str]]:
+def _spread(field: str, heading: str) -> dict[str, _Cell]:
     return {
         f"{heading}\n{statistic}": (_count if statistic == "n" else _time)(f"{field}.{statistic}")
         for statistic in Spread.__struct_fields__

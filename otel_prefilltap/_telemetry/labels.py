@@ -9,8 +9,7 @@ from typing import Any
 
 from .. import _names as names
 from .._guard import warn_once
-from .._types import Attributes
-from .tree import known
+from .._types import Attributes, known
 
 # Times the five phases of a call, these stay within the 2,000 series at which the SDK drops all labels.
 MAX_FREE_SETS = 250

@@ -11,7 +11,7 @@ from .. import _names as names
 from .._phases.breakdown import Breakdown
 from .._phases.prefix_memory import Reuse
 from .._providers import hosted_provider
-from .._types import Attributes, HostAndPort
+from .._types import Attributes, HostAndPort, known
 from .._wire import Request
 
 Event = tuple[str, int, Attributes]
@@ -67,10 +67,6 @@ class PlainSpan(msgspec.Struct, gc=False):
     span_id: int = 0
     parent_id: int = 0  # 0 for a root
     trace_state: str = ""
-
-
-def known(attributes: Attributes) -> Attributes:
-    return {name: value for name, value in attributes.items() if value is not None}
 
 
 def opening_attributes(request: Request, server: HostAndPort, tenant: str | None) -> Attributes:

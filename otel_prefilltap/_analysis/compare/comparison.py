@@ -16,7 +16,7 @@ from ..._text import listed, percent, signed
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
 from ..._traces.source import Progress, Readable, unwatched
-from ..._types import Json
+from ..._types import Json, known
 from ..analysis import Analysis, analysed
 from ..groups import SHARES, Group
 from ..options import Options
@@ -156,7 +156,7 @@ def _figures(group: Group, has_same_slo: bool) -> dict[str, float]:
         "cache_hit_rate": group.cache_hit_rate,
         **{phase: seconds / (calls.get(phase, answered) or 1) for phase, seconds in group.seconds.items()},
     }
-    return {name: value for name, value in figures.items() if value is not None}
+    return known(figures)
 
 
 def _reasons(it: GroupComparison) -> str:

@@ -32,7 +32,7 @@ from .render import render
 _SIZE_LIMITS = ((10_000, 5_500), (10_000, 1_000), (5_000, 500), (1_000, 500))
 _MAX_DATA_BYTES = 9_000_000  # the libraries and the verdict take the rest of 10 MB
 _EXPLAINED_BESIDES_ONE_A_GROUP = 500
-_MAX_FINDINGS = 30
+_MAX_VERDICTS = 30  # of a comparison; the tables have the rest
 _AXIS_TICKS = 5  # what fits on a phone
 
 
@@ -52,8 +52,8 @@ def render_html(
         summary=summary(report),
         warnings=report.warnings + _left_out(report, max_groups),
         slo=slo_statement(report),
-        comparison=comparison.verdict[:_MAX_FINDINGS] if comparison else [],
-        findings=report.findings[:_MAX_FINDINGS],
+        comparison=comparison.verdict[:_MAX_VERDICTS] if comparison else [],
+        findings=report.findings,
         harmless_kinds=HARMLESS_KINDS,
         noun=group_noun(report),
         counting_notes=counting_notes(report),
@@ -66,7 +66,7 @@ def _data(
     analysis: Analysis, report: Report, comparison: Comparison | None, max_groups: int, max_explained: int
 ) -> Json:
     listed = worst_first(report)[:max_groups]
-    groups, findings = [report.groups[position] for position in listed], report.findings[:_MAX_FINDINGS]
+    groups, findings = [report.groups[position] for position in listed], report.findings
     periods = summarise_periods(analysis, report.overall, listed)
     slow = slow_calls(analysis.store, min(len(groups) + _EXPLAINED_BESIDES_ONE_A_GROUP, max_explained))
     cited = calls_of_traces(analysis.store, [trace for finding in findings for trace in finding.trace_ids])
@@ -91,15 +91,9 @@ def _data(
 
 
 def _left_out(report: Report, max_groups: int) -> list[str]:
-    sizes = {
-        f"{group_noun(report)}s": (len(report.groups), max_groups),
-        "findings": (len(report.findings), _MAX_FINDINGS),
-    }
-    return [
-        f"This page has the worst {limit:,} of {count:,} {noun}. --json has all."
-        for noun, (count, limit) in sizes.items()
-        if count > limit
-    ]
+    count = len(report.groups)
+    warning = f"This page has the worst {max_groups:,} of {count:,} {group_noun(report)}s. --json has all."
+    return [warning] if count > max_groups else []
 
 
 def _group(group: Group, report: Report) -> Json:

@@ -11,6 +11,7 @@ import msgspec
 
 from ... import _names as names
 from ..._text import shorten
+from ..._types import known
 from .. import documents
 from ..calls import MARGIN_SECONDS, MICROSECONDS, ReadSummary, SourceError
 from ..documents import Document
@@ -88,11 +89,11 @@ class Jaeger(Backend):
             response = self._api.get(path)
             listing = parsed(response, _Services)
             if listing is not None and not (is_ui_api and listing.data is msgspec.UNSET):
-                known = listing.data or listing.services or []
-                if self.service is not None and self.service not in known:
-                    have = shorten(", ".join(sorted(known)), 300) or "none"
+                services = listing.data or listing.services or []
+                if self.service is not None and self.service not in services:
+                    have = shorten(", ".join(sorted(services)), 300) or "none"
                     raise SourceError(f"{self} has no service {self.service}. It has: {have}.")
-                return is_ui_api, known if self.service is None else [self.service]
+                return is_ui_api, services if self.service is None else [self.service]
         raise self._api.refusal(response)
 
     def _search(
@@ -108,8 +109,7 @@ class Jaeger(Backend):
             limit,
             "true",
         )
-        pairs = zip(_UI_PARAMETERS if has_ui_api else _V3_PARAMETERS, values, strict=True)
-        params = {name: value for name, value in pairs if value is not None}
+        params = known(dict(zip(_UI_PARAMETERS if has_ui_api else _V3_PARAMETERS, values, strict=True)))
         if not has_ui_api:
             # Releases before 2.19 know only the deprecated spellings. Unknown parameters are ignored.
             older = {re.sub("[A-Z]", r"_\g<0>", name).lower(): value for name, value in params.items()}

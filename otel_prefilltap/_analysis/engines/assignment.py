@@ -9,7 +9,6 @@ equation that still lacks some calls counts against an assignment once no choice
 """
 
 from collections import defaultdict
-from itertools import pairwise
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from .table import CLEARLY_MORE, Stalls
 _MIN_WINDOW, _MAX_WINDOW = 16, 128  # how many calls before and after one can bear on it
 _OWN_NOISE, _OTHERS_NOISE = 0.004, 0.06  # shares of a call's own steps, and of the time beyond them
 _SHARED_PAUSE = 3.0  # evidence for one replica, as a log likelihood
+_SAME_TENANT = 0.1  # only breaks ties, which keeps the replicas' numbers steady across idle times
 
 
 class Equations:
@@ -50,7 +50,7 @@ class Equations:
             + beside / self._decode[i] * self._steps[i] * per_step[j]
         )
         self._i, self._j, self._work = i, j, work
-        self._links = _links(stalls.of(calls), self._oldest)
+        self._links = _links(stalls.of(calls), calls.tenant, self._oldest)
 
     def solve(self, speed: Array, prior: Array, beam_width: int) -> tuple[float, Array]:
         """The best assignment's surprise (minus its log likelihood), and its replica for each call.
@@ -82,8 +82,8 @@ class Equations:
             shared = replicas == choice[:, None]
             if self._timed[call]:
                 left[:, -1] -= shared[:, :-1] @ work[bounds[call] : bounds[call] + call - oldest]
-            for other in self._links[call]:
-                scores += _SHARED_PAUSE * ~shared[:, other - oldest]
+            for other, weight in self._links[call]:
+                scores += weight * ~shared[:, other - oldest]
             slowed, could = i[pairs] - oldest, to_come[pairs]
             left[:, slowed] = missing = left[:, slowed] - shared[:, slowed] * work[pairs]
             surprise = np.log1p(((missing - missing.clip(0, could)) / noise[i[pairs]]) ** 2)
@@ -111,11 +111,17 @@ class Equations:
         return robust_fit(terms, 1, speed / CLEARLY_MORE, speed * CLEARLY_MORE)
 
 
-def _links(pauses: Intervals, oldest: Array) -> dict[int, set[int]]:
-    """For each call, the earlier ones that paused together with it: one for each pause."""
-    pauses, links = pauses[np.argsort(pauses.end, kind="stable")], defaultdict(set)
+def _links(pauses: Intervals, tenant: Array, oldest: Array) -> dict[int, list[tuple[int, float]]]:
+    """For each call, earlier ones that are likely to share its replica, and the weight of that evidence."""
+    pauses, links = pauses[np.argsort(pauses.end, kind="stable")], defaultdict(list)
     pause = np.cumsum(np.abs(np.diff([pauses.start, pauses.end], prepend=0)).max(0) > 2 * SAME_STEP_SECONDS)
-    for (one_pause, one), (other_pause, other) in pairwise(sorted(zip(pause, pauses.call, strict=True))):
-        if one_pause == other_pause and oldest[other] <= one < other:
-            links[other].add(one)
+    for group, call, weight in (
+        (pause, pauses.call, _SHARED_PAUSE),
+        (tenant, np.arange(len(tenant)), _SAME_TENANT),
+    ):
+        order = np.lexsort((call, group))
+        earlier, later = call[order][:-1], call[order][1:]
+        linked = (np.diff(group[order]) == 0) & (later > earlier) & (earlier >= oldest[later])
+        for one, other in sorted(set(zip(earlier[linked].tolist(), later[linked].tolist(), strict=True))):
+            links[other].append((one, weight))
     return links

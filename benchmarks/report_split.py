@@ -23,6 +23,8 @@ from tests.support import recordings
 ROWS = [("bursts", 1, 0.03), ("bursts", 8, 0.05), ("quiet", 8, 0.05), ("two-replicas", 8, 0.10)]
 MAX_WORSE_THAN_SPANS = 0.005
 DEALS = 3
+# Two replicas with bursts of long prompts, and then three that are nearly idle. These have no target.
+UNNAMED_REPLICAS = ["rig/two-replicas", "agents/scattered", "agents/sticky"]
 
 
 def score(name, recording, workers, target=None):
@@ -79,6 +81,10 @@ def main():
     ]
     if not arguments.folders:
         met += [score(name, name, workers) for name in recordings.names() for workers in (1, 8)]
+        for name in UNNAMED_REPLICAS:
+            fitted = traced(name, workers=8).fit()
+            engines, misplaced = len(fitted.fleet.engines), fitted.misplaced_share()
+            print(f"{name}: {engines} found, {misplaced:.0%} of pairs misplaced, {fitted.error():.0%} off")
     if arguments.llmservingsim:
         for path in sorted(arguments.llmservingsim.glob("*/requests.jsonl")):
             score_published(path.parent)

@@ -7,7 +7,7 @@ Attributes = dict[str, Any]  # of a span or a resource
 Fields = dict[str, Any]  # a row of a query, or the makings of one, by column
 Header = tuple[bytes, bytes]  # its name and its value
 HostAndPort = tuple[str, int]
-Stall = tuple[float, float]  # its seconds, and when it began
+Gap = tuple[float, float]  # between two tokens: its seconds, and when it began
 
 
 def known(fields: Fields) -> Fields:

@@ -3,6 +3,8 @@
 A call meets it if it is within every target that it can be judged on. A call that failed or gave up counts as
 infinitely slow, or an overload that sheds calls would look like an improvement. A group of calls meets it if
 a large enough share of those judged do.
+
+Traced calls are judged so by SQL in `store.py`, and simulated ones by `meets`.
 """
 
 import msgspec

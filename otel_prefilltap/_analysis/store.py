@@ -120,15 +120,15 @@ _CALLS = f"""
             stall_seconds / greatest(stall_count, 1)) AS slowness,
 
         -- Whether it met each target, as `slo.py` defines that. NULL where it cannot be judged.
-        counted AND NOT (retried OR deferred) AS is_judged,
+        counted AND NOT (retried OR deferred) AS is_eligible,
         -- A call that is running, or that the app cancelled, has only its time so far. That can show a miss,
         -- but not that a target was met. An app that hangs up before the first token is due, as on a race's
         -- loser, was not kept waiting.
         retry_elapsed + total AS so_far, failed OR (gave_up AND coalesce(so_far > ttft_slo, true)) AS is_lost,
-        if(is_judged AND streamed, if(is_lost OR (no_first_token AND so_far > ttft_slo), 'inf', app_ttft)
+        if(is_eligible AND streamed, if(is_lost OR (no_first_token AND so_far > ttft_slo), 'inf', app_ttft)
             <= ttft_slo, NULL) AS ttft_met,
-        if(is_judged AND streamed, if(is_lost, 'inf', per_token) <= tpot_slo, NULL) AS tpot_met,
-        if(is_judged, if(is_lost OR so_far > total_slo, 'inf', app_total) <= total_slo, NULL) AS total_met,
+        if(is_eligible AND streamed, if(is_lost, 'inf', per_token) <= tpot_slo, NULL) AS tpot_met,
+        if(is_eligible, if(is_lost OR so_far > total_slo, 'inf', app_total) <= total_slo, NULL) AS total_met,
         least(ttft_met, tpot_met, total_met) AS all_met
     FROM named
     JOIN tenants ON named.tenant IS NOT DISTINCT FROM tenants.tenant JOIN slos USING (tenant_id)
@@ -188,7 +188,7 @@ class Store(Database):
         return share
 
     def add_table(self, name: str, **columns: Array) -> None:
-        """NaN becomes NULL."""
+        """It reads the arrays in place, and replaces any earlier one of that name. NaN becomes NULL."""
         self.db.register(name, columns)
 
     def select(self, sql: str, rows: Iterable[int]) -> list[Fields]:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from datetime import timedelta
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import finalize
 
 from .._types import Json
@@ -14,7 +14,7 @@ try:
     import click
     import msgspec
 
-    from .._analysis.compare.comparison import compared
+    from .._analysis.compare.comparison import Comparison, compared
 except ModuleNotFoundError as error:
     raise ImportError(f"report() needs the extra otel-prefilltap[cli]. Not installed: {error.name}") from None
 
@@ -32,18 +32,22 @@ _KEYWORDS = {*_SOURCE, "traces_per_query", "tenant", "by", "compare", "ttft_slo"
 class Result(Report, dict=True, weakref=True):
     """The fields of `report --json`. It keeps the calls in a temporary folder for as long as it lives."""
 
-    if TYPE_CHECKING:  # so that they are no fields
-        compare: Json | None  # what `compare=` found
-        _store: Store
-
     @cached_property
     def calls(self) -> list[Json]:
         """The rows of `--calls`, as the `DataFrame` of pandas or Polars takes them."""
         header, *rows = call_table(self._store)
         return [dict(zip(header, row, strict=True)) for row in rows]
 
+    @property
+    def compare(self) -> Json | None:
+        """What `compare=` found."""
+        return self._comparison.to_dict() if self._comparison else None
+
     def to_dict(self) -> Json:
-        return super().to_dict() | ({"compare": self.compare} if self.compare else {})
+        return super().to_dict() | ({"compare": self.compare} if self._comparison else {})
+
+    def _keep(self, store: Store, comparison: Comparison | None) -> None:
+        self._store, self._comparison = store, comparison
 
 
 def report(*files: str | PathLike[str], **options: Any) -> Result:
@@ -66,7 +70,7 @@ def report(*files: str | PathLike[str], **options: Any) -> Result:
                 compared(*read_options(given), given["compare"])
             )
             result = Result(**msgspec.structs.asdict(plain))
-            vars(result).update(_store=analysis.store, compare=comparison and comparison.to_dict())
+            result._keep(analysis.store, comparison)
             finalize(result, stack.pop_all().close)
     except click.ClickException as error:
         raise ValueError(error.format_message()) from None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime, time, timedelta, timezone
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,13 @@ class Command(click.Command):
 
 def together(*options: Decorator) -> Decorator:
     """Several of click's decorators as one."""
-    return partial(reduce, lambda command, option: option(command), options[::-1])
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 # The types of options. --help shows a function's name, in capitals.

@@ -44,7 +44,7 @@ class ServerOptions:
 
 
 def run_load(server: ServerOptions, load: Callable[[Target], Awaitable[None]]) -> None:
-    """Raises `LoadError`. Ctrl-C cancels `load`, and is raised once the traces are flushed."""
+    """Raises `UserError`. Ctrl-C cancels `load`, and is raised once the traces are flushed."""
     telemetry = None
     try:
         address = Address(server.base_url, server.api_key)

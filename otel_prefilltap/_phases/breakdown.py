@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from .._names import DECODE, LAG, NETWORK, PREFILL, QUEUE, UNKNOWN, UNSPLIT
-from .._types import Stall
+from .._types import Gap
 from .._wire import Reply, Request
 from .prefix_memory import Reuse
 from .timeline import Timeline
@@ -35,7 +35,7 @@ class Breakdown(msgspec.Struct, gc=False):
     slow_reader: bool = False
     stall_count: int = 0
     stall_seconds: float = 0.0
-    stalls: list[Stall] = []
+    stalls: list[Gap] = []
     reuse: Reuse | None = None  # if the server took the prompt, and its bytes stand for its tokens
 
     @property

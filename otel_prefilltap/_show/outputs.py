@@ -40,7 +40,7 @@ class Outputs:
         if self.csv_path:
             with output_file(self.csv_path) as file:
                 write_groups(file, report)
-        if self.calls_path:
+        if self.calls_path:  # last of the files, since it fits the healthy engines too
             with output_file(self.calls_path) as file:
                 write_calls(file, analysis)
 

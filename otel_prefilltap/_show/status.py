@@ -1,4 +1,4 @@
-"""What every command says on standard error, beside its result: warnings, progress and files written."""
+"""What every command writes in the same way: JSON and files, and warnings and progress on standard error."""
 
 import json
 import time

@@ -186,8 +186,9 @@ def blame_table(report: Report, max_victims: int) -> Table:
             )
             for it in pairs[victim][:_BLAME_ROWS_PER_VICTIM]
         ]
-        causes.append(("(unexplained)", unexplained.get(victim, 0), "", ""))
-        causes.insert(-1, ("(other tenants)", totals[victim] - sum(cause[1] for cause in causes), "", ""))
+        behind_nobody = unexplained.get(victim, 0)
+        behind_others = totals[victim] - behind_nobody - sum(cause[1] for cause in causes)
+        causes += [("(other tenants)", behind_others, "", ""), ("(unexplained)", behind_nobody, "", "")]
         rows += [
             [name_of(victim), cause, duration(seconds), percent(seconds / totals[victim]), *parts]
             for cause, seconds, *parts in causes

@@ -12,7 +12,8 @@ DEMO_SERVICE = "prefilltap-demo"
 
 def free_path(name: str = "traces.jsonl", may_replace: Callable[[Path], bool] = lambda path: False) -> Path:
     """The first of traces.jsonl, traces-2.jsonl and so on that is free, or a file that may be replaced."""
-    paths = (Path(name.replace(".", f"-{number}.") if number > 1 else name) for number in count(1))
+    first = Path(name)
+    paths = (first.with_stem(f"{first.stem}-{number}") if number > 1 else first for number in count(1))
     return next(path for path in paths if not path.is_symlink() and (not path.exists() or may_replace(path)))
 
 

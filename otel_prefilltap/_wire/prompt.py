@@ -81,8 +81,7 @@ def split_prompt(prompt: Prompt) -> Parts:
                 earlier = at
             elif earlier:  # one reply may be several items
                 break
-    # Last, since a message of several blocks can match too. It is then no JSON, but the same each time.
     for at, block in enumerate(map(_as_one_block, texts)):
-        if block:
+        if block and block.string.count(b'{"') == 2:  # no third object: `.*` can span several blocks
             texts[at] = b"".join(block.groups(b""))
     return Parts(texts, kinds, first_message, earlier, HISTORY in marked if earlier else bool(marked))

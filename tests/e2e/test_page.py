@@ -6,6 +6,7 @@ import random
 import re
 import shlex
 from datetime import datetime, timezone
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -16,7 +17,7 @@ from playwright.sync_api import expect
 
 from otel_prefilltap._cli import explain
 from otel_prefilltap._show.html import periods
-from otel_prefilltap._show.html.plots import Line, LineChart, PhaseBars, render_plots
+from otel_prefilltap._show.html.render import render
 from otel_prefilltap._show.tables import Table, slo_share
 from otel_prefilltap._text import duration, escape_controls
 from tests.e2e.browser import DESKTOP, PHONE, chromium, open_report
@@ -376,19 +377,23 @@ def test_the_page_spells_figures_as_the_terminal_does(page, show):
 
 def test_the_labels_of_a_log_axis_do_not_overlap_and_flags_do_not_break(page, tmp_path):
     steps = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 1000, 1024, 1100, 16_000]
-    line = Line("128 tokens", [(step, step / 100) for step in steps])
-    html = render_plots(
-        "sweep",
+    line = {"name": "128 tokens", "points": [(step, step / 100) for step in steps], "dotted": []}
+    titles = dict.fromkeys(["title", "caption", "x_title", "y_title"], "")
+    html = render(
+        "plots.html",
+        title="sweep",
         summary="",
         warnings=[],
-        headline="",
+        findings=SimpleNamespace(
+            goal="",
+            changes=[f"{'word ' * count}--max-num-batched-tokens 2048." for count in range(30)],
+            tables=lambda: [Table("", ["heading"] * 30, [["cell"] * 30])],
+        ),
         verdicts=[],
-        changes=[f"{'word ' * count}--max-num-batched-tokens 2048." for count in range(30)],
-        charts=[
-            LineChart(title="", caption="", x_title="", y_title="", lines=[line], in_seconds=True, slo=0.5)
-        ],
-        phases=PhaseBars(title="", caption="", bars={"a": {"queue": 1}}),
-        tables=[Table("", ["heading"] * 30, [["cell"] * 30])],
+        charts=[titles | {"lines": [line], "in_seconds": True, "slo": 0.5}],
+        bars={"a": {"queue": 1}},
+        phases=["queue"],
+        longest=1,
     )
     (tmp_path / "sweep.html").write_text(html, encoding="utf-8")
     page.add_init_script("""

@@ -118,6 +118,15 @@ def test_a_message_that_was_a_block_only_to_carry_a_marker_has_not_changed(path,
     assert len(spans.trees()) == 4
 
 
+def test_a_first_block_is_known_again_however_the_block_after_it_ends():
+    document = {"type": "text", "text": text("document", 4000)}
+    questions = [{"type": "text", "text": "Why?"}, {"type": "text", "text": "How?", "citations": None}]
+
+    _, second = traced(*(chat([], SYSTEM, [("user", [document, each])]) for each in questions))
+
+    assert second["repeated_bytes"] > 0.9 * second["prompt_bytes"]
+
+
 @apis
 @pytest.mark.parametrize("changed", ["tools", "system"])
 def test_an_opening_that_alternates_between_known_forms_is_not_taken_for_a_rewritten_history(api, changed):

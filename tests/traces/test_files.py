@@ -200,7 +200,7 @@ def test_service_and_time_select_calls_from_a_file(report, run, write):
     assert "has calls, but none for that service" in run(path, "--service", "x", exit_code=2).output
 
 
-def test_read_calls_gives_each_call_once_in_order(write):
+def test_files_give_each_call_once_in_order(write):
     late, early = call("b", 2, queue=0.5, attributes={names.INPUT_TOKENS: 7}), call("a", 1)
     calls = Files([write([late, early, late])]).calls()
 

@@ -137,7 +137,11 @@ class Comparison:
         return f"Worse than the baseline by more than chance: {listed(worse)}." if worse else None
 
     def to_dict(self) -> Json:
-        groups = [it.group.key | dict(zip(it._fields[2:], it[2:], strict=True)) for it in self.changes]
+        groups = [
+            it.group.key
+            | {"verdict": it.verdict, "before": it.before, "after": it.after, "change": it.change}
+            for it in self.changes
+        ]
         return {"baseline": self.baseline.source, "diagnosis": "\n".join(self.verdict), "groups": groups}
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Engine:
     fit: EngineFit | None = None  # None: nothing asked about it, or it has too few calls
     mixed: bool = False  # its calls seem to come from several replicas that could not be told apart
     is_certain: bool = False  # an inferred replica whose calls stand apart even with no fit
-    covered: Any = ...  # by `fit`: all calls, or a mask of those at its latest speed
+    covered: Array | slice = field(default_factory=lambda: slice(None))  # by `fit`: those at its latest speed
     slowness: Slowness | None = None  # against the other replicas, or against other times
     busier_by: float | None = None  # times as many calls as the other replicas get, if clearly more
 

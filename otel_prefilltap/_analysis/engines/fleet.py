@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -52,13 +53,16 @@ def find_engines(store: Store, interest: Callable[[Route], float]) -> Fleet:
     table = table[np.lexsort((table.tie_break, table.at))]
     positions, modeller = positions_by_value(table.route), Modeller(stalls)
 
+    def count_of(own: list[Route]) -> int:
+        return sum(len(positions.get(route["route"], ())) for route in own)
+
     def calls_of(own: list[Route]) -> CallTable:
         at = np.sort(np.concatenate([positions.get(route["route"], table.row[:0]) for route in own]))
         return table if len(at) == len(table) else table[at]
 
     # Each of `pending` is the routes to the same engines, the busiest first.
     pending = sorted(join_routes(table, stalls, routes), key=lambda own: -max(map(interest, own)))
-    engines, tried = list[Engine](), list[list[Route]]()
+    engines, tried = list[Engine](), set[int]()
     first_engine, pool_ids = np.zeros(len(routes), int), dict[tuple[int, str | None], int]()
     while pending:
         found = [Engine(calls := calls_of(own := pending.pop(0)))]
@@ -67,15 +71,18 @@ def find_engines(store: Store, interest: Callable[[Route], float]) -> Fleet:
             # Where too few pauses show it, other routes may still lead here: all the other models at its
             # address, as adapters do, or its model at another address, as a proxy's does.
             rest = [it for it in pending if it[0]["route"] in positions]
-            adapters = [it for it in rest if _agree(it[0], own[0], "server_id") and it not in tried]
+            adapters = [
+                it for it in rest if _agree(it[0], own[0], "server_id") and it[0]["route"] not in tried
+            ]
             if len(stalls.of(calls)) >= MIN_CALLS:  # its pauses have spoken, for all but the smallest
-                adapters = [it for it in adapters if len(calls_of(it)) < MIN_CALLS]
+                adapters = [it for it in adapters if count_of(it) < MIN_CALLS]
             proxies = [it for it in rest if _agree(it[0], own[0], "model") and found[0].fit]
-            tried += adapters
+            tried |= {it[0]["route"] for it in adapters}
             for others in filter(None, [adapters, proxies[:1]]):
-                together = sum(others, own)
+                together = [*own, *chain(*others)]
                 if both := modeller.as_one(calls_of(together), found):
-                    found, own, pending = [both], together, [it for it in pending if it not in others]
+                    found, own, joined = [both], together, {route["route"] for route in together}
+                    pending = [it for it in pending if it[0]["route"] not in joined]
         # The address that names a replica, if any does, is the one that has a pool of them.
         route = next((route for route in own if route["replica"] is not None), own[0])
         models = list(dict.fromkeys(it["model"] for it in own if it["server_id"] == route["server_id"]))

@@ -112,9 +112,8 @@ class EngineTime:
             own = calls.tenant == tenant
             if (self.engine.replica is None or self.engine.is_inferred) and is_out_of_order(calls, own):
                 apart = contend(_moved_apart(calls, own))
-                if (seen := apart.behind(every[0]))[:, ~own].sum() > _STILL_WAITING * self._seen[
-                    :, ~own
-                ].sum():
+                seen = apart.behind(every[0])
+                if seen[:, ~own].sum() > _STILL_WAITING * self._seen[:, ~own].sum():
                     self.contention, self._seen = apart, seen
 
     def _scaled(self, seen: Array) -> Array:

@@ -56,5 +56,13 @@ def visits_of(engine: Engine) -> Visits:
     slowed = np.nan_to_num((table.step - quick_step) * (tokens - 1)).clip(0)
     gone_missing = np.append(0, table.unfinished.cumsum(dtype=float))
     untraced = gone_missing[1:] - gone_missing[np.searchsorted(table.at, table.at - _LONGEST_CALL_SECONDS)]
-    added = [alone, slowed, is_unstreamed, began, first_token, ended, untraced]
-    return Visits(*vars(table).values(), *added)
+    return Visits(
+        **vars(table),
+        alone=alone,
+        slowed=slowed,
+        is_unstreamed=is_unstreamed,
+        began=began,
+        first_token=first_token,
+        ended=ended,
+        untraced=untraced,
+    )

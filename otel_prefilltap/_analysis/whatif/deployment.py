@@ -99,6 +99,12 @@ class Deployment:
         ]
         return replace(self, fits=fits, calls=replace(self.calls, cached=self.calls.cached * cache_hits))
 
+    def with_kv_cache_of_at_most(self, tokens: int) -> "Deployment":
+        def bounded(found: SchedulerSettings) -> SchedulerSettings:
+            return replace(found, kv_tokens=min(found.kv_tokens or tokens, tokens))
+
+        return replace(self, fits=[replace(fit, settings=bounded(fit.settings)) for fit in self.fits])
+
     def run(self, change: Change) -> Outcome:
         served, runs, peak, backlog = [self.calls[:0]], [np.zeros((2, 0))], 0.0, np.zeros(2)
         for part in self._stretches:

@@ -125,7 +125,10 @@ def _without_slowest(calls: CallTable) -> CallTable:
 def _why_untrusted(pool: list[Engine], fits: list[EngineFit | None]) -> str:
     poor = [fit for fit in fits if fit and not fit.trusted]
     if not poor:
-        return f"each replica needs at least {MIN_CALLS} streamed calls with a first token and a known size."
+        return (
+            f"each replica needs at least {MIN_CALLS} streamed calls with a first token, "
+            "and a known size for nearly all calls."
+        )
     fit = max(poor, key=lambda fit: fit.worst_error)
     causes = {
         "unnamed replicas (name them with instrument(replica_header=...))": any(it.mixed for it in pool),

@@ -64,35 +64,43 @@ def _doubts(deployment: Deployment, change: Change, outcome: Outcome) -> dict[st
     """Each warning, with the deployments that it makes as likely as this one."""
     doubts, calls, now_running = {}, deployment.calls, len(deployment.fits)
     replicas = change.replicas or now_running
+
+    def warn(text: str, *others: Deployment) -> None:
+        doubts[text] = list(others)
+
     if rivals := [replace(deployment, fits=fits) for fits in deployment.rivals]:
-        doubts["Other settings fit the traces about as well, and the range covers them all."] = rivals
+        warn("Other settings fit the traces about as well, and the range covers them all.", *rivals)
     if (size := smallest_kv_cache(deployment, outcome)) is not None:
-        doubts[
+        warn(
             f"A replica would need {outcome.peak_kv_tokens / size:.1f} times the KV cache seen in the "
             f"traces ({size:,} tokens), so it may fill. The range goes from a cache that never fills to "
-            "one that only just held today's calls. Give its real size with --current kv-tokens=N."
-        ] = [deployment.varied(kv_tokens=size)]
+            "one that only just held today's calls. Give its real size with --current kv-tokens=N.",
+            deployment.with_kv_cache_of_at_most(size),
+        )
     if (change.chunk_cap or change.low_priority) and (size := deployment.full_kv_tokens):
-        doubts[
+        warn(
             "The KV cache is full, so the engine would preempt calls and compute them again, which the model "
-            "follows only roughly. The range is from half that cache to twice it."
-        ] = [deployment.varied(kv_tokens=each) for each in (size // 2, 2 * size)]
+            "follows only roughly. The range is from half that cache to twice it.",
+            *(deployment.varied(kv_tokens=each) for each in (size // 2, 2 * size)),
+        )
     if replicas > now_running and calls.cached.sum() > _NOTABLE_CACHE_SHARE * calls.prompt.sum():
-        doubts["Prompts seem to hit the prefix cache. The range allows for fewer hits on more replicas."] = [
-            deployment.varied(cache_hits=now_running / replicas)
-        ]
+        warn(
+            "Prompts seem to hit the prefix cache. The range allows for fewer hits on more replicas.",
+            deployment.varied(cache_hits=now_running / replicas),
+        )
     error = max(deployment.mismatch, *(fit.worst_error for fit in deployment.fits))
     if doubts or error > _GOOD_MATCH:
         # Nine errors in ten are within twice their mean. And near its capacity, an engine that is a little
         # faster has far shorter waits, so it is the speed that is varied.
-        doubts[
+        warn(
             f"The unchanged replay is {percent(error)} off, so the range allows for an engine that is faster "
-            "or slower by twice that."
-        ] = [deployment.varied((1 + 2 * error) ** way) for way in (1, -1)]
+            "or slower by twice that.",
+            *(deployment.varied(speed=(1 + 2 * error) ** way) for way in (1, -1)),
+        )
     if not deployment.keeps_up(outcome) or outcome.backlogs[1] > BACKLOG_SHARE:
-        doubts["A queue would keep growing, so the waits depend on how long such traffic lasts."] = []
+        warn("A queue would keep growing, so the waits depend on how long such traffic lasts.")
     if any(limit % replicas for limit in change.limits.values()):
-        doubts["A limit is rounded up to the same number of calls on each replica."] = []
+        warn("A limit is rounded up to the same number of calls on each replica.")
     return doubts
 
 

@@ -85,7 +85,7 @@ def _first_to_meet(
 
     likely = first(deployment)
     known_tokens = likely and smallest_kv_cache(deployment, deployment.run(changes[likely]))
-    return Limit(likely, first(deployment.varied(kv_tokens=known_tokens)) if known_tokens else likely)
+    return Limit(likely, first(deployment.with_kv_cache_of_at_most(known_tokens)) if known_tokens else likely)
 
 
 def _candidates(deployment: Deployment) -> Iterator[list[Change]]:

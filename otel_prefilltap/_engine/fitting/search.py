@@ -96,7 +96,8 @@ class Search:
         return other
 
     def _keep_best(self, *trials: "Search") -> None:
-        vars(self).update(vars(min(self, *trials, key=lambda each: each.penalised)))
+        best = min(self, *trials, key=lambda each: each.penalised)
+        vars(self).update(vars(best))  # all that `_run` sets; the rest is the same in every copy
 
     def _values_with(self, **costs: float) -> Array:
         return np.append(self._cost._replace(**costs), self._values[_COSTS:])

@@ -38,10 +38,19 @@ class CallLog:
     def fit(self) -> EngineFit | None:
         if (count := len(self._calls)) < MIN_CALLS:
             return None
-        at, prompt, cached, output, *times = np.array(sorted(self._calls)).T
-        zeros, never = np.zeros(count, int), np.full(count, np.inf)
+        at, prompt, cached, output, ttft, total, longest_gap = np.array(sorted(self._calls)).T
         calls = EngineCalls(
-            at - at[0], prompt, cached, output, zeros, never, np.arange(count), zeros > 0, *times
+            at=at - at[0],
+            prompt=prompt,
+            cached=cached,
+            output=output,
+            tenant=np.zeros(count, int),
+            patience=np.full(count, np.inf),
+            row=np.arange(count),
+            size_guessed=np.zeros(count, bool),
+            ttft=ttft,
+            total=total,
+            longest_gap=longest_gap,
         )
         return fit_engine(sample_stretches(calls, MAX_FIT_CALLS))
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ..._analysis.slo import Slo
-from ..._show.status import inform, output_file, progress, warn
+from ..._show.status import ProgressBar, inform, output_file, progress, warn
 from ..._traces.trace_paths import free_path
 from ..client.errors import LoadError
 from ..client.sender import Sent
@@ -73,7 +73,7 @@ async def _measure(options: SweepOptions, keep: Callable[[Row], None], log: Call
         log.add((sent := await target.send(length, options.output_length)).call)
         return sent
 
-    async def measure_length(length: int) -> None:
+    async def measure_length(length: int, bar: ProgressBar) -> None:
         for _ in range(options.warm_up):
             await target.warm_up(length, options.output_length)
         for concurrency in options.concurrencies:
@@ -93,7 +93,7 @@ async def _measure(options: SweepOptions, keep: Callable[[Row], None], log: Call
     with progress("Sweeping", calls) as bar:
         for length in options.input_lengths:
             try:
-                await measure_length(length)
+                await measure_length(length, bar)
             except LoadError as error:
                 raise LoadError(f"At {length:,} input tokens: {error}") from None
 

@@ -31,7 +31,7 @@ from struct import calcsize
 from threading import Lock
 
 from ..._text import BYTES_PER_TOKEN
-from ..._types import Stall
+from ..._types import Gap
 from ..._wire.prompt import Prompt
 from ..prefix_memory import Reuse
 from .constants import (
@@ -101,7 +101,7 @@ class Watch:
         known_prefill: float | None,
         sender: Sender,
         usable: bool,
-        stalls: Sequence[Stall] = (),
+        stalls: Sequence[Gap] = (),
     ) -> float | None:
         """Return the seconds of the wait that were prefill, or None if the evidence does not say.
 

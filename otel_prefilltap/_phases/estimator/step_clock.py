@@ -14,7 +14,7 @@ from statistics import median_low
 
 import msgspec
 
-from ..._types import Stall
+from ..._types import Gap
 from .constants import (
     CLEARLY,
     DEFAULT_DECODE_STEP,
@@ -107,7 +107,7 @@ class StepClock:
                 self.decode_step = min(min(self._paces), CLEARLY * self.decode_step)
             self._vote(group)
 
-    def find_full_step(self, stalls: Sequence[Stall]) -> None:
+    def find_full_step(self, stalls: Sequence[Gap]) -> None:
         """Equal stalls of one stream, one right after another, are full steps, on whichever replica."""
         ordered = sorted((start, seconds) for seconds, start in stalls)
         for (start, first), (_, second), (last_start, third) in zip(

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from heapq import heappush, heappushpop
 from math import inf
 
-from ..._types import Stall
+from ..._types import Gap
 
 MAX_STALLS = 16  # that become events; all are counted
 REAL_WAIT = 0.0003  # a read of bytes that had already arrived takes less
@@ -41,11 +41,11 @@ class Cadence:
         self.pace = 0.0  # the usual wait for a chunk, lately
         self.stall_count = 0
         self.stall_seconds = 0.0
-        self.stalls: list[Stall] = []  # the longest
+        self.stalls: list[Gap] = []  # the longest
         # The first and the last later read that was on time: when it returned, and the chunks before it.
         self._first_on_time: tuple[float, float] | None = None
         self._last_on_time = (first_token_at, 0.0)
-        self._open_stall: Stall | None = None
+        self._open_stall: Gap | None = None
         self._backlog_seconds = 0.0
 
     def add(self, waits: list[float], arrivals: list[float], chunks: Sequence[float]) -> None:

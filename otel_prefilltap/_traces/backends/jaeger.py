@@ -11,7 +11,7 @@ import msgspec
 
 from ... import _names as names
 from ..._text import shorten
-from ..._types import known
+from ..._types import Fields, known
 from .. import documents
 from ..calls import MARGIN_SECONDS, MICROSECONDS, ReadSummary, SourceError
 from ..documents import Document
@@ -23,18 +23,6 @@ _OUTCOMES = (names.OK, names.ERROR, names.CANCELLED, names.TRUNCATED)  # it sear
 # It finds spans by their start. A call that began this much before the window, or more, must be this long to
 # reach it. SDKs give up on a call long before the last of these.
 _LOOK_BACK_SECONDS = (MARGIN_SECONDS, 300, 3600)
-# The same parameters of a search, as each API calls them.
-_UI_PARAMETERS = ("service", "tags", "operation", "minDuration", "start", "end", "limit", "raw")
-_V3_PARAMETERS = (
-    "serviceName",
-    "attributes",
-    "operationName",
-    "durationMin",
-    "startTimeMin",
-    "startTimeMax",
-    "searchDepth",
-    "rawTraces",
-)
 
 
 class _Services(msgspec.Struct):
@@ -78,8 +66,9 @@ class Jaeger(Backend):
         return Document() if is_unknown else self._api.document(response)
 
     def _searches(self, reading: ReadSummary, wanted: _Filter) -> list[Search]:
-        _, services = self._api_and_services
-        return [partial(self._search, reading, service, wanted) for service in services]
+        has_ui_api, services = self._api_and_services
+        search = self._search_ui if has_ui_api else self._search_v3
+        return [partial(search, reading, service, wanted) for service in services]
 
     @cached_property
     def _api_and_services(self) -> tuple[bool, list[str]]:
@@ -96,27 +85,40 @@ class Jaeger(Backend):
                 return is_ui_api, services if self.service is None else [self.service]
         raise self._api.refusal(response)
 
-    def _search(
+    def _search_ui(
         self, reading: ReadSummary, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
     ) -> Found:
-        has_ui_api, _ = self._api_and_services
-        values = (
-            service,
-            wanted.attributes and json.dumps(wanted.attributes),
-            wanted.span_name,
-            wanted.min_seconds and f"{wanted.min_seconds}s",
-            *(moment if has_ui_api else rfc3339(moment) for moment in (start_us, end_us)),
-            limit,
-            "true",
-        )
-        params = known(dict(zip(_UI_PARAMETERS if has_ui_api else _V3_PARAMETERS, values, strict=True)))
-        if not has_ui_api:
-            # Releases before 2.19 know only the deprecated spellings. Unknown parameters are ignored.
-            older = {re.sub("[A-Z]", r"_\g<0>", name).lower(): value for name, value in params.items()}
-            params = {
-                f"query.{name}": value for name, value in (params | older | {"num_traces": limit}).items()
-            }
-        response = self._api.get("api/traces" if has_ui_api else "api/v3/traces", params)
+        params = {
+            "service": service,
+            "tags": wanted.attributes and json.dumps(wanted.attributes),
+            "operation": wanted.span_name,
+            "minDuration": wanted.min_seconds and f"{wanted.min_seconds}s",
+            "start": start_us,
+            "end": end_us,
+            "limit": limit,
+            "raw": "true",
+        }
+        return self._found("api/traces", params, reading)
+
+    def _search_v3(
+        self, reading: ReadSummary, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
+    ) -> Found:
+        params = {
+            "query.serviceName": service,
+            "query.attributes": wanted.attributes and json.dumps(wanted.attributes),
+            "query.operationName": wanted.span_name,
+            "query.durationMin": wanted.min_seconds and f"{wanted.min_seconds}s",
+            "query.startTimeMin": rfc3339(start_us),
+            "query.startTimeMax": rfc3339(end_us),
+            "query.searchDepth": limit,
+            "query.rawTraces": "true",
+        }
+        # Releases before 2.19 know only the deprecated spellings. Unknown parameters are ignored.
+        params |= {re.sub("[A-Z]", r"_\g<0>", name).lower(): value for name, value in params.items()}
+        return self._found("api/v3/traces", params | {"query.num_traces": limit}, reading)
+
+    def _found(self, path: str, params: Fields, reading: ReadSummary) -> Found:
+        response = self._api.get(path, known(params))
         if response.status_code == 404 and "no traces found" in response.text.lower():
             return Found(set(), ())
         document = self._api.document(response)

@@ -1,18 +1,7 @@
-import numpy as np
 import pytest
 from pytest import approx
 
 from .traced import traced
-
-
-def misplaced_share(fitted):
-    """Of the pairs of calls sent within a second, those wrongly put together or wrongly put apart."""
-    truths = [fitted.truths[row["span_id"]] for row in fitted.rows]
-    found, true, sent = np.array(
-        [[r["engine_id"], t.replica, t.sent] for r, t in zip(fitted.rows, truths, strict=True)]
-    ).T
-    wrong = (found[:, None] == found) != (true[:, None] == true)
-    return wrong[abs(sent[:, None] - sent) < 1].mean()
 
 
 def on_hosts(*seconds_ahead):
@@ -31,7 +20,7 @@ def test_replicas_that_nothing_names_are_told_apart():
         ("inferred-2", 0),
     ]
     assert {row["replica"] for row in fitted.rows} == {"inferred-1", "inferred-2"}
-    assert misplaced_share(fitted) < 0.1
+    assert fitted.misplaced_share() < 0.1
     assert fitted.error() < 0.1
 
 
@@ -40,7 +29,7 @@ def test_a_tenant_with_a_replica_of_its_own_comes_apart():
 
     assert len(fitted.fleet.engines) == 2
     assert len({row["engine_id"] for row in fitted.rows if fitted.truths[row["span_id"]].replica == 1}) == 1
-    assert misplaced_share(fitted) < 0.05
+    assert fitted.misplaced_share() < 0.05
 
 
 def test_a_slow_replica_is_told_apart_and_has_its_own_cost():
@@ -77,7 +66,7 @@ def test_separate_engines_are_not_joined(field):
     )
 
     assert [engine.pool_id for engine in fitted.fleet.engines] == [0, 1]
-    assert misplaced_share(fitted) == 0
+    assert fitted.misplaced_share() == 0
 
 
 @pytest.mark.parametrize("recording", ["rig/bursts", "rig/quiet", "sglang/bursts", "dynamo/bursts"])

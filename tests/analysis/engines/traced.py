@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from otel_prefilltap._analysis.engines.fleet import Fleet, find_engines
@@ -30,6 +31,15 @@ class Fitted(NamedTuple):
 
     def error(self):
         return self.errors()[0]
+
+    def misplaced_share(self):
+        """Of the pairs of calls sent within a second, those wrongly put together or wrongly put apart."""
+        truths = [self.truths[row["span_id"]] for row in self.rows]
+        found, true, sent = np.array(
+            [[r["engine_id"], t.replica, t.sent] for r, t in zip(self.rows, truths, strict=True)]
+        ).T
+        wrong = (found[:, None] == found) != (true[:, None] == true)
+        return wrong[abs(sent[:, None] - sent) < 1].mean()
 
     def sources(self):
         return {row["source"] for row in self.rows}

@@ -67,7 +67,10 @@ function sloSeries(seconds) {
   };
 }
 
-/** Draw a LineChart of plots.py. */
+/**
+ * Draw a chart from the sweep's plots.py. Each of its `lines` has a name, `points`, and `dotted` ones in the same colour.
+ * The x axis is logarithmic, and is labelled at the points. So is the y axis if `in_seconds`; it may mark an `slo`.
+ */
 function drawLines(parent) {
   const chart = JSON.parse(parent.dataset.lines);
   const steps = [...new Set(chart.lines.flatMap(line => line.points.map(([x]) => x)))].sort((a, b) => a - b);

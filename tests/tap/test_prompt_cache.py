@@ -121,8 +121,9 @@ def test_a_message_that_was_a_block_only_to_carry_a_marker_has_not_changed(path,
 def test_a_first_block_is_known_again_however_the_block_after_it_ends():
     document = {"type": "text", "text": text("document", 4000)}
     questions = [{"type": "text", "text": "Why?"}, {"type": "text", "text": "How?", "citations": None}]
+    bodies = [{"messages": [{"role": "user", "content": [document, each]}]} for each in questions]
 
-    _, second = traced(*(chat([], SYSTEM, [("user", [document, each])]) for each in questions))
+    _, second = traced(*(("/v1/messages", body) for body in bodies))
 
     assert second["repeated_bytes"] > 0.9 * second["prompt_bytes"]
 

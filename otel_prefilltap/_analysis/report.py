@@ -89,10 +89,8 @@ def _predict_changes(analysis: Analysis, findings: dict[Trouble, Finding]) -> No
             for trouble in [it for it in troubles if not it.misses][:1]:
                 _predict_best(deployment, findings[trouble])
             for trouble in [it for it in troubles if it.misses][:_MAX_FIXES]:
-                finding, prediction = (
-                    findings[trouble],
-                    predict(deployment, deployment.cache_fix(trouble.tenant)),
-                )
+                prediction = predict(deployment, deployment.cache_fix(trouble.tenant))
+                finding = findings[trouble]
                 finding.predictions = [prediction]
                 finding.changes[0] += f" Predicted: {prediction['effect']}."
 

@@ -36,8 +36,8 @@ def compare_replicas(engines: list[Engine]) -> None:
         figures = {}
         for name, parts in pool.items():
             served = joined([part.table for part in parts])
-            if 2 * len(served.paces) >= MIN_CALLS:
-                figures[name] = np.quantile(served.paces, QUICK_SHARE), len(served), served.prompt.mean()
+            if 2 * len(paces := served.paces) >= MIN_CALLS:
+                figures[name] = np.quantile(paces, QUICK_SHARE), len(served), served.prompt.mean()
         for name, own in figures.items() if len(figures) > 1 else ():
             pace, calls, prompt = own / np.median([figures[other] for other in figures if other != name], 0)
             # Replicas that serve other kinds of call are kept apart on purpose.

@@ -43,18 +43,14 @@ def explain(source: Source, options: Options, question: Question, progress: Prog
     """Raises SourceError if no call answers the question."""
     if isinstance(source, Searchable):  # Files are read once and whole, since they cannot be searched.
         since, until = map(moment, _period_to_read(source, question))
-        source, options = (
-            source.between(since, until),
-            replace(options, since=since, until=until),
-        )
+        source = source.between(since, until)
+        options = replace(options, since=since, until=until)
     with analysed(source, options, progress) as analysis:
         if question.at is not None:
             rows, notes = _rows_at(analysis.store, question.at, question)
         else:
-            rows, notes = (
-                analysis.store.column(_WITH_ID, trace=question.trace_id, response=question.response_id),
-                [],
-            )
+            rows = analysis.store.column(_WITH_ID, trace=question.trace_id, response=question.response_id)
+            notes = []
         if not rows:
             raise _not_found(source, question)
         calls, warnings = explain_rows(analysis.lost, rows, _MAX_LISTED), analysis.warnings

@@ -69,7 +69,7 @@ class LostTime:
                 self.seconds["slowdown"][part, rows] += self.seconds[cause][part, rows] * (1 - 1 / factor)
                 self.seconds[cause][part, rows] /= factor
         self._move_failures(calls["failed"], calls["app_total"])
-        self._mark_slow(store, calls)
+        self._mark_slow()
         for time in self.engines:
             time.slow = self.slow[:, time.rows]
 
@@ -99,11 +99,12 @@ class LostTime:
             usual = np.nanmedian(totals) if np.isfinite(totals).any() else NOTICED_SECONDS
             self.seconds["errors"][BEFORE, failed] = np.maximum(wasted, usual)
 
-    def _mark_slow(self, store: Store, calls: dict[str, Array]) -> None:
+    def _mark_slow(self) -> None:
         """Mark the parts of calls that missed a target or, with no SLO, lost more than their own work.
 
         Only in tenants that miss the SLO, since every tenant has a few such calls.
         """
+        store, calls = self.store, self.calls
         own, lost = np.zeros((2, 2, store.distinct), np.float32)
         for cause, seconds in self.seconds.items():
             (own if CAUSES[cause].is_own_work else lost)[:] += seconds

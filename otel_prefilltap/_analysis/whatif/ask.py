@@ -142,7 +142,7 @@ def _notes(analysis: Analysis, deployment: Deployment) -> Iterator[str]:
         yield f"Left out {counted(missing, 'call')} that reached no engine, or whose replica is not known."
     if deployment.sample_size < modelled:
         yield f"Predicted from a sample: {deployment.sample_size:,} of {modelled:,} calls."
-    if any(len(engine.fitted_calls) < len(engine.table) for engine in deployment.engines):
+    if any(isinstance(engine.covered, np.ndarray) for engine in deployment.engines):
         yield "The engine's speed changed, so only the calls at its latest speed are used."
     if any(engine.tokens_estimated for engine in deployment.engines):
         yield "Most calls have no usage, so sizes in tokens are estimates. Set include_usage."

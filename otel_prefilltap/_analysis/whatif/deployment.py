@@ -110,10 +110,8 @@ class Deployment:
         for part in self._stretches:
             part = part[~np.isin(part.tenant, self._ids(change.without))]
             mended = part.missed * part.prompt * np.isin(part.tenant, self._ids(change.fix_cache))
-            part.at, part.cached = (
-                part.at / (change.traffic or 1),
-                np.minimum(part.cached + mended, part.prompt),
-            )
+            part.at = part.at / (change.traffic or 1)
+            part.cached = np.minimum(part.cached + mended, part.prompt)
             replica = np.arange(len(part)) % change.replicas if change.replicas else part.route
             for number, own in positions_by_value(replica).items():
                 calls, fit = part[own], self.fits[number % len(self.fits)]

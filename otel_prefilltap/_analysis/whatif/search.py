@@ -91,10 +91,8 @@ def _first_to_meet(
 def _candidates(deployment: Deployment) -> Iterator[list[Change]]:
     """A list for each kind of change that the engine allows, from the most drastic value to the mildest."""
     found, replicas, longest = deployment.settings, len(deployment.fits), deployment.calls.new_tokens.max()
-    software, above_longest = (
-        likely_software(deployment.software, found),
-        2 ** round(np.log2(2 * max(longest, 1))),
-    )
+    software = likely_software(deployment.software, found)
+    above_longest = 2 ** round(np.log2(2 * max(longest, 1)))
     if software in FLAGS["chunk_cap"] and not deployment.full_kv_tokens:  # or calls would be preempted
         least = max(MIN_CHUNK_TOKENS, int(above_longest * _LEAST_CHUNK_SHARE))
         yield [Change(chunk_cap=least * factor) for factor in _CHUNK_FACTORS if least * factor < longest]

@@ -10,12 +10,15 @@ from .._phases.split import break_down, break_down_so_far
 from .._phases.stream.follower import Follower
 from .._phases.timeline import Ending, Timeline
 from .._process import clock
-from .._types import Header
+from .._providers import hosted_provider
+from .._types import Header, HostAndPort
 from .._wire import Reply, Request, replica_name
+from .._wire.prompt import Prompt
 from . import lifetime
-from .heartbeat import Heartbeat
+from .heartbeat import find_heartbeat
 from .network import Network
 from .read_log import NO_TICK, ReadLog
+from .servers import Servers
 
 MAX_BATCH_BYTES = 56 * 1024  # with the rest of its state, a stream holds under 64 KiB
 
@@ -25,33 +28,34 @@ class Call(ReadLog):
 
     def __init__(
         self,
+        servers: Servers,
         request: Request,
-        timeline: Timeline,
-        network: Network,
-        heartbeat: Heartbeat,
-        compare_prompt: Callable[[], Reuse] | None,
-        start_watch: Callable[[Reuse | None, str | None], Watch] | None,
+        prompt: Prompt,
+        server: HostAndPort,
         on_end: Callable[[Breakdown], object],
+        started_at: float,
         *,
-        hosted: bool,
-        replica_header: bytes | None,
+        is_async: bool = True,
+        replica_header: bytes | None = None,
     ) -> None:
-        super().__init__(timeline.started_at)
-        self.timeline = timeline
-        self.network = network
+        super().__init__(started_at)
+        route = servers.route_to(*server)
+        self.timeline = timeline = Timeline(started_at, rtt=route.rtt)
+        self.network = Network(timeline, route)
         self.followed = True  # the body is being read for facts
+        self._servers = servers
+        self._key = server, request.model  # under which `servers` knows what to expect of this call
+        self._hosted = hosted_provider(server[0]) is not None
         self._request = request
+        self._prompt: Prompt | None = prompt  # it may be large, so it is held only until the first token
         self._follower = Follower(request, timeline)
-        self._compare_prompt = compare_prompt
         self._reuse: Reuse | None = None
-        self._start_watch = start_watch
         self._watch: Watch | None = None
         self._on_end = on_end
-        self._hosted = hosted
         self._replica_header = replica_header
         self._peer_replica: str | None = None
-        self._heartbeat = heartbeat
-        heartbeat.join(self)
+        self._heartbeat = find_heartbeat(is_async)
+        self._heartbeat.join(self)
         lifetime.opened(self)
 
     def note_headers(self, status: int, headers: Sequence[Header]) -> None:
@@ -63,8 +67,10 @@ class Call(ReadLog):
         self.compressed = follower.reader.read_headers(headers)
         follower.take_headers(self._active_at, self._heartbeat.pauses_since(timeline.started_at))
         self._peer_replica = network.route.replica_at(network.socket, headers)
-        if self.followed and self._compare_prompt:  # a prompt that was refused is in no cache
-            self._reuse, self._compare_prompt = self._compare_prompt(), None
+        # A prompt that was refused is in no cache.
+        if self.followed and not self._request.opaque and (prompt := self._prompt):
+            needs_marker = self._request.needs_marker
+            self._reuse = self._servers.prefixes.compare(self._key, prompt, needs_marker=needs_marker)
         if self._replica_header:
             for name, value in headers:
                 if name.lower() == self._replica_header:
@@ -133,7 +139,7 @@ class Call(ReadLog):
         return result
 
     def _release(self) -> None:
-        self._compare_prompt = self._start_watch = self.network.socket = None  # the first two hold the prompt
+        self._prompt = self.network.socket = None
         self._heartbeat.leave(self)
 
     def _read_batch(self, *, is_last: bool = False) -> None:
@@ -162,14 +168,14 @@ class Call(ReadLog):
         self._free_bytes = MAX_BATCH_BYTES if follower.cadence and not yields_buffers else 0
 
     def _note_first_token(self) -> None:
-        timeline, start_watch = self.timeline, self._start_watch
+        timeline = self.timeline
+        prompt = self._prompt
+        self._prompt = None
         timeline.first_token_by = self.network.received_by()
         timeline.pauses = self._heartbeat.pauses_since(timeline.started_at)
-        if start_watch is not None:
-            self._start_watch = None
-            self._watch = watch = start_watch(
-                self._reuse, self._follower.reader.reply.replica or self._peer_replica
-            )
+        if prompt is not None and self._request.stream:
+            replica = self._follower.reader.reply.replica or self._peer_replica
+            self._watch = watch = self._servers.estimator.watch(self._key, prompt, self._reuse, replica)
             # After a pause, other streams' reads were as late as this one.
             at = self._active_at if timeline.first_token_lagged else timeline.first_token_since
             watch.first_token(reached_server_at=timeline.network_ended_at, at=at)

@@ -77,7 +77,8 @@ class Tap:
         original = self._tenant_from and outgoing.for_tenant_from()
         tenant = find_tenant(original, self._tenant_from, headers.get(self._tenant_header))
         trace = self.telemetry.begin(request, outgoing.server, tenant, _count_resends(headers))
-        call = self._servers.get().start_call(
+        call = Call(
+            self._servers.get(),
             request,
             prompt,
             outgoing.server,

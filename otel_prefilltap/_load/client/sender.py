@@ -12,6 +12,7 @@ import msgspec
 from ..._phases.breakdown import Breakdown
 from ..._phases.timeline import Ending, Timeline
 from ..._process import clock
+from ..._tap.call import Call
 from ..._tap.servers import Servers
 from ..._wire import dialects_for, read_request
 from .address import Address
@@ -79,7 +80,7 @@ class ChatSender:
         telemetry = self._telemetry if export else None
         trace = telemetry.begin(recognised[0], server, tenant, late=late) if telemetry else None
         started_at = trace.started_at if trace else clock() - late
-        call = self._servers.start_call(*recognised, server, ended.append, started_at)
+        call = Call(self._servers, *recognised, server, ended.append, started_at)
 
         headers = {}
         if tenant and self._tenant_header:

@@ -83,6 +83,12 @@ class Reply(msgspec.Struct, gc=False):
             if value is not None and count(value) is not None:
                 setattr(self, name, value)
 
+    def set_input(self, uncached: Any, cached: Any, written: Any) -> None:
+        """From an API whose count of input tokens leaves out those read from the cache or written to it."""
+        self.set_counts(cached_tokens=cached, cache_write_tokens=written)
+        if count(uncached) is not None:
+            self.input_tokens = uncached + (self.cached_tokens or 0) + (self.cache_write_tokens or 0)
+
     def set_choice_tokens(self, index: Any, output_tokens: Any) -> bool:
         """Record one choice's count, and return whether it may have grown. Call `set_counts` first."""
         choice, tokens, known = count(index) or 0, count(output_tokens), self.output_by_choice

@@ -53,11 +53,8 @@ def _read_block(block: Any, reply: Reply) -> Output:
 def _read_input(usage: Any, reply: Reply) -> None:
     uncached = count(dig(usage, "input_tokens"))
     cached, written = dig(usage, "cache_read_input_tokens"), dig(usage, "cache_creation_input_tokens")
-    if not (uncached or cached or written):  # gateways fill in zeros for what they do not know yet
-        return
-    reply.set_counts(cached_tokens=cached, cache_write_tokens=written)
-    if uncached is not None:
-        reply.input_tokens = uncached + (reply.cached_tokens or 0) + (reply.cache_write_tokens or 0)
+    if uncached or cached or written:  # gateways fill in zeros for what they do not know yet
+        reply.set_input(uncached, cached, written)
 
 
 def _plain() -> list[tuple[Output, Any]]:

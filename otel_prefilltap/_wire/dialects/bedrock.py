@@ -8,7 +8,7 @@ from ..._types import Json
 from ..dialect import TYPED_MEDIA, Dialect
 from ..fields import read_body_fields
 from ..reply import Output, Reply
-from ..values import count, dig, objects
+from ..values import dig, objects
 from . import anthropic, embeddings, openai_chat
 
 # Where Titan, Llama, Cohere, Mistral and Claude's text completions put their text, and why they stopped.
@@ -45,14 +45,13 @@ def _read_delta(delta: Any, reply: Reply) -> Output:
 
 
 def _read_counts(uncached: Any, output_tokens: Any, usage: Any, reply: Reply) -> None:
-    """Bedrock leaves cached tokens out of its input count. Converse and Nova name them differently."""
+    """Converse and Nova name the cached tokens differently."""
     cached, written = (
         dig(usage, f"cache{use}InputTokens") or dig(usage, f"cache{use}InputTokenCount")
         for use in ("Read", "Write")
     )
-    reply.set_counts(output_tokens=output_tokens, cached_tokens=cached, cache_write_tokens=written)
-    if count(uncached) is not None:
-        reply.input_tokens = uncached + (reply.cached_tokens or 0) + (reply.cache_write_tokens or 0)
+    reply.set_input(uncached, cached, written)
+    reply.set_counts(output_tokens=output_tokens)
 
 
 def read_invoke_event(event: Json, reply: Reply) -> Output:

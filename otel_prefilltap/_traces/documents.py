@@ -202,11 +202,9 @@ def ids(trace_id: str, span_id: str) -> dict[str, str]:
 
 def _from_otlp(span: _Span, shared: Fields, reading: ReadSummary) -> Iterator[Record]:
     for event in span.events or ():
-        if event.name == names.STALL_EVENT:
-            stall = ids(span.trace_id, span.parent_span_id or "")
-            yield from _stall(stall, event.time_unix_nano // 1000, fields_of(event.attributes), reading)
-        elif event.name == names.RUNNING_EVENT:
-            yield from _running(shared | fields_of(event.attributes), event.time_unix_nano // 1000, reading)
+        parent = ids(span.trace_id, span.parent_span_id or "")
+        fields = shared | fields_of(event.attributes)
+        yield from _from_event(event.name, event.time_unix_nano // 1000, fields, parent, reading)
     try:
         own = fields_of(_decode_attributes(span.attributes)) if span.attributes else {}
     except MALFORMED:
@@ -221,11 +219,9 @@ def _from_otlp(span: _Span, shared: Fields, reading: ReadSummary) -> Iterator[Re
 def _from_jaeger(span: _JaegerSpan, process: _Process, reading: ReadSummary) -> Iterator[Record]:
     shared = {"service": process.service_name} | _tag_fields(process.tags)
     for log in span.logs or ():
-        if span.references and _Tag("event", names.STALL_EVENT) in log.fields:
-            stall = ids(span.trace_id, span.references[0].span_id)
-            yield from _stall(stall, log.timestamp, _tag_fields(log.fields), reading)
-        elif _Tag("event", names.RUNNING_EVENT) in log.fields:
-            yield from _running(shared | _tag_fields(log.fields), log.timestamp, reading)
+        name = next((tag.value for tag in log.fields if tag.key == "event"), None)
+        parent = ids(span.trace_id, span.references[0].span_id if span.references else "")
+        yield from _from_event(name, log.timestamp, shared | _tag_fields(log.fields), parent, reading)
     fields = shared | _tag_fields(span.tags) | ids(span.trace_id, span.span_id)
     fields["duration"] = max(span.duration, 0) / 1e6
     yield from _call(fields, span.start_time, reading)
@@ -243,11 +239,14 @@ def _call(fields: Fields, start_us: int, reading: ReadSummary) -> Iterator[Trace
         reading.other_spans += 1
 
 
-def _running(fields: Fields, start_us: int, reading: ReadSummary) -> Iterator[TracedCall]:
-    if "span_id" in fields:  # or else it is another library's event of the same name
-        yield from _call(fields | {"outcome": names.RUNNING}, start_us, reading)
+def _from_event(
+    name: str | None, at_us: int, fields: Fields, parent: Fields, reading: ReadSummary
+) -> Iterator[Record]:
+    """`parent` has the ids of the call, if the event is on one of its phases.
 
-
-def _stall(call: dict[str, str], start_us: int, fields: Fields, reading: ReadSummary) -> Iterator[Stall]:
-    if "stall_seconds" in fields:
-        yield from reading.checked({**call, "start_us": start_us, "seconds": fields["stall_seconds"]}, Stall)
+    Another library's event may have the same name, but not our attributes.
+    """
+    if name == names.STALL_EVENT and "stall_seconds" in fields:
+        yield from reading.checked({**parent, "start_us": at_us, "seconds": fields["stall_seconds"]}, Stall)
+    elif name == names.RUNNING_EVENT and "span_id" in fields:
+        yield from _call(fields | {"outcome": names.RUNNING}, at_us, reading)

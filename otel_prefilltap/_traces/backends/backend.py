@@ -57,21 +57,21 @@ class Backend(ABC):
         since_us, until_us = microseconds(self.since), microseconds(self.until)
         last_us = until_us + MARGIN_SECONDS * MICROSECONDS
         listed_us = min(last_us, _now_us()) - _LISTING_SECONDS * MICROSECONDS
-        with self._connected():
-            stretches = self._call_stretches(reading, since_us - MARGIN_SECONDS * MICROSECONDS, last_us)
-            stretches += [Stretch(search, listed_us, last_us) for search in self._listing_searches(reading)]
-            yield from self._walk(stretches, reading, progress)
+        with self._connected(reading):
+            stretches = self._call_stretches(since_us - MARGIN_SECONDS * MICROSECONDS, last_us)
+            stretches += [Stretch(search, listed_us, last_us) for search in self._listing_searches()]
+            yield from self._walk(stretches, progress)
 
     def find(self, *, trace_id: str | None = None, response_id: str | None = None) -> list[TracedCall]:
         """The calls of that trace, or with that response id."""
         reading = ReadSummary()
-        with self._connected():
+        with self._connected(reading):
             if trace_id is not None:
                 records = documents.records(self._trace(documents.ids(trace_id, "")["trace_id"]), reading)
             else:
-                searches = self._searches_by_attribute(reading, names.RESPONSE_ID, response_id or "")
+                searches = self._searches_by_attribute(names.RESPONSE_ID, response_id or "")
                 window = microseconds(self.since), microseconds(self.until)
-                records = self._walk([Stretch(search, *window) for search in searches], reading, unwatched)
+                records = self._walk([Stretch(search, *window) for search in searches], unwatched)
             return [it for it in documents.calls_among(records) if response_id in (None, it.response_id)]
 
     def watch(self) -> Callable[[ReadSummary], Iterator[Record]]:
@@ -87,26 +87,27 @@ class Backend(ABC):
         return read_new
 
     @abstractmethod
-    def _call_stretches(self, reading: ReadSummary, first_us: int, last_us: int) -> list[Stretch]:
+    def _call_stretches(self, first_us: int, last_us: int) -> list[Stretch]:
         """Where to find the calls that were under way at any time from `first_us` to `last_us`."""
 
     @abstractmethod
-    def _listing_searches(self, reading: ReadSummary) -> list[Search]: ...
+    def _listing_searches(self) -> list[Search]: ...
 
     @abstractmethod
-    def _searches_by_attribute(self, reading: ReadSummary, name: str, value: str) -> list[Search]: ...
+    def _searches_by_attribute(self, name: str, value: str) -> list[Search]: ...
 
     @abstractmethod
     def _trace(self, trace_id: str) -> Document:
         """Empty if the backend has no such trace."""
 
     @contextmanager
-    def _connected(self) -> Iterator[None]:
+    def _connected(self, reading: ReadSummary) -> Iterator[None]:
         with httpx.Client(base_url=self.url, headers=self.headers, timeout=TIMEOUT) as client:
             self._api = Connection(client, str(self), self._PORT)
+            self._reading = reading
             yield
 
-    def _walk(self, stretches: list[Stretch], reading: ReadSummary, progress: Progress) -> Iterator[Record]:
+    def _walk(self, stretches: list[Stretch], progress: Progress) -> Iterator[Record]:
         crowded_us = set()
         latest_start_us = _now_us() - self._HIDDEN_SECONDS * MICROSECONDS
         for done, (search, first_us, last_us) in enumerate(stretches):
@@ -116,7 +117,7 @@ class Backend(ABC):
                 progress(min((done + share) / len(stretches), 0.99))
             crowded_us |= walk.crowded_us
         if crowded_us:
-            reading.cut_off.append(
+            self._reading.cut_off.append(
                 f"{self} has more traces than it will return in {len(crowded_us):,} of its narrowest time "
                 f"windows, first at {rfc3339(min(crowded_us))}. Raise its limit on search results."
             )

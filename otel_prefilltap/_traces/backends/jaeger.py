@@ -4,16 +4,15 @@ import json
 import re
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
 from ... import _names as names
 from ..._text import shorten
-from ..._types import Fields, known
+from ..._types import Fields
 from .. import documents
-from ..calls import MARGIN_SECONDS, MICROSECONDS, ReadSummary, SourceError
+from ..calls import MARGIN_SECONDS, MICROSECONDS, SourceError
 from ..documents import Document
 from .backend import Backend, Stretch, rfc3339
 from .connection import parsed
@@ -24,51 +23,56 @@ _OUTCOMES = (names.OK, names.ERROR, names.CANCELLED, names.TRUNCATED)  # it sear
 # reach it. SDKs give up on a call long before the last of these.
 _LOOK_BACK_SECONDS = (MARGIN_SECONDS, 300, 3600)
 
+# A search's parameters in the UI's API, and their names in v3.
+_IN_V3 = {
+    "service": "serviceName",
+    "tags": "attributes",
+    "operation": "operationName",
+    "minDuration": "durationMin",
+    "start": "startTimeMin",
+    "end": "startTimeMax",
+    "limit": "searchDepth",
+    "raw": "rawTraces",
+}
+
 
 class _Services(msgspec.Struct):
     data: list[str] | msgspec.UnsetType | None = msgspec.UNSET
     services: list[str] | None = None
 
 
-class _Filter(NamedTuple):
-    attributes: dict[str, str] | None = None
-    span_name: str | None = None
-    min_seconds: int | None = None
-
-
 class Jaeger(Backend):
     TENANT_HEADER = "x-tenant"
     _TICK_US, _PORT = 1000, 16686
 
-    def _call_stretches(self, reading: ReadSummary, first_us: int, last_us: int) -> list[Stretch]:
+    def _call_stretches(self, first_us: int, last_us: int) -> list[Stretch]:
         since_us = first_us + MARGIN_SECONDS * MICROSECONDS
-        wanted = [(_Filter({names.OUTCOME: outcome}), first_us, last_us) for outcome in _OUTCOMES]
+        by_outcome = [
+            Stretch(search, first_us, last_us)
+            for outcome in _OUTCOMES
+            for search in self._searches_by_attribute(names.OUTCOME, outcome)
+        ]
         # By length alone: on Cassandra, it refuses a search for both that and an attribute.
-        wanted += [
-            (_Filter(min_seconds=near), since_us - far * MICROSECONDS, since_us - near * MICROSECONDS)
+        return by_outcome + [
+            Stretch(search, since_us - far * MICROSECONDS, since_us - near * MICROSECONDS)
             for near, far in pairwise(_LOOK_BACK_SECONDS)
-        ]
-        return [
-            Stretch(search, start_us, end_us)
-            for condition, start_us, end_us in wanted
-            for search in self._searches(reading, condition)
+            for search in self._searches(minDuration=f"{near}s")
         ]
 
-    def _listing_searches(self, reading: ReadSummary) -> list[Search]:
-        return self._searches(reading, _Filter(span_name=names.IN_FLIGHT_SPAN))
+    def _listing_searches(self) -> list[Search]:
+        return self._searches(operation=names.IN_FLIGHT_SPAN)
 
-    def _searches_by_attribute(self, reading: ReadSummary, name: str, value: str) -> list[Search]:
-        return self._searches(reading, _Filter({name: value}))
+    def _searches_by_attribute(self, name: str, value: str) -> list[Search]:
+        return self._searches(tags=json.dumps({name: value}))
 
     def _trace(self, trace_id: str) -> Document:
         response = self._api.get(f"api/traces/{quote(trace_id, safe='')}", {"raw": "true"})
         is_unknown = response.status_code == 404 and "trace not found" in response.text.lower()
         return Document() if is_unknown else self._api.document(response)
 
-    def _searches(self, reading: ReadSummary, wanted: _Filter) -> list[Search]:
+    def _searches(self, **wanted: str) -> list[Search]:
         has_ui_api, services = self._api_and_services
-        search = self._search_ui if has_ui_api else self._search_v3
-        return [partial(search, reading, service, wanted) for service in services]
+        return [partial(self._search, has_ui_api, wanted | {"service": service}) for service in services]
 
     @cached_property
     def _api_and_services(self) -> tuple[bool, list[str]]:
@@ -85,41 +89,17 @@ class Jaeger(Backend):
                 return is_ui_api, services if self.service is None else [self.service]
         raise self._api.refusal(response)
 
-    def _search_ui(
-        self, reading: ReadSummary, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
-    ) -> Found:
-        params = {
-            "service": service,
-            "tags": wanted.attributes and json.dumps(wanted.attributes),
-            "operation": wanted.span_name,
-            "minDuration": wanted.min_seconds and f"{wanted.min_seconds}s",
-            "start": start_us,
-            "end": end_us,
-            "limit": limit,
-            "raw": "true",
-        }
-        return self._found("api/traces", params, reading)
-
-    def _search_v3(
-        self, reading: ReadSummary, service: str, wanted: _Filter, start_us: int, end_us: int, limit: int
-    ) -> Found:
-        params = {
-            "query.serviceName": service,
-            "query.attributes": wanted.attributes and json.dumps(wanted.attributes),
-            "query.operationName": wanted.span_name,
-            "query.durationMin": wanted.min_seconds and f"{wanted.min_seconds}s",
-            "query.startTimeMin": rfc3339(start_us),
-            "query.startTimeMax": rfc3339(end_us),
-            "query.searchDepth": limit,
-            "query.rawTraces": "true",
-        }
-        # Releases before 2.19 know only the deprecated spellings. Unknown parameters are ignored.
-        params |= {re.sub("[A-Z]", r"_\g<0>", name).lower(): value for name, value in params.items()}
-        return self._found("api/v3/traces", params | {"query.num_traces": limit}, reading)
-
-    def _found(self, path: str, params: Fields, reading: ReadSummary) -> Found:
-        response = self._api.get(path, known(params))
+    def _search(self, has_ui_api: bool, wanted: Fields, start_us: int, end_us: int, limit: int) -> Found:
+        params = wanted | {"start": start_us, "end": end_us, "limit": limit, "raw": "true"}
+        if has_ui_api:
+            response = self._api.get("api/traces", params)
+        else:
+            params |= {"start": rfc3339(start_us), "end": rfc3339(end_us)}
+            params = {f"query.{_IN_V3[name]}": value for name, value in params.items()}
+            # Releases before 2.19 know only the deprecated spellings. Unknown parameters are ignored.
+            params |= {re.sub("[A-Z]", r"_\g<0>", name).lower(): value for name, value in params.items()}
+            response = self._api.get("api/v3/traces", params | {"query.num_traces": limit})
         if response.status_code == 404 and "no traces found" in response.text.lower():
             return Found(set(), ())
         document = self._api.document(response)
-        return Found(document.trace_ids(), documents.records(document, reading))
+        return Found(document.trace_ids(), documents.records(document, self._reading))

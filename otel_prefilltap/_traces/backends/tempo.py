@@ -12,7 +12,7 @@ import msgspec
 
 from ... import _names as names
 from .. import documents
-from ..calls import FIELD_OF_ATTRIBUTE, MICROSECONDS, ReadSummary, is_timed
+from ..calls import FIELD_OF_ATTRIBUTE, MICROSECONDS, is_timed
 from ..documents import Attribute, Document, Record
 from .backend import Backend, Stretch
 from .connection import parsed
@@ -55,28 +55,26 @@ class Tempo(Backend):
     # The rest allows for clocks that differ.
     _HIDDEN_SECONDS = 35
 
-    def _call_stretches(self, reading: ReadSummary, first_us: int, last_us: int) -> list[Stretch]:
+    def _call_stretches(self, first_us: int, last_us: int) -> list[Stretch]:
         """It finds the traces that overlap a window, so also the calls that began long before it."""
         if datetime.now(timezone.utc) - self.until < timedelta(seconds=self._HIDDEN_SECONDS):
-            reading.notes.append("Tempo 3 hides the last 30 seconds from searches.")
-        return [Stretch(self._search_for(reading, f"span.{names.OUTCOME} != nil"), first_us, last_us)]
+            self._reading.notes.append("Tempo 3 hides the last 30 seconds from searches.")
+        return [Stretch(self._search_for(f"span.{names.OUTCOME} != nil"), first_us, last_us)]
 
-    def _listing_searches(self, reading: ReadSummary) -> list[Search]:
-        return [self._search_for(reading, f"span.{names.IN_FLIGHT_COUNT} != nil")]
+    def _listing_searches(self) -> list[Search]:
+        return [self._search_for(f"span.{names.IN_FLIGHT_COUNT} != nil")]
 
-    def _searches_by_attribute(self, reading: ReadSummary, name: str, value: str) -> list[Search]:
-        return [self._search_for(reading, f"span.{name} = {json.dumps(value, ensure_ascii=False)}")]
+    def _searches_by_attribute(self, name: str, value: str) -> list[Search]:
+        return [self._search_for(f"span.{name} = {json.dumps(value, ensure_ascii=False)}")]
 
-    def _search_for(self, reading: ReadSummary, condition: str) -> Search:
+    def _search_for(self, condition: str) -> Search:
         if self.service is not None:
             condition += f" && resource.{names.SERVICE_NAME} = {json.dumps(self.service, ensure_ascii=False)}"
         # It stores a long trace in pieces, and of their sets of matching spans it keeps only the largest.
         # With a set for each span, all are kept, and no limit on a set's size applies.
-        return partial(self._search, reading, f"{{ {condition} }} | by(span:id) | select({_SELECTED})", set())
+        return partial(self._search, f"{{ {condition} }} | by(span:id) | select({_SELECTED})", set())
 
-    def _search(
-        self, reading: ReadSummary, query: str, fetched: set[str], start_us: int, end_us: int, limit: int
-    ) -> Found:
+    def _search(self, query: str, fetched: set[str], start_us: int, end_us: int, limit: int) -> Found:
         window = {"start": start_us // MICROSECONDS, "end": end_us // MICROSECONDS}
         response = self._api.get("api/search", {"q": query, **window, "limit": limit, "spss": 1})
         if response.status_code == 400 and "range specified by start and end exceeds" in response.text:
@@ -85,9 +83,9 @@ class Tempo(Backend):
         if reply is None or reply == _SearchResult():
             raise self._api.refusal(response)
         traces = reply.traces or ()
-        return Found({trace.trace_id for trace in traces}, self._records(traces, fetched, reading))
+        return Found({trace.trace_id for trace in traces}, self._records(traces, fetched))
 
-    def _records(self, traces: Iterable[_Trace], fetched: set[str], reading: ReadSummary) -> Iterator[Record]:
+    def _records(self, traces: Iterable[_Trace], fetched: set[str]) -> Iterator[Record]:
         lacks_calls = {}  # by id, for the traces to fetch
         for trace in traces:
             spans = [
@@ -102,7 +100,7 @@ class Tempo(Backend):
             ]
             calls = [fields for fields in spans if "outcome" in fields and is_timed(fields)]
             for fields in calls:
-                yield from reading.call(fields)
+                yield from self._reading.call(fields)
             # A search has no events, which date the stalls and list the running calls.
             is_cut = len(calls) < max(sum(span_set.matched for span_set in trace.span_sets), len(spans), 1)
             trace_id = documents.ids(trace.trace_id, "")["trace_id"]
@@ -112,8 +110,8 @@ class Tempo(Backend):
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
             for trace_id, document in zip(lacks_calls, pool.map(self._trace, lacks_calls), strict=True):
                 if lacks_calls[trace_id] and (document.is_partial or not document.trace_ids()):
-                    reading.cut_off.append(f"{self} did not return all of trace {trace_id}.")
-                yield from documents.records(document, reading)
+                    self._reading.cut_off.append(f"{self} did not return all of trace {trace_id}.")
+                yield from documents.records(document, self._reading)
 
     def _trace(self, trace_id: str) -> Document:
         path = f"traces/{quote(trace_id, safe='')}"

@@ -148,7 +148,7 @@ def _wait_for_export(outboxes: list[Outbox], timeout: float) -> list[Loss]:
 
 
 def _explain(loss: Loss) -> str:
-    problem = f"The test trace did not reach {loss.destination} ({loss.cause}). {loss.remedy}".strip()
+    problem = loss.describe("The test trace")
     if "UNAVAILABLE" in loss.cause:  # gRPC also says this of a receiver that speaks only HTTP
         problem += " If the receiver speaks HTTP, set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf."
     return problem

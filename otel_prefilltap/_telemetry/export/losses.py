@@ -50,12 +50,9 @@ class Loss:
             return next(iter(self.by_cause))
         return "; ".join(f"{calls}: {cause}" for cause, calls in self.by_cause.most_common())
 
-    @property
-    def remedy(self) -> str:
-        return _remedy(self.by_cause.most_common(1)[0][0])
-
-    def __str__(self) -> str:
-        return f"{self.calls} call(s) did not reach {self.destination} ({self.cause}). {self.remedy}".strip()
+    def describe(self, what: str) -> str:
+        remedy = _remedy(self.by_cause.most_common(1)[0][0])
+        return f"{what} did not reach {self.destination} ({self.cause}). {remedy}".strip()
 
 
 def _remedy(cause: str) -> str:
@@ -86,7 +83,7 @@ class LossLog:
         loss = self.total()
         if loss and loss.calls > self._reported:
             self._reported = loss.calls
-            self._warn(str(loss))
+            self._warn(loss.describe(f"{loss.calls} call(s)"))
 
     def report_unless_recent(self, waiting: int, cause: str | None) -> None:
         """Called regularly. `cause` is why the `waiting` calls cannot be sent, if they cannot."""

@@ -1,7 +1,22 @@
 """What a command refuses, or fails to do."""
 
+from collections.abc import Collection
+
+from ._text import listed, name_of
+
+_MAX_TENANTS_NAMED = 10
+
 
 class UserError(Exception):
     """Its message is for the user, who sees no traceback."""
 
     exit_code = 2  # as for a bad option. 1 is a result: a missed SLO, or a server that fails.
+
+
+def check_tenants(present: Collection[str | None], without: Collection[str], *others: str | None) -> None:
+    """Refuse options that name a tenant who made none of the calls, or that leave out every tenant."""
+    if unknown := [name for name in (*without, *others) if name not in present]:
+        known = listed(sorted(map(name_of, present)), _MAX_TENANTS_NAMED)
+        raise UserError(f"The calls have no tenant {unknown[0]!r}. They have {known}.")
+    if set(present) <= set(without):
+        raise UserError("--without leaves no call.")

@@ -30,6 +30,7 @@ FROM_SERVER = "server"
 FROM_FIRST_BYTE = "first_byte"
 ESTIMATED = "estimated"
 UNKNOWN = "unknown"
+SOURCES = (FROM_SERVER, FROM_FIRST_BYTE, ESTIMATED, UNKNOWN)  # of spans
 
 # OpenTelemetry's conventions.
 OPERATION = "gen_ai.operation.name"

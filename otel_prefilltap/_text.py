@@ -51,6 +51,13 @@ def duration(seconds: float | None) -> str:
     return f"{seconds:,.{2 if size < 9.995 else 1 if size < 99.95 else 0}f}s"
 
 
+def number(value: float | None) -> str:
+    """To about three digits."""
+    if value is None:
+        return MISSING
+    return f"{value:,.{0 if value >= 100 or value == round(value) else 1 if value >= 1 else 2}f}"
+
+
 def signed(seconds: float) -> str:
     """A difference of two times."""
     return "+" * (seconds > 0) + duration(seconds)

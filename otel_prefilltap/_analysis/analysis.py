@@ -13,7 +13,7 @@ from .engines.table import Route
 from .findings.notes import list_warnings, why_empty
 from .findings.troubles import MIN_SLOW_CALLS, Troubles
 from .lost_time.table import LostTime
-from .options import DIMENSIONS, Options
+from .options import Options
 from .statistics.describe import group_calls
 from .store import Store
 
@@ -58,8 +58,6 @@ def analysed(
 ) -> Iterator[Analysis]:
     """Raises SourceError if the source cannot be read or holds no calls."""
     options, reading = options or Options(), ReadSummary()
-    if not options.by or not set(options.by) <= set(DIMENSIONS):
-        raise ValueError(f"Calls are grouped by one or more of {DIMENSIONS}, not by {options.by}")
     with temporary(Store) as store:
         store.fill(source.read(reading, progress), options)
         if not store.counted:

@@ -21,7 +21,7 @@ from .._text import duration, listed, name_of, percent
 
 class Cause(NamedTuple):
     headline: str
-    where: str  # ends the sentence "20 slow calls lost 2s on average ..."
+    where: str  # ends "20 slow calls lost 2s on average ...", and `explain`'s "2s of it ..."
     remedies: str  # names in `remedies.py`
     before: str = "0"
     after: str = "0"
@@ -51,7 +51,7 @@ CAUSES = {
     ),
     "client_lag": Cause(
         "The app delays its own calls: {whom} is late to send and to read them.",
-        "in the app, whose process could not run",
+        "in the app itself, whose process could not run",
         "event_loop",
         before="lag_before_first_token + if(client_lag > 0, unread_wait, 0)",
         after="greatest(client_lag - lag_before_first_token - unread_wait, 0)",
@@ -83,7 +83,7 @@ CAUSES = {
     ),
     "prefill": Cause(
         "{slowed}: the server takes long to read the prompts (prefill-bound).",
-        "in the prefill of their own prompts",
+        "in prefill",
         "prefill",
         before="prefill",
         detail="The median prompt has {prompt} tokens. The cache hit rate is {cache_hits}. " + _ESTIMATED,
@@ -91,7 +91,7 @@ CAUSES = {
     ),
     "unknown": Cause(
         "{slowed}: the time goes to the server, but the traces do not show to which phase.",
-        "at the server, undivided into phases",
+        "at the server, which did not show how much was queue and how much was work",
         "stream usage timings",
         before="if(buffered, 0, unsplit)",
         detail=_NO_BLAME,

@@ -4,7 +4,7 @@ import msgspec
 
 from .. import _names as names
 from .._text import name_of
-from .slo import Attainment
+from .slo import Attainment, is_missed
 
 EXAMPLES = 3  # how many traces, shares, changes or notes of one kind are listed
 UNREAD = "unread"  # the part of a stream that the app spent not reading it
@@ -76,4 +76,5 @@ class Group(msgspec.Struct, kw_only=True):
 
     def misses(self, target: str, slo_share: float) -> bool | None:
         """Whether too few calls met this target; None if it was not given or no call could be judged."""
-        return self.slo[target].misses(slo_share) if target in self.slo else None
+        slo = self.slo.get(target)
+        return bool(is_missed(slo.met, slo.judged, slo_share)) if slo and slo.judged else None

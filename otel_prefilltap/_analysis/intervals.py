@@ -53,11 +53,8 @@ def overlap(each: Intervals, others: Intervals) -> Array:
     """For each interval, the sum of its overlaps with all of `others`, each times both weights."""
     if not others:
         return np.zeros(len(each))
-    knots = np.concatenate([others.start, others.end])
-    order = np.argsort(knots, kind="stable")
-    knots = knots[order]
-    open_weight = np.cumsum(np.concatenate([others.weight, -others.weight])[order])[:-1]
-    covered = np.append(0, np.cumsum(open_weight * np.diff(knots)))
-    return np.asarray(
-        (np.interp(each.end, knots, covered) - np.interp(each.start, knots, covered)) * each.weight
-    )
+    stretches = Stretches(others.start, others.end)
+    start, end = stretches.places
+    covered = stretches.clock(stretches.total(replace(others, start=start, end=end), others.weight))
+    before, after = np.interp([each.start, each.end], stretches.edges, covered)
+    return np.asarray((after - before) * each.weight)

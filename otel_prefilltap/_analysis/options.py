@@ -5,12 +5,10 @@ from datetime import datetime
 
 from .slo import USUAL_SHARE, Slo
 
-DIMENSIONS = ("tenant", "model", "server", "replica", "service", "host", "prompt_length", "hour", "day")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    by: tuple[str, ...] = ("tenant",)
+    by: tuple[str, ...] = ("tenant",)  # they become SQL, so the command takes only the keys that it lists
     ttft_slo: float | None = None
     tpot_slo: float | None = None
     total_slo: float | None = None

@@ -7,7 +7,6 @@ prompt. That gives the exact tokens that could have been cached, and where and w
 
 from typing import NamedTuple
 
-from .._providers import HOSTED
 from .._text import BYTES_PER_TOKEN
 
 
@@ -65,7 +64,7 @@ _MIN_MISSES, _MIN_MISSED_SHARE = 3, 0.25
 CACHE_USE = f"""
     CREATE TEMP TABLE cache_use AS
     WITH prompts AS (
-        SELECT *, hash(tenant, model) AS caller, software IS NOT DISTINCT FROM '{HOSTED}' AS is_hosted,
+        SELECT *, hash(tenant, model) AS caller,
             coalesce(nullif(input_tokens, 0), prompt_bytes / {BYTES_PER_TOKEN}) AS tokens,
             tokens / prompt_bytes AS per_byte, repeated_bytes >= earlier_bytes AS is_same,
             if(reports_cache AND input_tokens > 0, coalesce(cached_tokens, 0), NULL) AS hit,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from .._text import moment
-from .._traces.source import Progress, Readable, unwatched
+from .._traces.source import Readable
 from .analysis import Analysis, analysed
 from .findings import blame
 from .findings.notes import list_notes
@@ -28,9 +28,9 @@ _MAX_FIXES = 5  # of cache misses in each pool, which take up to 5 runs each
 _PREDICTED_CALLS = 2000  # in each of those, which then take about a second together
 
 
-def analyse(source: Readable, options: Options | None = None, progress: Progress = unwatched) -> Report:
+def analyse(source: Readable, options: Options | None = None) -> Report:
     """Raises SourceError if the source cannot be read or holds no calls."""
-    with analysed(source, options, progress) as analysis:
+    with analysed(source, options) as analysis:
         return make_report(analysis)
 
 

@@ -13,10 +13,9 @@ from .options import Options
 class Blame(msgspec.Struct):
     victim: str | None
     cause: str | None
-    seconds: float = 0.0
-    queued: float = 0.0
-    stalled: float = 0.0
-    servers: dict[str, float] = msgspec.field(default_factory=dict)
+    seconds: float
+    queued: float
+    stalled: float
 
 
 class Remainder(msgspec.Struct):
@@ -72,9 +71,7 @@ class Report(msgspec.Struct, kw_only=True):
         return plain
 
     def slo_failure(self) -> str | None:
-        """Why the SLO is not met, or cannot be confirmed. None if every group meets it."""
-        if not self.complete:
-            return "The SLO cannot be confirmed, because the traces are cut off."
+        """Why these calls do not meet the SLO, or cannot confirm it. None if every group meets it."""
         if not self.overall.slo["all"].judged:
             return "The SLO cannot be confirmed, because no call has the figures that it is about."
         share = self.options.slo_share

@@ -43,7 +43,3 @@ class Attainment(msgspec.Struct):
     met: int
     judged: int
     share: float | None
-
-    def misses(self, wanted_share: float) -> bool | None:
-        """None if no call could be judged."""
-        return bool(is_missed(self.met, self.judged, wanted_share)) if self.judged else None

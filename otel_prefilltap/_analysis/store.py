@@ -31,11 +31,13 @@ _DROP_UNSELECTED = f"""
         OR start_us > $until + {MARGIN_SECONDS}e6
         OR ($service IS NOT NULL AND service IS DISTINCT FROM $service)"""
 
-# Of the copies of a call, the one that ended is kept, or else the latest news of it.
+# Of the copies of a call, the one that ended is kept, or else the latest news of it. Earlier news of it does
+# not count as a duplicate.
 _DROP_COPIES = f"""
     DELETE FROM raw_calls WHERE rowid NOT IN (
         SELECT arg_max(rowid, if(outcome = '{RUNNING}', {DURATION} + decode, 'inf'::DOUBLE))
-        FROM raw_calls GROUP BY trace_id, span_id, start_us)"""
+        FROM raw_calls GROUP BY trace_id, span_id, start_us)
+    RETURNING outcome != '{RUNNING}'"""
 
 # `localhost` is a different server on each machine. A pipeline may have dropped the attribute that marks
 # streamed calls, which shows when no call with a first token has it. Lag that a stream made up is not in its
@@ -61,7 +63,8 @@ _SERVERS = f"""
     CREATE TABLE servers AS
     SELECT row_number() OVER (ORDER BY server) - 1 AS server_id, server,
         count(cached_tokens) > 0 AS reports_cache,
-        if(list_contains($hosted::VARCHAR[], any_value(address)), '{HOSTED}', mode(engine)) AS software
+        coalesce(list_contains($hosted::VARCHAR[], any_value(address)), false) AS is_hosted,
+        if(is_hosted, '{HOSTED}', mode(engine)) AS software
     FROM named GROUP BY server"""
 
 _CALLS = f"""
@@ -73,8 +76,8 @@ _CALLS = f"""
         SELECT first_attempt, any_value(last_elapsed) AS last_elapsed, any_value(error_type) AS first_error
         FROM last_retries LEFT JOIN named ON span_id = first_attempt GROUP BY first_attempt)
     SELECT trace_id, span_id, response_id, request_id, start_us, tenant_id, named.tenant, server_id,
-        named.server, software, service, host, model, replica, operation, outcome, error_type, source,
-        sequence_id, coalesce(operation IN ('embeddings', 'rerank'), false) AS only_prompt,
+        named.server, software, is_hosted, service, host, model, replica, operation, outcome, error_type,
+        source, sequence_id, coalesce(operation IN ('embeddings', 'rerank'), false) AS only_prompt,
         {IN_WINDOW} AS in_window,
         in_window AND ($tenant IS NULL OR named.tenant IS NOT DISTINCT FROM $tenant) AS counted,
         calls_per_seen, if(is_sample, calls_per_seen, 1) AS represents,  -- how many calls this one stands for
@@ -160,10 +163,7 @@ class Store(Database):
         self.found = self.value("SELECT count(*) FROM raw_calls")
         self.db.execute(missing_calls.UPDATE_RUNNING)
         self.db.execute(_DROP_UNSELECTED, window | {"service": options.service})
-        count_ended = f"SELECT count(*) FROM raw_calls WHERE outcome != '{RUNNING}'"
-        ended = self.value(count_ended)
-        self.db.execute(_DROP_COPIES)
-        self.duplicates = ended - self.value(count_ended)
+        self.duplicates = sum(self.column(_DROP_COPIES))
         self.db.execute(missing_calls.FIND_GAPS, window).execute(missing_calls.SEQUENCES)
         if self.value(missing_calls.DROP_SAMPLED_RUNNING):
             self.db.execute(missing_calls.FIND_GAPS, window)

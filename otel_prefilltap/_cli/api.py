@@ -14,7 +14,7 @@ try:
     import click
     import msgspec
 
-    from .._analysis.compare.comparison import Comparison, compared
+    from .._analysis.compare.comparison import compared
 except ModuleNotFoundError as error:
     raise ImportError(f"report() needs the extra otel-prefilltap[cli]. Not installed: {error.name}") from None
 
@@ -29,8 +29,10 @@ _SOURCE = ("jaeger", "tempo", "service", "since", "until", "hosted", "header", "
 _KEYWORDS = {*_SOURCE, "traces_per_query", "tenant", "by", "compare", "ttft_slo", "tpot_slo", "total_slo"}
 
 
-class Result(Report, dict=True, weakref=True):
+class Result(Report, dict=True, weakref=True, kw_only=True, omit_defaults=True):
     """The fields of `report --json`. It keeps the calls in a temporary folder for as long as it lives."""
+
+    compare: Json | None = None  # what `compare=` found
 
     @cached_property
     def calls(self) -> list[Json]:
@@ -38,16 +40,8 @@ class Result(Report, dict=True, weakref=True):
         header, *rows = call_table(self._store)
         return [dict(zip(header, row, strict=True)) for row in rows]
 
-    @property
-    def compare(self) -> Json | None:
-        """What `compare=` found."""
-        return self._comparison.to_dict() if self._comparison else None
-
-    def to_dict(self) -> Json:
-        return super().to_dict() | ({"compare": self.compare} if self._comparison else {})
-
-    def _keep(self, store: Store, comparison: Comparison | None) -> None:
-        self._store, self._comparison = store, comparison
+    def _keep(self, store: Store) -> None:
+        self._store = store
 
 
 def report(*files: str | PathLike[str], **options: Any) -> Result:
@@ -69,8 +63,9 @@ def report(*files: str | PathLike[str], **options: Any) -> Result:
             analysis, plain, comparison = stack.enter_context(
                 compared(*read_options(given), given["compare"])
             )
-            result = Result(**msgspec.structs.asdict(plain))
-            result._keep(analysis.store, comparison)
+            compare = comparison.to_dict() if comparison else None
+            result = Result(**msgspec.structs.asdict(plain), compare=compare)
+            result._keep(analysis.store)
             finalize(result, stack.pop_all().close)
     except click.ClickException as error:
         raise ValueError(error.format_message()) from None

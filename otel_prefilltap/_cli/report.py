@@ -105,6 +105,8 @@ def command(**given: Any) -> None:
         with progress("Reading traces") as bar:
             analysis, report, comparison = stack.enter_context(compared(source, options, baseline, bar.read))
         replace(outputs, jaeger_ui=outputs.jaeger_ui or given["jaeger"]).write(analysis, report, comparison)
+    if (fail_under or fail_on_regression) and not report.complete:
+        raise click.ClickException("A pass cannot be confirmed, because the traces are cut off.")
     failures = [
         report.slo_failure() if fail_under else None,
         comparison.regression() if comparison and fail_on_regression else None,

@@ -8,25 +8,18 @@ from .._analysis.explain.result import Explanation
 from .._text import MISSING, counted, duration, escape_controls, moment, name_of
 from . import waterfall
 from .screen import Screen
+from .sentences import split_statement
 from .tables import Table
 
 MAX_LISTED = 6  # calls in the way; a burst is plain from its first few
 _MAX_EXPLAINED = 3  # of a trace's calls; the rest have a bar and a row
 _MIN_SECONDS = 0.001  # less would be shown as 0ms
-_SOURCES: dict[str | None, str] = {
-    names.FROM_MODEL: "estimated by a model of the engine",
-    names.FROM_SERVER: "reported by the server",
-    names.FROM_FIRST_BYTE: "taken from the reply's first byte",
-    names.ESTIMATED: "estimated",
-}
 
 
 def print_answer(answer: Answer) -> None:
     screen = Screen()
-    for warning in answer.warnings:
-        screen.say(warning, "yellow", "! ")
-    for note in answer.notes:
-        screen.say(note, "dim")
+    screen.say_each(answer.warnings, "yellow", "! ")
+    screen.say_each(answer.notes, "dim")
     if len(answer.calls) == 1:
         _print_call(screen, answer.calls[0], "")
         return
@@ -52,7 +45,7 @@ def heading(call: Explanation) -> str:
 def facts(call: Explanation) -> str:
     counts = {"prompt token": call.input_tokens, "output token": call.output_tokens}
     parts = [counted(count, noun) for noun, count in counts.items() if count is not None]
-    split = f" The split of queue and prefill is {_SOURCES[call.source]}." if call.source in _SOURCES else ""
+    split = f" {split_statement({call.source: 1})}" if call.source != names.UNKNOWN else ""
     stalls = " Stalls are part of decode." if call.stall_seconds else ""
     return f"{', '.join([f'Total {duration(call.total)}', *parts])}.{split}{stalls}"
 

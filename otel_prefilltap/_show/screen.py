@@ -27,6 +27,10 @@ class Screen:
     def say(self, text: str = "", style: str = "", label: str = "") -> None:
         self.write(self.wrap(text, style, label))
 
+    def say_each(self, texts: Iterable[str], style: str = "", label: str = "") -> None:
+        for text in texts:
+            self.say(text, style, label)
+
     def show(self, table: Table) -> None:
         if table.rows:
             self.write([Text(), *self.wrap(table.title, "bold"), *self.lay_out(table)])

@@ -1,11 +1,21 @@
 """What the terminal and the page both say about a report, beside its findings."""
 
+from collections.abc import Mapping
+
+from .. import _names as names
 from .._analysis.result import Report
 from .._analysis.slo import Slo
 from .._text import counted, duration, listed, name_of, percent, shorten
 
 HARMLESS_KINDS = ("within_slo", "too_few")  # of findings
 _TARGETS = {"ttft": "first token within {}", "tpot": "{} a token", "total": "whole call within {}"}
+_SPLITS = {
+    names.FROM_MODEL: "estimated by a model of the engine",
+    names.FROM_SERVER: "reported by the server",
+    names.FROM_FIRST_BYTE: "taken from when the headers came",
+    names.ESTIMATED: "estimated from other calls' waits",
+    names.UNKNOWN: "unknown",
+}
 _MAX_SOURCE_LENGTH = 200  # a glob may have expanded to thousands of files
 
 
@@ -49,6 +59,15 @@ def _targets(slo: Slo) -> str:
 
 def _exact(seconds: float) -> str:
     return f"{seconds * 1000:g}ms" if seconds < 1 else f"{seconds:g}s"
+
+
+def split_statement(calls_by_source: Mapping[str, int]) -> str:
+    """With the number of calls for each source, if there are several."""
+    ways = (
+        _SPLITS[source] + f" for {counted(calls, 'call')}" * (len(calls_by_source) > 1)
+        for source, calls in calls_by_source.items()
+    )
+    return f"The line between queue and prefill is {listed(ways)}."
 
 
 def counting_notes(report: Report) -> list[str]:

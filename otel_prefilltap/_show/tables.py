@@ -10,14 +10,14 @@ from typing import NamedTuple
 from .. import _names as names
 from .._analysis.groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread
 from .._analysis.result import Blame, Remainder, Report
-from .._text import MISSING, duration, name_of, percent
+from .._text import MISSING, duration, name_of, number, percent
 
 _Cell = Callable[[Group], str]
 _Columns = Mapping[str, _Cell]  # by heading
 
 _PHASE_HEADINGS = {names.POOL_WAIT: "pool", names.NETWORK: "net"}
 _ALWAYS_SHOWN = (names.NETWORK, names.QUEUE, names.PREFILL, names.DECODE)
-_SOURCE_HEADINGS = {
+SOURCE_NAMES = {
     names.FROM_SERVER: "reported",
     names.FROM_FIRST_BYTE: "first\nbyte",
     names.ESTIMATED: "estimated",
@@ -83,11 +83,11 @@ def detail_tables(report: Report, groups: Sequence[Group]) -> list[Table]:
         f"tail\n{phases[phase]}": _share("tail_share", phase) for phase in WAIT_PHASES if phase in phases
     }
     others = {
-        "output\ntokens/s": lambda group: _number(group.output_tokens_per_second),
+        "output\ntokens/s": lambda group: number(group.output_tokens_per_second),
         "cache\nhits": lambda group: percent(group.cache_hit_rate),
         "stalls": _count("stalls"),
         "stalled": _time("stall_seconds"),
-        **{heading: _share("split", source) for source, heading in _SOURCE_HEADINGS.items()},
+        **{heading: _share("split", source) for source, heading in SOURCE_NAMES.items()},
     }
     in_app = {"retried": _count("retried"), "client\nlag": _time("client_lag_seconds")}
     slos = {f"met\n{target}": _slo(report, target) for target in overall.slo if target != "all"}
@@ -132,10 +132,6 @@ def _table(report: Report, groups: Sequence[Group], title: str, columns: _Column
 
 def _bound_by(group: Group) -> str:
     return _BOUND_WORDS.get(group.bound_by, group.bound_by.replace("_", " "))
-
-
-def _number(value: float | None) -> str:
-    return MISSING if value is None else f"{value:,.{1 if value < 100 else 0}f}"
 
 
 def _count(field: str) -> _Cell:

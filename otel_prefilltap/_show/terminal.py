@@ -26,17 +26,14 @@ def print_report(report: Report, comparison: Comparison | None = None) -> None:
 
 def print_details(report: Report, comparison: Comparison | None = None) -> None:
     screen = Screen()
-    for warning in report.warnings:
-        screen.say(warning, "yellow", "! ")
-    for line in comparison.verdict if comparison else ():
-        screen.say(line, "bold")
+    screen.say_each(report.warnings, "yellow", "! ")
+    screen.say_each(comparison.verdict if comparison else (), "bold")
     if report.warnings or comparison:
         screen.say()
     for finding in report.findings:
         screen.say(finding.headline, headline_style(finding))
         screen.say(finding.evidence, label="  ")
-        for change in finding.changes:
-            screen.say(change, "cyan", "  Change: ")
+        screen.say_each(finding.changes, "cyan", "  Change: ")
         if finding.trace_ids:
             screen.say(" ".join(finding.trace_ids), "dim", "  Traces: ")
         screen.say()
@@ -55,8 +52,7 @@ def print_details(report: Report, comparison: Comparison | None = None) -> None:
     ):
         screen.show(table)
     screen.say()
-    for note in counting_notes(report) + legend(report) + report.notes:
-        screen.say(note, "dim")
+    screen.say_each(counting_notes(report) + legend(report) + report.notes, "dim")
 
 
 def print_updates(updates: Iterable[Report | Exception]) -> None:

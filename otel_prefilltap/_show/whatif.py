@@ -30,8 +30,7 @@ def print_whatif(answer: Json) -> None:
         label="Check   ",
     )
     screen.say(_slo(answer["slo"]), label="SLO     ")
-    for note in answer["notes"]:
-        screen.say(note, "dim", "Note    ")
+    screen.say_each(answer["notes"], "dim", "Note    ")
     screen.say()
     if answer["change"]:
         _print_change(screen, answer)
@@ -45,8 +44,7 @@ def print_whatif(answer: Json) -> None:
         screen.say("None of the changes tried would clearly help.", "bold")
         _print_table(screen, answer, "Now → replayed unchanged")
     screen.say()
-    for line in _capacity(answer):
-        screen.say(line)
+    screen.say_each(_capacity(answer))
 
 
 def _found(deployment: Json) -> str:
@@ -92,8 +90,7 @@ def _print_table(screen: Screen, change: Json, title: str) -> None:
     if len(groups) > _MAX_TENANTS:
         title += f" (the busiest {_MAX_TENANTS} of {len(groups):,} tenants; --json has all)"
     screen.show(Table(title, ["tenant", *_COLUMNS, "SLO met"], rows))
-    for warning in change["warnings"]:
-        screen.say(warning, "yellow", "! ")
+    screen.say_each(change["warnings"], "yellow", "! ")
 
 
 def _cells(pair: list[Json | None], joint: str) -> list[str]:

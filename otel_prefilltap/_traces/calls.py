@@ -9,6 +9,7 @@ import msgspec
 
 from .. import _names as names
 from .._errors import UserError
+from .._text import counted
 from .._types import Fields
 
 # The bounds also keep out NaN, infinity and whatever would overflow a sum.
@@ -174,7 +175,7 @@ FIELD_OF_ATTRIBUTE = {
 }
 # A pipeline may retype these, as when a tenant is called 42.
 _TEXT_FIELDS = ("tenant", "model", "error_type", "sequence_id", "replica", "response_id", "request_id")
-_SPLIT_SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED)
+_UNUSABLE = "impossible values, or no prefilltap.<phase>.duration"
 
 
 def is_timed(fields: Fields) -> bool:
@@ -192,6 +193,15 @@ class ReadSummary:
     cut_off: list[str] = field(default_factory=list)  # why the result is not whole
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def skipped(self) -> list[str]:
+        """A sentence for each kind of thing that was."""
+        counts = {
+            f"Skipped {counted(self.skipped_lines, 'incomplete or unreadable line')}.": self.skipped_lines,
+            f"Skipped {counted(self.skipped_spans, 'span')} with {_UNUSABLE}.": self.skipped_spans,
+        }
+        return [sentence for sentence, count in counts.items() if count]
+
     def add(self, other: "ReadSummary") -> None:
         for name, value in vars(other).items():
             setattr(self, name, getattr(self, name) + value)
@@ -204,10 +214,10 @@ class ReadSummary:
         for name in _TEXT_FIELDS:
             if type(fields.get(name)) is int:
                 fields[name] = str(fields[name])
-        if fields.get("source") not in _SPLIT_SOURCES:
+        if fields.get("source") not in names.SOURCES:
             fields["source"] = names.UNKNOWN
-            if names.PREFILL in fields:  # how release 0.1.0 wrote such a wait
-                fields[names.UNSPLIT] = fields.pop(names.PREFILL)
+        if fields["source"] == names.UNKNOWN and names.PREFILL in fields:  # as release 0.1.0 wrote it
+            fields[names.UNSPLIT] = fields.pop(names.PREFILL)
         return self.checked(fields, TracedCall)
 
     def checked(self, fields: Fields, kind: type[Any]) -> Iterable[Any]:

@@ -28,4 +28,4 @@ def holds_only(path: Path, is_ours: Callable[[TracedCall], bool]) -> bool:
                 found = True
     except SourceError:
         return False
-    return found and not (reading.skipped_lines or reading.skipped_spans or reading.cut_off)
+    return found and not (reading.skipped or reading.cut_off)

@@ -361,7 +361,7 @@ def test_traces_that_are_sampled_cached_or_damaged_say_so(read):
 
     notes = " ".join(read(lines(calls[::4]) + '{"resourceSpans":[{"reso').notes)
 
-    assert "--speed 4 " in notes and "--input-scale 0.25" in notes and "1 damaged line" in notes
+    assert "--speed 4 " in notes and "--input-scale 0.25" in notes and "Skipped 1 incomplete" in notes
 
 
 def test_a_dry_run_needs_no_server_and_writes_nothing(tmp_path, monkeypatch):

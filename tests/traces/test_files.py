@@ -172,7 +172,7 @@ def test_a_call_with_an_impossible_time_is_skipped_and_counted(value, report):
         (b'{"data": [{"spans": []},]}', "trailing comma"),
         (bytes(range(256)), "not a trace file"),
         (b"[" * 100_000, "not a trace file"),
-        (b'{"resourceSpans":[{"reso', "1 incomplete line"),
+        (b'{"resourceSpans":[{"reso', "1 incomplete or unreadable line"),
         (lines([call()[1:]]).encode(), "4 spans, but none that prefilltap wrote"),
     ],
     ids=range(8),

@@ -90,7 +90,7 @@ class GroupComparison(NamedTuple):
 
 class Comparison:
     def __init__(self, baseline: Baseline, report: Report) -> None:
-        self.baseline, self._is_complete = baseline, report.complete
+        self.baseline = baseline
         old_slo, new_slo = ((it.slo_for(None), it.tenant_slos) for it in (baseline.options, report.options))
         before, after = ({tuple(it.key.values()): it for it in run.groups} for run in (baseline, report))
         pairs = {key: (before[key], after[key]) for key in after if key in before}
@@ -125,8 +125,6 @@ class Comparison:
 
     def regression(self) -> str | None:
         """Which groups are worse by more than chance, or why that cannot be told. None if none is."""
-        if not self._is_complete:
-            return "A regression cannot be ruled out, because the traces are cut off."
         if not any(change.verdict in ("worse", "mixed", "better", "same") for change in self.changes):
             return "A regression cannot be ruled out, because no group has enough calls in both runs."
         worse = [

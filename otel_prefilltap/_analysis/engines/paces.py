@@ -67,7 +67,7 @@ def on_slow_replica(table: CallTable) -> Array | None:
         np.minimum(*tenants).sum() < _MIN_COMMON_SHARE
         or _count_outpaced(calls[some], slow[some])
         < max(_MIN_OUTPACED, _MIN_OUTPACED_SHARE * slow[some].sum())
-        or _slower_by(calls, slow) < CLEARLY_MORE
+        or _slower_by(calls[slow], calls[~slow]) < CLEARLY_MORE
     ):
         return None
     return np.asarray(marked)
@@ -81,10 +81,9 @@ def find_slow_period(table: CallTable) -> Slowness | None:
     paces = (table.after_first - table.stalled) / (table.output - 1).clip(1)
     if len(timed := np.flatnonzero((paces > 0) & (table.output > 1))) < 2 * MIN_CALLS:
         return None
-    period = heaviest_run(np.log(paces[timed]) - np.log(paces[timed]).mean(dtype=float))
-    is_slow = np.zeros(len(timed), bool)
-    is_slow[period] = True
-    slow, usual = timed[is_slow], timed[~is_slow]
+    logarithms = np.log(paces[timed])
+    period = heaviest_run(logarithms - logarithms.mean(dtype=float))
+    slow, usual = timed[period], np.delete(timed, period)
     if min(len(slow), len(usual)) < MIN_CALLS:
         return None
     factor = np.quantile(paces[slow], QUICK_SHARE) / np.quantile(paces[usual], QUICK_SHARE)
@@ -93,7 +92,7 @@ def find_slow_period(table: CallTable) -> Slowness | None:
     if (
         factor < _MIN_SPEED_CHANGE
         or table.prompt[slow].sum() >= CLEARLY_MORE * usual_load * seconds
-        or _slower_by(table[timed], is_slow) < _MIN_SPEED_CHANGE
+        or _slower_by(table[slow], table[usual]) < _MIN_SPEED_CHANGE
     ):
         return None
     has_ended = len(timed) - period.stop >= MIN_CALLS
@@ -119,9 +118,8 @@ def _count_outpaced(calls: CallTable, slow: Array) -> int:
     return len(np.unique(one[outpaced]))
 
 
-def _slower_by(calls: EngineCalls, slow: Array) -> float:
+def _slower_by(own: EngineCalls, others: EngineCalls) -> float:
     """The slow streams' usual pace over the others', less the work of their prompts. Busy is not slow."""
-    own, others = calls[slow], calls[~slow]
     start, work = own.first_at, estimate_alone(others).prompt_work(own)
     meanwhile = sum_until(start, work, own.ended_at) - sum_until(start, work, start)
     return float(np.median((own.after_first - meanwhile) / (own.output - 1)) / np.median(others.paces))

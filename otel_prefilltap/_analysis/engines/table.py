@@ -11,7 +11,6 @@ import numpy as np
 from ... import _names as names
 from ..._engine import Array, EngineCalls
 from ..._engine.arrays import pairs_in_ranges
-from ..._providers import HOSTED
 from ..._text import BYTES_PER_TOKEN
 from ..intervals import Intervals
 from ..store import Store
@@ -57,7 +56,7 @@ _CALLS = f"""
             coalesce(output_tokens, if(streamed, nullif(chunks, 0), NULL), if(only_prompt, 0, NULL)) AS made,
             made IS NOT NULL AND NOT running AND (outcome = '{names.OK}' OR decode > 0) AS has_length
         FROM calls WHERE stayed > 0 AND (NOT failed OR ttft IS NOT NULL OR timed_out)
-            AND software IS DISTINCT FROM '{HOSTED}'),
+            AND NOT is_hosted),
     ratios AS (
         SELECT tenant_id, sum(input_tokens) / sum(request_bytes) AS tokens_per_byte
         FROM calls WHERE input_tokens > 0 AND request_bytes > 0 GROUP BY tenant_id)
@@ -79,9 +78,9 @@ _CALLS = f"""
             (decode - stall_seconds) / (made - 1), 'nan')::FLOAT AS step,
         waited::FLOAT AS waited, decode::FLOAT AS decode, no_first_token AS is_waiting,
         if(no_first_token, 0, prefill + unsplit)::FLOAT AS prefill,
-        coalesce(source, '{names.UNKNOWN}') = '{names.UNKNOWN}' AS is_unsplit,
+        source = '{names.UNKNOWN}' AS is_unsplit,
         is_unsplit OR source = '{names.ESTIMATED}' AS is_guess,
-        NOT is_unsplit AND source = '{names.FROM_SERVER}' AS is_reported, false AS is_modelled,
+        source = '{names.FROM_SERVER}' AS is_reported, false AS is_modelled,
         coalesce(reported_wait, 'nan')::FLOAT AS reported,
         if(is_timed, least(stall_seconds, decode), 0)::FLOAT AS stalled,
         if(is_timed AND streamed, stall_count, -1)::INT AS stall_count,

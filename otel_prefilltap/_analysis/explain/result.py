@@ -15,7 +15,7 @@ class TimedCall(msgspec.Struct, kw_only=True):
     replica: str | None
     outcome: str
     error_type: str | None
-    source: str | None
+    source: str
     streamed: bool
     gave_up: bool
     input_tokens: int | None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ... import _names as names
 from ..._text import capitalised, counted, duration, name_of
-from ..causes import error_name
+from ..causes import CAUSES, error_name
 from ..engines.table import CLEARLY_MORE
 from ..groups import UNREAD, WAIT_PHASES
 from ..prompt_cache import REASONS
@@ -14,17 +14,7 @@ from .result import Explanation
 
 _NOTABLE_SHARE = 0.1  # of a call's time; a smaller part is not why it was slow
 _MIN_USUAL_CALLS = 5  # the median of fewer is mostly the slow call itself
-_RETRIES = "retries"
-_PLACES = {
-    _RETRIES: "on earlier attempts, which the SDK retried",
-    names.LAG: "in the app itself, whose process could not run",
-    names.POOL_WAIT: "in the app, waiting for a free connection",
-    names.NETWORK: "on the network",
-    names.QUEUE: "in the queue",
-    names.PREFILL: "in the prefill of its own prompt",
-    names.DECODE: "in generating the reply",
-    names.UNSPLIT: "at the server, which did not show how much was queue and how much was work",
-}
+_CAUSE_OF_PHASE = {names.POOL_WAIT: "pool", names.UNSPLIT: "unknown"}  # the others have a cause's name
 
 
 class Obstacle(NamedTuple):
@@ -46,7 +36,7 @@ def why_slow(call: Explanation, obstacles: Sequence[Obstacle], withheld: str | N
     # With no first token, the user waited for all of the call.
     awaited = WAIT_PHASES if call.ttft is not None else (*WAIT_PHASES, names.DECODE)
     lag = call.phases.get(names.LAG, 0) if call.ttft is None else call.lag_before_first_token
-    parts = {it: call.phases.get(it, 0) for it in awaited} | {_RETRIES: call.retry_elapsed, names.LAG: lag}
+    parts = {it: call.phases.get(it, 0) for it in awaited} | {"retries": call.retry_elapsed, names.LAG: lag}
     main = max(parts, key=parts.__getitem__)
     wait = max(sum(parts.values()), call.retry_elapsed + lag + (call.ttft or 0))
 
@@ -65,11 +55,11 @@ def why_slow(call: Explanation, obstacles: Sequence[Obstacle], withheld: str | N
     text = _opening(call, wait)
     was_late = _is_unusual(wait, call.usual.wait)
     if wait and (was_late or wait >= _NOTABLE_SHARE * call.total or not later):
-        text += f", {duration(parts[main])} of it {_PLACES[main]}"
+        text += f", {duration(parts[main])} of it {CAUSES[_CAUSE_OF_PHASE.get(main, main)].where}"
         if main == names.QUEUE or (main == names.UNSPLIT and any(obstacle.before for obstacle in obstacles)):
             text += behind(parts[main], "before")
         elif main == names.PREFILL and call.input_tokens:
-            text += f" of {counted(call.input_tokens, 'token')}"
+            text += f", for its own prompt of {counted(call.input_tokens, 'token')}"
     if later:
         text += f"; then {later}"
     elif call.outcome == names.OK and call.usual.calls >= _MIN_USUAL_CALLS and not was_late:

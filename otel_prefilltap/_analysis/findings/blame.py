@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from ..result import Blame, Remainder
 
 _NOTICEABLE_SECONDS = 1e-4  # less is rounding
 OTHER_TENANTS, UNEXPLAINED = -1, -2  # in place of a `tenant_id`
-_CAUSES_PER_VICTIM = 10  # on each engine; nobody reads further
+_CAUSES_PER_VICTIM = 10  # nobody reads further
 _MAX_PASSES, _PASSED_CALLS = 100, 2 * 10**6  # each tenant's share takes a pass over the calls
 BEHIND_NO_CALL = {"unexplained", "unseen_load", "outside_engine", "sampled", "unknown_replicas", "stalls"}
 _largest = partial(largest_first, least=_NOTICEABLE_SECONDS)
@@ -27,45 +26,40 @@ def unexplained_seconds(lost: LostTime, rows: Array) -> Array:
     return sum(parts, np.zeros((2, len(rows))))
 
 
-def delays(lost: LostTime) -> Iterator[tuple[str, Array, int, Array]]:
-    """A server, its rows, whom they waited for, and their seconds before the first token and after it.
+def delays(lost: LostTime) -> Iterator[tuple[Array, int, Array]]:
+    """An engine's rows, whom they waited for, and their seconds before the first token and after it.
 
     Where calls are slow, only what made them slow counts, so that a tenant's share is the one in the verdict.
     """
     felt = lost.slow if lost.slow.any() else np.tile(lost.counted, (2, 1))
     passes = np.clip(_PASSED_CALLS // len(lost.tenant), _CAUSES_PER_VICTIM, _MAX_PASSES)
     for time in lost.engines:
-        rows, name = time.rows, time.engine.pool_name
-        yield name, rows, UNEXPLAINED, unexplained_seconds(lost, rows) * felt[:, rows]
+        rows = time.rows
+        yield rows, UNEXPLAINED, unexplained_seconds(lost, rows) * felt[:, rows]
         unnamed = lost.seconds[BEHIND_TENANTS][:, rows]
         for tenant in _largest(time.harm)[:passes]:
             seconds = np.minimum(time.behind(tenant), unnamed)
             unnamed = unnamed - seconds
-            yield name, rows, tenant, seconds * felt[:, rows]
-        yield name, rows, OTHER_TENANTS, unnamed * felt[:, rows]
+            yield rows, tenant, seconds * felt[:, rows]
+        yield rows, OTHER_TENANTS, unnamed * felt[:, rows]
 
 
 def add_up(lost: LostTime) -> tuple[list[Blame], list[Remainder], list[Remainder]]:
     """Each victim's largest causes; its time behind the other tenants; and its time behind no traced call."""
-    tenants, found = lost.tenants, defaultdict[tuple[str, int], Any](float)
-    remainders = np.zeros((2, len(tenants)))
-    for server, rows, cause, seconds in delays(lost):
-        by_victim = np.array([np.bincount(lost.tenant[rows], part, len(tenants)) for part in seconds])
-        remainders[int(cause == UNEXPLAINED)] += by_victim.sum(0)
-        if cause >= 0:
-            found[server, cause] += by_victim
-    keys, pairs = list(found), dict[tuple[int, int], Blame]()
-    for victim, behind in enumerate(np.transpose([each.sum(0) for each in found.values()])):
+    tenants, pairs = lost.tenants, []
+    by_cause = defaultdict[int, Array](lambda: np.zeros((2, len(tenants))))
+    for rows, cause, seconds in delays(lost):
+        by_cause[cause] += [np.bincount(lost.tenant[rows], part, len(tenants)) for part in seconds]
+    unexplained = by_cause[UNEXPLAINED].sum(0)
+    others = np.sum([*by_cause.values()], axis=(0, 1)) - unexplained
+    causes = [cause for cause in by_cause if cause >= 0]
+    for victim, behind in enumerate(np.transpose([by_cause[cause].sum(0) for cause in causes])):
         for at in _largest(behind)[:_CAUSES_PER_VICTIM]:
-            server, cause = keys[at]
-            pair = pairs.setdefault((victim, cause), Blame(tenants[victim], tenants[cause]))
-            queued, stalled = found[server, cause][:, victim].tolist()
-            pair.servers[server] = seconds = queued + stalled
-            pair.seconds += seconds
-            pair.queued += queued
-            pair.stalled += stalled
-            remainders[0, victim] -= seconds
-    others, unexplained = (
-        [Remainder(tenants[at], float(each[at])) for at in _largest(each)] for each in remainders
-    )
-    return sorted(pairs.values(), key=lambda pair: -pair.seconds), others, unexplained
+            queued, stalled = by_cause[causes[at]][:, victim].tolist()
+            pairs.append(Blame(tenants[victim], tenants[causes[at]], queued + stalled, queued, stalled))
+            others[victim] -= behind[at]
+
+    def listed(seconds: Array) -> list[Remainder]:
+        return [Remainder(tenants[victim], float(seconds[victim])) for victim in _largest(seconds)]
+
+    return sorted(pairs, key=lambda pair: -pair.seconds), listed(others), listed(unexplained)

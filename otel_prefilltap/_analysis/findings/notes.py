@@ -13,7 +13,6 @@ from ..lost_time.table import CUT_OFF
 from ..store import Store
 
 _FEW_MISSING = 0.01  # calls still running at the end of a window always leave a few gaps in the numbering
-_UNUSABLE = "impossible values, or no prefilltap.<phase>.duration"
 
 _UNJUDGED = """
     SELECT count(*) AS calls, CASE WHEN deferred THEN 'that only acknowledged a job'
@@ -32,14 +31,13 @@ _WITHOUT_TENANT = """
 def why_empty(source: Readable, store: Store, reading: ReadSummary) -> str:
     if store.found:
         cause = "it has calls, but none for that service, tenant and time"
-    elif reading.skipped_spans or reading.skipped_lines:
-        lines = counted(reading.skipped_lines, "incomplete line")
-        cause = f"it has {lines}, and {counted(reading.skipped_spans, 'span')} with {_UNUSABLE}"
+    elif reading.skipped:
+        cause = "it has none that can be used"
     elif reading.other_spans:
         cause = f"it has {counted(reading.other_spans, 'span')}, but none that prefilltap wrote for a call"
     else:
         cause = "it is empty of traces"
-    return " ".join([f"No calls in {source}: {cause}.", *reading.cut_off, *reading.notes])
+    return " ".join([f"No calls in {source}: {cause}.", *reading.skipped, *reading.cut_off, *reading.notes])
 
 
 def list_warnings(store: Store, reading: ReadSummary, withheld: dict[str, str]) -> Iterator[str]:
@@ -64,10 +62,7 @@ def list_warnings(store: Store, reading: ReadSummary, withheld: dict[str, str]) 
         yield f"No tenant is blamed on {listed(withheld)}: {CUT_OFF}."
     if absent := [name_of(name) for name in store.options.tenant_slos if name not in store.tenants]:
         yield f"An SLO is given for {listed(absent)}, but the traces have no such tenant."
-    if reading.skipped_lines:
-        yield f"Skipped {counted(reading.skipped_lines, 'incomplete or unreadable line')}."
-    if reading.skipped_spans:
-        yield f"Skipped {counted(reading.skipped_spans, 'span')} with {_UNUSABLE}."
+    yield from reading.skipped
 
 
 def list_notes(store: Store, fleet: Fleet, overall: Group) -> Iterator[str]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._engine import Array
-from ..._engine.arrays import TINY
+from ..._engine.arrays import TINY, weighted_quantile
 from ..intervals import Intervals, Stretches
 from .visits import Visits
 
@@ -37,7 +37,8 @@ def when_full(
             np.maximum.accumulate(visits.began)[:-1], stretches.edges[:-1], "right"
         )
         for size in np.ones(len(began)), visits.context:
-            limit = _highest(stretches.total(decoding, size[decoding.call]), stretches.seconds)
+            level = np.rint(stretches.total(decoding, size[decoding.call]))
+            limit = max(1, weighted_quantile(level, stretches.seconds * (level > 0), 1 - _BRIEF_SHARE))
             held = np.rint(stretches.total(running, size[running.call]))
             full = (held > 0) & (held + size[next_in_line] >= (1 - _TOLERANCE) * limit + 1)
             if 2 * unexplained[full].sum() >= unexplained.sum():
@@ -50,8 +51,3 @@ def slot_share(visits: Visits, stretches: Stretches, running: Intervals) -> Arra
     unfinished = np.interp(stretches.edges[:-1], visits.at, visits.untraced)
     usual = running.weight.sum() / max(len(running), 1)
     return np.asarray(1 / (stretches.total(running, running.weight) + usual * unfinished).clip(TINY))
-
-
-def _highest(level: Array, seconds: Array) -> float:
-    seconds_at = np.bincount(np.rint(level).astype(np.int64).clip(0), seconds)[1:]
-    return float(1 + np.searchsorted(np.cumsum(seconds_at), (1 - _BRIEF_SHARE) * seconds_at.sum()))

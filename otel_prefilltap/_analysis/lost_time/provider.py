@@ -10,7 +10,6 @@ import numpy as np
 from ..._engine import MIN_CALLS, Array
 from ..._engine.arrays import heaviest_run, positions_by_value
 from ..._names import OK
-from ..._providers import HOSTED
 from ..engines.table import CLEARLY_MORE
 from ..store import Store
 from .visits import AFTER, BEFORE
@@ -24,7 +23,7 @@ _EXCESS = f"""
     FROM (SELECT *, ln(nullif(per_token, 0)) AS pace,
             queue + prefill + unsplit - hidden_reasoning - missed_seconds AS own,
             ln(if(own > 0, own, NULL)) AS waited
-        FROM served WHERE software = '{HOSTED}' AND outcome = '{OK}')
+        FROM served WHERE is_hosted AND outcome = '{OK}')
     WINDOW kind AS (PARTITION BY engine_id, tenant_id, operation, round(log2(1 + input_tokens)),
         if(streamed, NULL, round(log2(1 + output_tokens))))
     ORDER BY start_us"""

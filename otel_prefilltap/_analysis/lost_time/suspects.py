@@ -26,7 +26,6 @@ class Rise(NamedTuple):
     usual: float  # calls a second
     raised: float
     since: float
-    until: float
     is_repeated: bool  # in bursts, and not in one stretch
 
 
@@ -89,7 +88,7 @@ def _find_rise(visits: Visits, own: Array, harm: Array) -> Rise | None:
     others_rose = max(1, others_raised / max(others_usual, TINY))
     if gain < 2 * len(starts) * np.log(len(at)) or raised < FAR_MORE * usual * others_rose:
         return None
-    return Rise(usual, raised, starts[0], ends[-1], 2 * inside_seconds < ends[-1] - starts[0])
+    return Rise(usual, raised, starts[0], 2 * inside_seconds < ends[-1] - starts[0])
 
 
 def is_out_of_order(visits: Visits, own: Array) -> bool:

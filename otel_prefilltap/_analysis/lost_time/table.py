@@ -28,7 +28,7 @@ _CALLS = """
         coalesce(NOT total_met, false) AS long, pool_id, engine_id, start,
         dense_rank() OVER (ORDER BY service) AS service, coalesce(group_id, -1) AS group_id,
         coalesce(input_tokens, 0) AS input_tokens, {seconds}
-    FROM served LEFT JOIN (SELECT row, group_id FROM judged) USING (row) ORDER BY row"""
+    FROM served LEFT JOIN groups USING (row) ORDER BY row"""
 
 
 class LostTime:

@@ -1,5 +1,6 @@
 """Counts, percentiles and shares for each group of calls."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -9,21 +10,26 @@ from ..._types import Fields
 from ..groups import EXAMPLES, SHARES, WAIT_PHASES, Group
 from ..store import Store
 
-SOURCES = (names.FROM_SERVER, names.FROM_FIRST_BYTE, names.ESTIMATED, names.UNKNOWN)
 LIKELY_ERRORS = 1.4  # standard errors on each side; saved reports hold ranges of this width
 
-# Both scales go up fourfold. Bytes stand in where the server gave no count.
-_PROMPT_LENGTH = """
-    CASE WHEN input_tokens < 256 THEN 'under 256 tokens' WHEN input_tokens < 1024 THEN '256-1k tokens'
-         WHEN input_tokens < 4096 THEN '1k-4k tokens' WHEN input_tokens < 16384 THEN '4k-16k tokens'
-         WHEN input_tokens < 65536 THEN '16k-64k tokens' WHEN input_tokens >= 65536 THEN 'over 64k tokens'
-         WHEN request_bytes < 1024 THEN 'under 1 kB' WHEN request_bytes < 4096 THEN '1-4 kB'
-         WHEN request_bytes < 16384 THEN '4-16 kB' WHEN request_bytes < 65536 THEN '16-64 kB'
-         WHEN request_bytes < 262144 THEN '64-256 kB' WHEN request_bytes >= 262144 THEN 'over 256 kB' END"""
-
-_KEYS = f"""
-    CREATE VIEW keyed AS
-    SELECT *, {_PROMPT_LENGTH} AS prompt_length,
+# The first that holds is a call's. Both scales go up fourfold. Bytes stand in where the server gave no count.
+_PROMPT_LENGTHS = {
+    "input_tokens < 256": "under 256 tokens",
+    "input_tokens < 1024": "256-1k tokens",
+    "input_tokens < 4096": "1k-4k tokens",
+    "input_tokens < 16384": "4k-16k tokens",
+    "input_tokens < 65536": "16k-64k tokens",
+    "input_tokens >= 65536": "over 64k tokens",
+    "request_bytes < 1024": "under 1 kB",
+    "request_bytes < 4096": "1-4 kB",
+    "request_bytes < 16384": "4-16 kB",
+    "request_bytes < 65536": "16-64 kB",
+    "request_bytes < 262144": "64-256 kB",
+    "request_bytes >= 262144": "over 256 kB",
+}
+_KEYED = f"""
+    SELECT *, list_position([{", ".join(_PROMPT_LENGTHS)}], true) AS length_rank,
+        {list(_PROMPT_LENGTHS.values())}[length_rank] AS prompt_length,
         strftime(make_timestamp(start_us), '%Y-%m-%d %H:00') AS hour,
         strftime(make_timestamp(start_us), '%Y-%m-%d') AS day
     FROM served WHERE counted"""
@@ -61,7 +67,7 @@ _GROUPS = f"""
             if(outcome = '{names.OK}' AND NOT deferred, total, NULL) AS completed_in
         FROM judged),
     figures AS (
-        SELECT id, count(*) AS requests, count(*) FILTER (failed) AS errors,
+        SELECT id, any_value(key) AS key, count(*) AS requests, count(*) FILTER (failed) AS errors,
             count(*) FILTER (outcome = '{names.CANCELLED}') AS cancelled,
             count(*) FILTER (gave_up) AS gave_up, count(*) FILTER (failed OR gave_up) AS unanswered,
             count(*) FILTER (running) AS running, count(*) FILTER (retried) AS retried,
@@ -116,41 +122,34 @@ def period_of(store: Store) -> Any:
 def describe(store: Store) -> tuple[Group, list[Group]]:
     """All counted calls as one group, and each group in the order of its `group_id`."""
 
-    def groups(keys: list[Fields], overall: bool) -> list[Group]:
-        rows = store.rows(_GROUPS, overall=overall, has_traces=has_traces, seconds=end - start)
-        return [_group(key, row, targets) for key, row in zip(keys, rows, strict=True)]
-
     start, end = period_of(store)
     targets = store.options.slo_targets and [*store.options.slo_targets, "all"]
-    keys = store.rows("SELECT * EXCLUDE (group_id) FROM groups ORDER BY group_id")
     has_traces = store.value("SELECT count(DISTINCT hash(trace_id)) < count(*) FROM calls WHERE NOT retried")
     store.db.execute(_MACROS)
-    return groups([{}], overall=True)[0], groups(keys, overall=False)
+    query = partial(store.rows, _GROUPS, has_traces=has_traces, seconds=end - start)
+    [overall] = query(overall=True)
+    return _group(overall | {"key": {}}, targets), [_group(row, targets) for row in query(overall=False)]
 
 
 def group_calls(store: Store, by: tuple[str, ...]) -> None:
-    """Make the view `judged`: the counted calls, with their group."""
-    lengths = _PROMPT_LENGTH.split("'")[1::2]
-    order = ", ".join(f"list_position({lengths}, {key})" if key == "prompt_length" else key for key in by)
-    same_group = " AND ".join(f"keyed.{key} IS NOT DISTINCT FROM groups.{key}" for key in by)
+    """Make the view `judged`: the counted calls, with their group's `key` and `group_id`."""
+    keys = ", ".join(by)
     store.db.execute(
-        f"""{_KEYS};
-        CREATE TABLE groups AS
-        SELECT row_number() OVER (ORDER BY {order}) - 1 AS group_id, {", ".join(by)}
-        FROM keyed GROUP BY {", ".join(by)};
-        CREATE VIEW judged AS
-        SELECT keyed.*, group_id FROM keyed JOIN groups ON {same_group}"""
+        f"""CREATE TABLE groups AS
+        SELECT row, struct_pack({keys}) AS key,
+            dense_rank() OVER (ORDER BY {keys.replace("prompt_length", "length_rank")}) - 1 AS group_id
+        FROM ({_KEYED});
+        CREATE VIEW judged AS FROM served JOIN groups USING (row)"""
     )
 
 
-def _group(key: Fields, row: Fields, targets: list[str]) -> Group:
+def _group(row: Fields, targets: list[str]) -> Group:
     share = _shares(row["seconds"])
     row |= {
-        "key": key,
         "share": share,
         "bottleneck": max(share, key=share.__getitem__),
         "tail_share": row["tail_share"] and _shares(row["tail_share"]),
-        "split": _shares({source: row["split"].get(source, 0) for source in SOURCES}),
+        "split": _shares({source: row["split"].get(source, 0) for source in names.SOURCES}),
         "trace_ids": {name: list(dict.fromkeys(ids or ())) for name, ids in row["trace_ids"].items()},
         "slo": {target: row["slo"][target] for target in targets},
     }

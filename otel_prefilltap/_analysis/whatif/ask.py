@@ -9,15 +9,14 @@ import numpy as np
 
 from ..._engine import EngineFit
 from ..._engine.fitting.search import FOUND_SETTINGS
-from ..._errors import UserError
-from ..._providers import HOSTED
+from ..._errors import UserError, check_tenants
 from ..._text import counted, listed, name_of
 from ..._traces.source import Progress, Source
 from ..._types import Json
 from ..analysis import Analysis, analysed
 from ..options import Options
 from .change import FLAGS, Change, likely_software
-from .deployment import Deployment, Outcome
+from .deployment import Deployment
 from .pools import deploy
 from .prediction import predict
 from .search import best_changes, fewest_replicas, headroom
@@ -25,13 +24,9 @@ from .search import best_changes, fewest_replicas, headroom
 DEFAULT_TTFT_SLO = 0.5  # the usual target for chat
 _MAX_CALLS_TO_PREDICT, _MAX_CALLS_TO_SEARCH = 100_000, 6000  # a search takes about 60 runs
 _MAX_CHANGES = 4  # that a search lists
-_POOLS = f"""
+_POOLS = """
     SELECT server, model, count(*) AS calls, min(rowid) AS row FROM calls
-    GROUP BY ALL ORDER BY any_value(software) IS NOT DISTINCT FROM '{HOSTED}', calls DESC, server, model"""
-
-
-class BadQuestion(UserError):
-    """It names a tenant, model or server that the traces do not have, or a setting that the engine lacks."""
+    GROUP BY ALL ORDER BY any_value(is_hosted), calls DESC, server, model"""
 
 
 def ask(
@@ -43,7 +38,7 @@ def ask(
     model: str | None,
     server: str | None,
 ) -> Json:
-    """`known` is as for `deploy`. Raises SourceError, BadQuestion or CannotPredict."""
+    """`known` is as for `deploy`. Raises UserError, which is CannotPredict if the question was sound."""
     if not options.slo_targets:
         options = replace(options, ttft_slo=DEFAULT_TTFT_SLO)
     with analysed(source, options, progress) as analysis:
@@ -79,7 +74,7 @@ def _choose_pool(analysis: Analysis, model: str | None, server: str | None) -> i
         names = listed(
             f"{name_of(it['model'], 'model')} at {name_of(it['server'], 'server')}" for it in pools
         )
-        raise BadQuestion(f"No call went to that --model and --server, only to {names}.")
+        raise UserError(f"No call went to that --model and --server, only to {names}.")
     # The busiest model at its address is fitted first, since this one may be an adapter on that engine.
     chosen = allowed[0]
     busiest = next(pool for pool in pools if pool["server"] == chosen["server"])
@@ -90,29 +85,21 @@ def _choose_pool(analysis: Analysis, model: str | None, server: str | None) -> i
 
 def _check_tenants(deployment: Deployment, change: Change) -> None:
     present = [deployment.tenants[tenant] for tenant in np.unique(deployment.calls.tenant)]
-    named = (*change.without, *change.limits, *change.low_priority, *change.fix_cache)
-    if unknown := [name for name in named if name not in present]:
-        raise BadQuestion(
-            f"The traces have no tenant {unknown[0]!r}. They have {listed(map(name_of, present))}."
-        )
+    check_tenants(present, change.without, *change.limits, *change.low_priority, *change.fix_cache)
     missing = [deployment.tenants[tenant] for tenant in deployment.miss_reasons]
     if healthy := [name for name in change.fix_cache if name not in missing]:
-        raise BadQuestion(f"--fix-cache changes nothing: the traces show no cache misses of {healthy[0]!r}.")
-    if set(present) <= set(change.without):
-        raise BadQuestion("--without leaves no call.")
+        raise UserError(f"--fix-cache changes nothing: the traces show no cache misses of {healthy[0]!r}.")
 
 
 def _check_settings(deployment: Deployment, change: Change) -> None:
     found, possible = deployment.settings, (deployment.fits, *deployment.rivals)
     if change.mixed_chunk and not any(fits[0].settings.prefill_first for fits in possible):
-        raise BadQuestion("--enable-mixed-chunk changes nothing: this engine already decodes beside prompts.")
+        raise UserError("--enable-mixed-chunk changes nothing: this engine already decodes beside prompts.")
     if change.prefill_workers and not found.prefill_workers:
-        raise BadQuestion("--prefill-workers changes nothing: this engine has no workers for prefill alone.")
+        raise UserError("--prefill-workers changes nothing: this engine has no workers for prefill alone.")
     if change.chunk_cap and likely_software(deployment.software, found) not in FLAGS["chunk_cap"]:
         engine = deployment.software or "An engine that puts prefill first, as this one does,"
-        raise BadQuestion(
-            f"{engine} has no --long-prefill-token-threshold. Give no change to see what it has."
-        )
+        raise UserError(f"{engine} has no --long-prefill-token-threshold. Give no change to see what it has.")
 
 
 def _describe(deployment: Deployment, model: str | None) -> Json:
@@ -156,16 +143,10 @@ def _notes(analysis: Analysis, deployment: Deployment) -> Iterator[str]:
 
 
 def _search(deployment: Deployment) -> Json:
-    slo_share = deployment.slo_share
-    hopeless = deployment.alone().missing(slo_share)
-
-    def meets(outcome: Outcome) -> bool:
-        return deployment.keeps_up(outcome) and not np.any(outcome.figures.missing(slo_share) & ~hopeless)
-
-    can_meet = bool(np.any(~hopeless & (deployment.observed.judged > 0)))
+    can_meet = np.any(~deployment.hopeless & (deployment.observed.judged > 0))
     return {
         "best_changes": [predict(deployment, each) for each in best_changes(deployment)[:_MAX_CHANGES]],
-        "headroom": headroom(deployment, meets)._asdict() if can_meet else None,
-        "fewest_replicas": fewest_replicas(deployment, meets)._asdict() if can_meet else None,
-        "missing_when_idle": list(compress(deployment.tenants, hopeless)),
+        "headroom": headroom(deployment)._asdict() if can_meet else None,
+        "fewest_replicas": fewest_replicas(deployment)._asdict() if can_meet else None,
+        "missing_when_idle": list(compress(deployment.tenants, deployment.hopeless)),
     }

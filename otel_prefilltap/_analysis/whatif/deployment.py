@@ -78,6 +78,15 @@ class Deployment:
     def sample_size(self) -> int:
         return int(np.sum(joined(self._stretches).row != CARRIED))
 
+    @cached_property
+    def hopeless(self) -> Array:
+        """Whether each tenant would miss its SLO even on an idle engine."""
+        return self.alone().missing(self.slo_share)
+
+    def meets(self, outcome: Outcome) -> bool:
+        """Whether all the other tenants are within their SLOs."""
+        return self.keeps_up(outcome) and not np.any(outcome.figures.missing(self.slo_share) & ~self.hopeless)
+
     def keeps_up(self, outcome: Outcome) -> bool:
         """A culprit that sends more than the engines can take has to wait, or to be refused."""
         return bool(outcome.backlogs[0] <= max(BACKLOG_SHARE, self.unchanged.backlogs[0]))
@@ -98,12 +107,6 @@ class Deployment:
             replace(it, cost=faster(it.cost), settings=replace(it.settings, **settings)) for it in self.fits
         ]
         return replace(self, fits=fits, calls=replace(self.calls, cached=self.calls.cached * cache_hits))
-
-    def with_kv_cache_of_at_most(self, tokens: int) -> "Deployment":
-        def bounded(found: SchedulerSettings) -> SchedulerSettings:
-            return replace(found, kv_tokens=min(found.kv_tokens or tokens, tokens))
-
-        return replace(self, fits=[replace(fit, settings=bounded(fit.settings)) for fit in self.fits])
 
     def run(self, change: Change) -> Outcome:
         served, runs, peak, backlog = [self.calls[:0]], [np.zeros((2, 0))], 0.0, np.zeros(2)

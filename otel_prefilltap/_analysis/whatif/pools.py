@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, joined, judge, sample_stretches
+from ..._engine import MIN_CALLS, fit_engine, joined, judge, sample_stretches
 from ..._engine.arrays import quantiles_by
 from ..._engine.fitting.fit import MAX_FIT_CALLS, can_fit
 from ..._engine.fitting.judge import HOPELESS_ERROR
 from ..._engine.fitting.rivals import fits_alike
 from ..._errors import UserError
-from ..._providers import HOSTED
 from ..._text import percent
 from ..analysis import Analysis
 from ..engines.engine import Engine
 from ..engines.modelling import KNOWN_SETTINGS
-from ..engines.table import CallTable
 from ..slo import USUAL_SHARE
 from .deployment import Deployment
 
@@ -38,50 +36,44 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
     """Raises CannotPredict. `known` is what the user says: fields of `SchedulerSettings`, and "replicas"."""
     store, pool = analysis.store, [engine for engine in analysis.fleet.engines if engine.pool_id == pool_id]
     name, software = pool[0].pool_name, pool[0].route["software"]
-    if analysis.reading.cut_off:
-        raise CannotPredict(
-            f"A queue cannot be replayed from a part of its calls. {analysis.reading.cut_off[0]}"
-        )
-    if software == HOSTED:
-        raise CannotPredict(
-            f"{name} is a hosted API. Its provider runs the engines and shares them with callers that "
-            "these traces cannot show, so the effect of a change cannot be predicted."
-        )
+    refusal = f"Cannot predict for {name}:"
+    if why := analysis.lost.withheld.get(name):
+        raise CannotPredict(" ".join([refusal, f"{why}.", *analysis.reading.cut_off[:1]]))
     if (seen := store.seen_share(pool[0].route["server_id"]) or 1) < _MIN_SEEN_SHARE:
         raise CannotPredict(
-            f"The traces are a sample, with about {percent(seen)} of the calls to {name}, and a queue "
-            'cannot be replayed without the rest. instrument(every_call="calls.jsonl") keeps every call.'
+            f"{refusal} the traces are a sample, with about {percent(seen)} of its calls, and a queue cannot "
+            'be replayed without the rest. instrument(every_call="calls.jsonl") keeps every call.'
         )
+
     usual_calls = np.mean([len(engine.table) for engine in pool])
     engines = [engine for engine in pool if len(engine.table) >= _MAX_UNMODELLED_SHARE * usual_calls]
-    own, fits = [engine.fitted_calls for engine in engines], [engine.fit for engine in engines]
+    own = [engine.fitted_calls for engine in engines]
     calls = joined(own)
     calls.route = np.repeat(np.arange(len(own)), [*map(len, own)])
     calls.size_guessed[:] = False  # the sizes are corrected already
     calls = calls[np.argsort(calls.at, kind="stable")]
     settings = {**KNOWN_SETTINGS.get(software, {}), **known}
-    if (replicas := settings.pop("replicas", len(fits))) != len(fits):
-        calls.route, fits = np.arange(len(calls)) % replicas, fits[:1] * replicas
-    own = [calls[calls.route == number] for number in range(replicas)]
+    found = [engine.fit for engine in engines]
+    if (count := settings.pop("replicas", len(found))) != len(found):
+        calls.route = np.arange(len(calls)) % count
+        found = found[:1] * count
+    replicas = [Engine(calls[calls.route == number], fit) for number, fit in enumerate(found)]
     if known:
-        fits = [_refit(each, settings, fit) for each, fit in zip(own, fits, strict=True)]
-    has_pauses = any(fit and not fit.trusted for fit in fits)
-    if has_pauses:
-        own = list(map(_without_slowest, own))
-        retried = [_refit(each, settings, fit, if_near=True) for each, fit in zip(own, fits, strict=True)]
-        fits = retried if all(fit and fit.trusted for fit in retried) else fits
-    trusted = [fit for fit in fits if fit and fit.trusted]
-    if not trusted or len(trusted) < len(fits):
-        raise CannotPredict(f"Cannot predict for {name}: {_why_untrusted(pool, fits)}")
+        replicas = [_refit(replica, settings) for replica in replicas]
+    if has_pauses := not all(replica.trusted for replica in replicas):
+        why = _why_untrusted(pool, replicas)
+        replicas = [_refit(_without_slowest(replica), settings, if_near=True) for replica in replicas]
+        if not all(replica.trusted for replica in replicas):
+            raise CannotPredict(f"{refusal} {why}")
     # Replicas are taken to be set alike, so the first one's rivals stand for them all.
-    trusted[0], *rivals = fits_alike(sample_stretches(own[0], MAX_FIT_CALLS), trusted[0], settings)
-
+    first, *others = [replica.fit for replica in replicas if replica.fit]
+    best, *rivals = fits_alike(sample_stretches(replicas[0].table, MAX_FIT_CALLS), first, settings)
     store.add_table("scored", row=calls.row[calls.scored])
     deployment = Deployment(
         calls,
         rest=np.array([*store.arrays(_REST, pool_id=pool_id).values()]),
-        fits=trusted,
-        rivals=[[rival, *(replace(it, settings=rival.settings) for it in trusted[1:])] for rival in rivals],
+        fits=[best, *others],
+        rivals=[[rival, *(replace(it, settings=rival.settings) for it in others)] for rival in rivals],
         has_pauses=has_pauses,
         engines=engines,
         tenants=store.tenants,
@@ -93,37 +85,31 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
         max_calls=max_calls,
     )
     if deployment.mismatch > HOPELESS_ERROR:
-        raise CannotPredict(
-            f"Cannot predict for {name}: the replay's percentiles are {percent(deployment.mismatch)} off."
-        )
+        raise CannotPredict(f"{refusal} the replay's percentiles are {percent(deployment.mismatch)} off.")
     return deployment
 
 
-def _refit(
-    calls: EngineCalls, known: Mapping[str, Any], fit: EngineFit | None, *, if_near: bool = False
-) -> EngineFit | None:
-    """`fit` is one more starting point. With `if_near`, it must not be hopeless on these calls."""
-    sample = sample_stretches(calls, MAX_FIT_CALLS)
-    if not can_fit(sample):
-        return None
-    if if_near and not (fit and judge(sample, fit.cost, fit.settings).decode_error < HOPELESS_ERROR):
-        return None
-    return fit_engine(sample, known, fit)
+def _refit(replica: Engine, known: Mapping[str, Any], *, if_near: bool = False) -> Engine:
+    """Its fit is one more starting point. With `if_near`, that must not be hopeless on these calls."""
+    sample, fit = sample_stretches(replica.table, MAX_FIT_CALLS), replica.fit
+    is_near = not if_near or (fit and judge(sample, fit.cost, fit.settings).decode_error < HOPELESS_ERROR)
+    return Engine(replica.table, fit_engine(sample, known, fit) if can_fit(sample) and is_near else None)
 
 
-def _without_slowest(calls: CallTable) -> CallTable:
+def _without_slowest(replica: Engine) -> Engine:
     """Real engines pause now and then, as they start or collect garbage. No percentile that is predicted lies
     beyond a tenant's p95, so the model need not explain those calls. They stay, as load.
     """
+    calls = replica.table
     tenant, timed = calls.tenant, np.isfinite(calls.ttft)
     p95s = quantiles_by(tenant[timed], calls.ttft[timed], [USUAL_SHARE], tenant.max() + 1)
     is_slowest = calls.ttft > p95s[tenant, 0]
     ttft, total, gap = np.where(is_slowest, np.nan, [calls.ttft, calls.total, calls.longest_gap])
-    return replace(calls, ttft=ttft, total=total, longest_gap=gap)
+    return Engine(replace(calls, ttft=ttft, total=total, longest_gap=gap), replica.fit)
 
 
-def _why_untrusted(pool: list[Engine], fits: list[EngineFit | None]) -> str:
-    poor = [fit for fit in fits if fit and not fit.trusted]
+def _why_untrusted(pool: list[Engine], replicas: list[Engine]) -> str:
+    poor = [replica.fit for replica in replicas if replica.fit and not replica.trusted]
     if not poor:
         return (
             f"each replica needs at least {MIN_CALLS} streamed calls with a first token, "

@@ -75,7 +75,7 @@ def _doubts(deployment: Deployment, change: Change, outcome: Outcome) -> dict[st
             f"A replica would need {outcome.peak_kv_tokens / size:.1f} times the KV cache seen in the "
             f"traces ({size:,} tokens), so it may fill. The range goes from a cache that never fills to "
             "one that only just held today's calls. Give its real size with --current kv-tokens=N.",
-            deployment.with_kv_cache_of_at_most(size),
+            deployment.varied(kv_tokens=size),
         )
     if (change.chunk_cap or change.low_priority) and (size := deployment.full_kv_tokens):
         warn(
@@ -112,8 +112,10 @@ def _nested(percentiles: Array) -> Json:
 def smallest_kv_cache(deployment: Deployment, outcome: Outcome) -> int | None:
     """The tokens that a replica is known to hold, if its limit is unknown and `outcome` needs far more."""
     seen = deployment.unchanged.peak_kv_tokens
-    is_known = all(fit.settings.kv_tokens for fit in deployment.fits)
-    return None if is_known or outcome.peak_kv_tokens <= CLEARLY_MORE * seen else round(seen)
+    limits = [fit.settings.kv_tokens for fit in deployment.fits]
+    if all(limits) or outcome.peak_kv_tokens <= CLEARLY_MORE * seen:
+        return None
+    return min([round(seen), *filter(None, limits)])  # replicas are taken to be set alike
 
 
 def _span(words: Callable[[Any], str], values: list[Any]) -> str:

@@ -7,7 +7,7 @@ Of values that do equally well, the mildest is given. One that lets their queue 
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import log
 from typing import Any, NamedTuple
 
@@ -62,30 +62,28 @@ def best_changes(deployment: Deployment) -> list[Change]:
     return [change for _, change in sorted(ranked, key=lambda each: -each[0])]
 
 
-def headroom(deployment: Deployment, meets: Callable[[Outcome], bool]) -> Limit:
+def headroom(deployment: Deployment) -> Limit:
     """The largest multiple of the traffic that meets the SLO."""
-    end = MAX_TRAFFIC if meets(deployment.unchanged) else MIN_TRAFFIC
+    end = MAX_TRAFFIC if deployment.meets(deployment.unchanged) else MIN_TRAFFIC
     multiples = np.geomspace(1, end, round(abs(log(end, _TRAFFIC_STEP)))).round(2).tolist()
-    return _first_to_meet(deployment, meets, {each: Change(traffic=each) for each in sorted(multiples)[::-1]})
+    return _first_to_meet(deployment, {each: Change(traffic=each) for each in sorted(multiples)[::-1]})
 
 
-def fewest_replicas(deployment: Deployment, meets: Callable[[Outcome], bool]) -> Limit:
+def fewest_replicas(deployment: Deployment) -> Limit:
     changes = {count: Change(replicas=count) for count in range(1, MAX_REPLICAS + 1)}
-    return _first_to_meet(deployment, meets, changes | {len(deployment.fits): Change()})
+    return _first_to_meet(deployment, changes | {len(deployment.fits): Change()})
 
 
-def _first_to_meet(
-    deployment: Deployment, meets: Callable[[Outcome], bool], changes: dict[Any, Change]
-) -> Limit:
+def _first_to_meet(deployment: Deployment, changes: dict[Any, Change]) -> Limit:
     """By bisection, so each of `changes` must be easier on the engines than the one before."""
 
     def first(engines: Deployment) -> Any:
-        at = bisect_left([*changes.values()], True, key=lambda change: meets(engines.run(change)))
+        at = bisect_left([*changes.values()], True, key=lambda change: deployment.meets(engines.run(change)))
         return [*changes, None][at]
 
     likely = first(deployment)
     known_tokens = likely and smallest_kv_cache(deployment, deployment.run(changes[likely]))
-    return Limit(likely, first(deployment.with_kv_cache_of_at_most(known_tokens)) if known_tokens else likely)
+    return Limit(likely, first(deployment.varied(kv_tokens=known_tokens)) if known_tokens else likely)
 
 
 def _candidates(deployment: Deployment) -> Iterator[list[Change]]:

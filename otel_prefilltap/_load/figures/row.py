@@ -17,12 +17,6 @@ from ..client.target import Target
 from .tally import CHUNK_INTERVAL, COUNTED, OUTPUT_TOKENS, TOTAL, TPOT, TTFT, WAIT, Tally
 
 _MAX_SLOS = 21  # exact for a row of up to 419 calls; beyond that, two targets at once are judged strictly
-SPLITS = {  # each source of the line between queue and prefill, in words
-    names.FROM_SERVER: "reported by the server",
-    names.FROM_FIRST_BYTE: "taken from when the headers came",
-    names.ESTIMATED: "estimated from other calls' waits",
-    names.UNKNOWN: "unknown",
-}
 
 
 class Row(msgspec.Struct, kw_only=True):
@@ -90,9 +84,14 @@ class Row(msgspec.Struct, kw_only=True):
         return None if milliseconds is None else milliseconds / 1000
 
     @property
+    def waits(self) -> tuple[str, ...]:
+        """The phases in which its wait at the server is known."""
+        return (names.UNSPLIT,) if None in (self.queue_p95_ms, self.prefill_p95_ms) else (QUEUE, PREFILL)
+
+    @property
     def sources(self) -> dict[str, int]:
         """How many calls had their wait split in each way."""
-        return {source: count for source in SPLITS if (count := getattr(self, f"split_{source}"))}
+        return {source: count for source in names.SOURCES if (count := getattr(self, f"split_{source}"))}
 
 
 def make_row(target: Target, tally: Tally, input_length: int, output_length: int, concurrency: int) -> Row:

@@ -4,11 +4,12 @@ from ... import _names as names
 from ..._analysis.remedies import advise
 from ..._providers import HOSTED, hosted_provider
 from ..._show.screen import Screen
+from ..._show.sentences import split_statement
 from ..._show.tables import Table
 from ..._text import MISSING, counted, duration, listed, percent
 from ..._types import Json
 from ..client.target import Target
-from ..figures.row import SPLITS, make_row
+from ..figures.row import make_row
 from ..figures.tally import CHUNK_INTERVAL, RTT, TOTAL, TPOT, TTFT, Tally
 from ..figures.warnings import PHASE_REMEDIES, served_by, warnings_about
 
@@ -81,8 +82,7 @@ def print_summary(summary: Json) -> None:
     screen.say(
         f"The largest phase is {name}: {percent(summary['share'][largest])} of the total.", "bold yellow"
     )
-    for change in summary["advice"]:
-        screen.say(change, "cyan", "  Change: ")
+    screen.say_each(summary["advice"], "cyan", "  Change: ")
 
 
 def _table(summary: Json, title: str) -> Table:
@@ -102,10 +102,7 @@ def _table(summary: Json, title: str) -> Table:
 
 
 def _facts(summary: Json) -> dict[str, str]:
-    sources, ttft = summary["sources"], summary["percentiles_ms"].get(TTFT)
-    splits = [
-        SPLITS[source] + (f" ({count:,})" if len(sources) > 1 else "") for source, count in sources.items()
-    ]
+    ttft = summary["percentiles_ms"].get(TTFT)
     tokens = [
         f"{summary[key]:,.0f} {noun}"
         for key, noun in (
@@ -123,7 +120,7 @@ def _facts(summary: Json) -> dict[str, str]:
     elif interval := summary["chunk_interval_ms"]:
         facts["Decode"] = f"{1000 / interval:,.1f} chunks/s (a chunk may hold several tokens)"
     facts["Tokens"] = ", ".join(tokens) or "not counted by the server"
-    facts["Split"] = f"the line between queue and prefill is {listed(splits)}"
+    facts["Split"] = split_statement(summary["sources"])
     if (rtt := summary["network_rtt_ms"]) is not None:
         facts["Round trip"] = f"{rtt:,.2f}ms, {summary['network_rtt_source']}"
     apart = [counted(summary["warm_up_calls"], "warm-up call")]

@@ -8,12 +8,12 @@ from pathlib import Path
 from ..._analysis.options import Options
 from ..._analysis.report import analyse
 from ..._analysis.result import Report
-from ..._errors import UserError
+from ..._errors import UserError, check_tenants
 from ..._names import LOAD_SERVICE
 from ..._show.screen import Screen
 from ..._show.status import inform, progress, warn
 from ..._show.terminal import print_report
-from ..._text import counted, duration, listed
+from ..._text import counted, duration
 from ..._traces.calls import SourceError
 from ..._traces.files import Files
 from ..._traces.trace_paths import DEMO_SERVICE, free_path, holds_only
@@ -22,7 +22,7 @@ from ..client.errors import LoadError
 from ..client.target import WARM_UP_OUTPUT_TOKENS, Target
 from ..figures.warnings import served_by
 from ..session import ServerOptions, run_load, show
-from ..workload.arrivals import Arrival, Shape, Window, Workload
+from ..workload.arrivals import Arrival, Shape, Window
 from ..workload.reader import read_workload
 from ..workload.rows import TableOptions
 from ..workload.summary import summarise
@@ -42,7 +42,7 @@ class ReplayOptions(ServerOptions, TableOptions, Window, Shape):
 def run_replay(options: ReplayOptions) -> None:
     with progress("Reading the workload"):
         workload = read_workload(options.path, options, options)
-    _check_tenants(workload, options)
+    check_tenants({each.tenant for each in workload.arrivals}, options.without, *options.tenant_limits)
     workload = options.reshape(workload)
     summary, description = summarise(workload)
     for note in workload.notes:
@@ -80,15 +80,6 @@ def run_replay(options: ReplayOptions) -> None:
             show(result, partial(_print, result, report), as_json=options.as_json)
         elif not existed:
             output.unlink(missing_ok=True)
-
-
-def _check_tenants(workload: Workload, options: ReplayOptions) -> None:
-    tenants = {arrival.tenant for arrival in workload.arrivals}
-    if unknown := [name for name in (*options.without, *options.tenant_limits) if name not in tenants]:
-        known = listed(sorted(filter(None, tenants)), 10) or "none"
-        raise UserError(f"The workload has no tenant {unknown[0]!r}. It has {known}.")
-    if tenants <= set(options.without):
-        raise UserError("--without leaves no call.")
 
 
 def _choose_output(output: Path | None, workload_path: Path) -> Path:

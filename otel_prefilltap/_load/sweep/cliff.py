@@ -6,7 +6,7 @@ from itertools import groupby
 import msgspec
 
 from ..._analysis.slo import Slo, is_missed
-from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, UNSPLIT
+from ..._names import DECODE, NETWORK, POOL_WAIT, UNSPLIT
 from ..figures.row import Row
 from ..figures.tally import TPOT, TTFT
 
@@ -58,13 +58,10 @@ def _cliff(series: list[Row], slo: Slo) -> Cliff:
 def _most_grown(good: Row | None, bad: Row) -> str | None:
     def growth(phase: str) -> float:
         # If the lighter load's wait was not split, all of it is the most that either part can have been.
-        before = good and good.seconds(phase if phase not in waits or _is_split(good) else UNSPLIT, 95)
+        before = good and good.seconds(
+            UNSPLIT if phase in bad.waits and phase not in good.waits else phase, 95
+        )
         return (bad.seconds(phase, 95) or 0.0) - (before or 0.0)
 
-    waits = (QUEUE, PREFILL) if _is_split(bad) else (UNSPLIT,)
-    known = (phase for phase in (POOL_WAIT, NETWORK, *waits) if bad.seconds(phase, 95) is not None)
+    known = (phase for phase in (POOL_WAIT, NETWORK, *bad.waits) if bad.seconds(phase, 95) is not None)
     return max(known, key=growth, default=None)
-
-
-def _is_split(row: Row) -> bool:
-    return row.queue_p95_ms is not None and row.prefill_p95_ms is not None

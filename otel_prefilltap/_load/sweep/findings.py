@@ -8,18 +8,17 @@ import msgspec
 from ... import _names as names
 from ..._analysis.slo import Slo
 from ..._show.screen import Screen
-from ..._show.tables import Table
-from ..._text import FIGURE_NAMES, MISSING, counted, duration, listed
+from ..._show.sentences import split_statement
+from ..._show.tables import SOURCE_NAMES, Table
+from ..._text import FIGURE_NAMES, MISSING, duration, listed, number
 from ..._types import Json
-from ..figures.row import SPLITS, Row
+from ..figures.row import Row
 from ..figures.tally import TOTAL, TPOT, TTFT, WAIT
 from ..figures.warnings import served_by, warnings_about
 from .advice import CallLog, changes_for
 from .cliff import ERRORS, UNMEASURED, Cliff, breach, find_cliffs
 
 _Columns = dict[str, Callable[[Row], str]]
-
-_SPLIT_WORDS = {names.FROM_SERVER: "reported", names.FROM_FIRST_BYTE: "first byte"}
 
 
 class Findings:
@@ -49,10 +48,7 @@ class Findings:
             yield f"As the server counted them: {counts}."
         sources = sum((Counter(row.sources) for row in self.rows), Counter[str]())
         if sources:
-            splits = listed(
-                f"{SPLITS[source]} for {counted(count, 'call')}" for source, count in sources.most_common()
-            )
-            yield f"The line between queue and prefill is {splits}."
+            yield split_statement(dict(sources.most_common()))
 
     def _counts(self) -> Iterator[str]:
         misses = [
@@ -74,7 +70,7 @@ class Findings:
         counts: _Columns = {"calls": lambda row: f"{row.samples:,}", "errors": lambda row: f"{row.errors:,}"}
         rates: _Columns = {
             "tokens/s\nof one": _decode_rate,
-            "tokens/s\nof all": lambda row: _number(row.output_tokens_per_second),
+            "tokens/s\nof all": lambda row: number(row.output_tokens_per_second),
         }
         if self.slo.targets:
             rates["SLO"] = lambda row: {None: "met", UNMEASURED: MISSING}.get(breach(row, self.slo), "missed")
@@ -97,14 +93,12 @@ class Findings:
         for table in self.tables():
             screen.show(table)
         screen.say()
-        for note in self.notes():
-            screen.say(note, "dim")
+        screen.say_each(self.notes(), "dim")
         screen.say()
         screen.say(self.goal, "bold" if self.cliffs else "dim")
         for cliff in self.cliffs:
             screen.say(verdict(cliff), "yellow" if cliff.bad else "", "  ")
-        for change in self.changes:
-            screen.say(change, "cyan", "  Change: ")
+        screen.say_each(self.changes, "cyan", "  Change: ")
 
     def to_dict(self) -> Json:
         cliffs = [
@@ -131,7 +125,7 @@ def verdict(cliff: Cliff) -> str:
     good, bad, phase = cliff.good, cliff.bad, cliff.phase
     words = [f"{cliff.input_length:,} input tokens:"]
     if good:
-        rate = f" ({_number(good.requests_per_second)} calls/s)" if good.requests_per_second else ""
+        rate = f" ({number(good.requests_per_second)} calls/s)" if good.requests_per_second else ""
         words.append(
             f"met up to concurrency {good.concurrency:,}{rate}{'.' if bad else ', the highest tried.'}"
         )
@@ -170,7 +164,7 @@ def _spread(name: str, heading: str = "") -> _Columns:
 
 def _decode_rate(row: Row) -> str:
     gap = row.seconds(TPOT, 50)
-    return f"~{_number(1 / gap)}" if gap and row.chunks_stand_in else _number(row.decode_tps)
+    return f"~{number(1 / gap)}" if gap and row.chunks_stand_in else number(row.decode_tps)
 
 
 def _split(row: Row) -> str:
@@ -178,11 +172,5 @@ def _split(row: Row) -> str:
     if not sources:
         return MISSING
     commonest = max(sources, key=sources.__getitem__)
-    word = _SPLIT_WORDS.get(commonest, commonest)
+    word = SOURCE_NAMES[commonest].replace("\n", " ")
     return word if len(sources) == 1 else f"{sources[commonest]:,} {word}"
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return MISSING
-    return f"{value:,.{0 if value >= 100 or value == round(value) else 1 if value >= 1 else 2}f}"

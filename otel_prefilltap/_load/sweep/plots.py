@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..._names import DECODE, NETWORK, POOL_WAIT, PREFILL, QUEUE, UNSPLIT
+from ..._names import DECODE, NETWORK, POOL_WAIT
 from ..._show.html.render import render
 from ..._types import Json
 from ..figures.row import Row
@@ -63,5 +63,4 @@ def _lines(rows: list[Row], along: str, solid: _Figure, dotted: _Figure) -> Json
 
 
 def _medians(row: Row) -> dict[str, float]:
-    waits = (UNSPLIT,) if row.prefill_p50_ms is None else (QUEUE, PREFILL)
-    return {phase: row.seconds(phase, 50) or 0.0 for phase in (POOL_WAIT, NETWORK, *waits, DECODE)}
+    return {phase: row.seconds(phase, 50) or 0.0 for phase in (POOL_WAIT, NETWORK, *row.waits, DECODE)}

@@ -54,16 +54,13 @@ def read_traces(path: Path, window: Window) -> Workload:
                 greatest(prompt, 1)::BIGINT AS prompt, reply::BIGINT AS reply, coalesce(tenant, '') AS tenant
             FROM sized WHERE kept ORDER BY start_us, span_id"""
         )
-        notes = reading.cut_off + _notes(store)
+        notes = reading.cut_off + reading.skipped + _notes(store)
     if not len(calls["seconds"]):
         raise ValueError(
             " ".join(["It is neither JSON Lines nor traces of chat calls from prefilltap.", *notes])
         )
     positions, times = window.select(calls["seconds"])
     prompts, replies, tenants = (calls[name][positions].tolist() for name in ("prompt", "reply", "tenant"))
-    if reading.skipped_lines or reading.skipped_spans:
-        lines, spans = counted(reading.skipped_lines, "damaged line"), counted(reading.skipped_spans, "span")
-        notes.append(f"Left out the calls of {lines}, and {spans} with impossible values.")
     return Workload(list(map(Arrival, times, prompts, replies, (name or None for name in tenants))), notes)
 
 

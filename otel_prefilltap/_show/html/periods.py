@@ -14,6 +14,7 @@ from ..._analysis.analysis import Analysis
 from ..._analysis.findings.blame import OTHER_TENANTS, delays
 from ..._analysis.groups import SHARES, Group
 from ..._analysis.store import Store
+from ..._engine.arrays import heaviest_run
 from ..._text import name_of
 from ..._types import Fields, Json
 
@@ -26,6 +27,7 @@ _MIN_STEPS, _MAX_STEPS, _CALLS_PER_STEP = 30, 120, 10  # what a chart can show, 
 # Each of these takes a megabyte or two of the page.
 _MAX_CELLS, _MAX_CALLS, _MAX_DELAYS = 60_000, 100_000, 240_000
 _SAMPLE_CALLS = 5_000  # enough for a scatter plot
+_WORST_SHARE = 0.25  # of the time lost in the worst step; a step that lost less is no part of its incident
 _MAX_CAUSES = 20  # of each group; nobody reads further
 
 # `position` is that of the call's group among those that the page lists. All calls are a group after those.
@@ -121,16 +123,10 @@ def _choose_steps(store: Store, groups: int) -> tuple[int, int, int]:
 
 
 def _worst_period(by_step: dict[str, Any], steps: int) -> tuple[int, int] | None:
-    """The step in which most time was lost, and its neighbours while they lost a quarter as much."""
+    """The steps in a row that stand out most: each counts by how far it is above a share of the worst."""
     lost = np.bincount(by_step["step"], by_step["seconds"], steps)
-    if not lost.any():
-        return None
-    first = last = peak = int(lost.argmax())
-    while first > 0 and lost[first - 1] >= lost[peak] / 4:
-        first -= 1
-    while last < steps - 1 and lost[last + 1] >= lost[peak] / 4:
-        last += 1
-    return first, last
+    period = heaviest_run(lost - _WORST_SHARE * lost.max())
+    return (int(period.start), int(period.stop) - 1) if lost.any() else None
 
 
 def _delays(analysis: Analysis) -> Columns:
@@ -142,7 +138,7 @@ def _delays(analysis: Analysis) -> Columns:
     cell_of_row[calls["row"]] = cell_of_call
 
     store.db.execute("CREATE OR REPLACE TABLE delays (cell INTEGER, cause INTEGER, seconds DOUBLE)")
-    for _, rows, cause, seconds in delays(analysis.lost):
+    for rows, cause, seconds in delays(analysis.lost):
         by_cell = np.bincount(cell_of_row[rows], seconds.sum(0), len(cells) + 1)[:-1]
         store.add_table("of_cause", cell=cells[by_cell > 0], seconds=by_cell[by_cell > 0])
         store.db.execute(f"INSERT INTO delays SELECT cell, {cause}, seconds FROM of_cause")

@@ -17,6 +17,6 @@ def check_tenants(present: Collection[str | None], without: Collection[str], *ot
     """Refuse options that name a tenant who made none of the calls, or that leave out every tenant."""
     if unknown := [name for name in (*without, *others) if name not in present]:
         known = listed(sorted(map(name_of, present)), _MAX_TENANTS_NAMED)
-        raise UserError(f"The calls have no tenant {unknown[0]!r}. They have {known}.")
+        raise UserError(f"The traffic has no tenant {unknown[0]!r}. It has {known}.")
     if set(present) <= set(without):
         raise UserError("--without leaves no call.")

@@ -8,6 +8,7 @@ import sys
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
@@ -18,7 +19,7 @@ from otel_prefilltap._cli.replay import command
 from otel_prefilltap._load.client.errors import LoadError
 from otel_prefilltap._load.workload import arrivals
 from otel_prefilltap._load.workload import rows as table_rows
-from otel_prefilltap._load.workload.arrivals import Arrival, Shape, Window, Workload
+from otel_prefilltap._load.workload.arrivals import Calls, Shape, Window, Workload
 from otel_prefilltap._load.workload.reader import read_workload
 from otel_prefilltap._load.workload.rows import TableOptions
 from tests.support.traces import call, lines, numbered
@@ -40,7 +41,15 @@ def read(tmp_path):
 
 
 def rows(workload):
-    return [(a.at, a.input_tokens, a.output_tokens, a.tenant) for a in workload.arrivals]
+    calls = workload.calls
+    tenants = (name or None for name in calls.tenant)
+    return list(zip(calls.at, calls.input_tokens, calls.output_tokens, tenants, strict=True))
+
+
+def workload_of(calls):
+    at, inputs, outputs, tenants = zip(*calls, strict=True)
+    tenants = np.array([name or "" for name in tenants], object)
+    return Workload(Calls(*map(np.array, (at, inputs, outputs)), tenants, np.full(len(at), "")))
 
 
 def at_times(*times, heading="time"):
@@ -170,7 +179,7 @@ def test_a_tenant_is_kept_though_the_first_records_have_none(read, key, table):
 
     found = read(json_lines(*records, records[-1] | {key: "acme", "$id": 1, "a/b": 2}), table)
 
-    assert [arrival.tenant for arrival in found.arrivals[-2:]] == [None, "acme"]
+    assert [row[3] for row in rows(found)[-2:]] == [None, "acme"]
 
 
 @pytest.mark.parametrize(("block", "gap"), [(16, 0.5), (64, 2), (512, 0.5), (1024, 2)])
@@ -190,7 +199,7 @@ def test_the_size_of_a_block_follows_from_the_lengths_and_an_unclear_unit_is_ask
         read(content)
 
     found = read(content, {"time_format": "s"})
-    assert (found.block_tokens, found.arrivals[-1].at) == (block, 4 * gap)
+    assert (found.block_tokens, found.calls.at[-1]) == (block, 4 * gap)
 
 
 def test_times_of_one_long_day_are_not_taken_to_cross_midnight(read):
@@ -202,9 +211,12 @@ def test_the_mooncake_trace_agrees_with_a_plain_reading():
     path = AZURE / "mooncake-conversation.jsonl.gz"
     written = [list(json.loads(line).values()) for line in gzip.decompress(path.read_bytes()).splitlines()]
 
-    found = read_workload(path, Window(), TableOptions()).arrivals
+    found = read_workload(path, Window(), TableOptions())
 
-    assert [[round(a.at * 1000), a.input_tokens, a.output_tokens, list(a.blocks)] for a in found] == written
+    assert [
+        [round(at * 1000), inputs, outputs, found.calls.block_ids(call)]
+        for call, (at, inputs, outputs, _) in enumerate(rows(found))
+    ] == written
 
 
 def test_burstgpt_leaves_out_failed_requests_and_can_take_any_column_as_the_tenant(read):
@@ -289,7 +301,7 @@ def test_too_many_calls_are_refused_before_the_rest_is_read(read, monkeypatch):
 
     with pytest.raises(LoadError, match="over 15 calls"):
         read(counting(LONG) + "not read\n")
-    assert len(read(counting(50), skip=40).arrivals) == 10
+    assert len(read(counting(50), skip=40).calls) == 10
 
 
 @pytest.mark.parametrize(
@@ -303,21 +315,21 @@ def test_too_many_calls_are_refused_before_the_rest_is_read(read, monkeypatch):
     ],
 )
 def test_a_shape_changes_only_what_it_names(shape, times, inputs, outputs):
-    shaped = Shape(**shape).reshape(Workload([Arrival(*row) for row in CALLS]))
+    shaped = Shape(**shape).reshape(workload_of(CALLS))
 
     assert rows(shaped) == list(zip(times, inputs, outputs, ["acme", "Zoë", None], strict=True))
 
 
 def test_leaving_a_tenant_out_moves_no_other_call():
-    shaped = Shape(without=("acme",)).reshape(Workload([Arrival(*row) for row in CALLS]))
+    shaped = Shape(without=("acme",)).reshape(workload_of(CALLS))
 
     assert rows(shaped) == CALLS[1:]
 
 
 def test_uniform_spreads_a_tenants_burst_among_the_other_calls():
-    calls = [Arrival(at, at + 1, 1, tenant) for at, tenant in enumerate("GGaaaaaa")]
+    calls = [(at, at + 1, 1, tenant) for at, tenant in enumerate("GGaaaaaa")]
 
-    shaped = rows(Shape(uniform=True).reshape(Workload(calls)))
+    shaped = rows(Shape(uniform=True).reshape(workload_of(calls)))
 
     assert "".join(row[3] for row in shaped) == "aGaaaGaa"
     assert [row[:2] for row in shaped] == list(enumerate([3, 1, 4, 5, 6, 2, 7, 8]))

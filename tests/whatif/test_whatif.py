@@ -240,7 +240,7 @@ def test_it_refuses_and_says_why(write, calls, words):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--without", "Acme"], "They have acme and globex"),
+        (["--without", "Acme"], "It has acme and globex"),
         (["--without", "acme", "--without", "globex"], "leaves no call"),
         (["--limit", "2"], "such as acme=2"),
         (["--traffic", "nan"], "not a factor"),

@@ -15,7 +15,7 @@ from ..client.errors import LoadError
 from ..client.target import Target
 from ..figures.tally import OUTPUT_TOKENS, Tally, cancel_all
 from ..figures.warnings import SHORT_REPLY_SHARE, lag_warning
-from ..workload.arrivals import Arrival, Workload
+from ..workload.arrivals import Workload
 
 MAX_OPEN_CALLS = 20_000
 # One call for each turn of the event loop would never catch up; all at once would keep replies waiting.
@@ -27,7 +27,7 @@ _MAX_FAILURE_MESSAGES = 5
 class OpenLoop:
     def __init__(self, target: Target, workload: Workload, tenant_limits: Mapping[str, int]) -> None:
         self.tally = Tally()
-        self._target, self._arrivals, self._block_tokens = target, workload.arrivals, workload.block_tokens
+        self._target, self._calls, self._block_tokens = target, workload.calls, workload.block_tokens
         self._limits = {tenant: asyncio.Semaphore(calls) for tenant, calls in tenant_limits.items()}
         self._open: set[asyncio.Task[None]] = set()
         self._delays = array("d")  # of each call sent, from when it was due
@@ -48,7 +48,7 @@ class OpenLoop:
         """Times are in seconds, rates in calls a second, and None is not known."""
         target, tally, delays = self._target, self.tally, self._delays
         sent, seconds = len(delays), tally.seconds
-        last_due = self._arrivals[sent - 1].at if sent else 0.0
+        last_due = self._calls.at[sent - 1] if sent else 0.0
         spread = np.percentile(delays, [50, 99, 100]).tolist() if sent else []
         lagged = None if tally.longest_lag is None else lag_warning(tally.longest_lag)
         return {
@@ -56,7 +56,7 @@ class OpenLoop:
             "engine": target.engine,
             "engine_version": target.version,
             "warm_up_calls": target.warm_up_calls,
-            "planned": len(self._arrivals),
+            "planned": len(self._calls),
             "sent": sent,
             "succeeded": tally.succeeded,
             "errors": tally.errors,
@@ -74,31 +74,34 @@ class OpenLoop:
 
     async def _send_all(self, bar: ProgressBar) -> None:
         began_at = clock()
-        for number, arrival in enumerate(self._arrivals):
-            due_at = began_at + arrival.at
+        for number, due_at in enumerate((began_at + self._calls.at).tolist()):
             if (early := due_at - clock()) > 0 or number % _MAX_CALLS_A_TURN == 0:
                 await asyncio.sleep(max(early, 0))
             if len(self._open) >= MAX_OPEN_CALLS:
                 raise LoadError(
                     f"Stopped, because the server is {MAX_OPEN_CALLS:,} calls behind. Lower --speed."
                 )
-            self._open.add(task := asyncio.create_task(self._send(arrival, due_at, bar)))
+            self._open.add(task := asyncio.create_task(self._send(number, due_at, bar)))
             task.add_done_callback(self._open.discard)
             self._max_open = max(self._max_open, len(self._open))
         await asyncio.gather(*self._open)
 
-    async def _send(self, arrival: Arrival, due_at: float, bar: ProgressBar) -> None:
+    async def _send(self, number: int, due_at: float, bar: ProgressBar) -> None:
         target, ready_at = self._target, clock()
+        calls = self._calls
+        tenant, output_tokens = calls.tenant[number], int(calls.output_tokens[number])
         self._delays.append(max(ready_at - due_at, 0))
-        async with self._limits.get(arrival.tenant or "", nullcontext()):
+        async with self._limits.get(tenant, nullcontext()):
             held_seconds = clock() - ready_at
-            prompt = target.prompts.make(arrival.input_tokens, arrival.blocks, self._block_tokens)
+            prompt = target.prompts.make(
+                int(calls.input_tokens[number]), calls.block_ids(number), self._block_tokens
+            )
             call, error = sent = await target.sender.send(
-                target.model, prompt, arrival.output_tokens, tenant=arrival.tenant, due_at=due_at
+                target.model, prompt, output_tokens, tenant=tenant or None, due_at=due_at
             )
         self.tally.add(sent, held_seconds)
         if not error and call.reply.output_tokens:
-            self._asked_tokens += arrival.output_tokens
+            self._asked_tokens += output_tokens
         self._errors_in_a_row = self._errors_in_a_row + 1 if error and error.is_permanent else 0
         if self._errors_in_a_row == _MAX_PERMANENT_ERRORS and not self._gave_up.done():
             reason = f"Stopped, because {_MAX_PERMANENT_ERRORS} calls in a row failed. {error}"
@@ -107,9 +110,11 @@ class OpenLoop:
 
     def _short_prompts(self) -> str | None:
         shortest = self._target.prompts.shortest
-        if not (short := sum(arrival.input_tokens < shortest for arrival in self._arrivals)):
+        if not (short := np.count_nonzero(self._calls.input_tokens < shortest)):
             return None
-        return f"Lengthened {counted(short, 'prompt')} to {shortest:,} tokens, the least the server counts."
+        return (
+            f"Lengthened {counted(int(short), 'prompt')} to {shortest:,} tokens, the least the server counts."
+        )
 
     def _short_replies(self) -> str | None:
         if (generated := sum(self.tally.values[OUTPUT_TOKENS])) >= SHORT_REPLY_SHARE * self._asked_tokens:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from ..._analysis.options import Options
 from ..._analysis.report import analyse
 from ..._analysis.result import Report
@@ -22,7 +24,7 @@ from ..client.errors import LoadError
 from ..client.target import WARM_UP_OUTPUT_TOKENS, Target
 from ..figures.warnings import served_by
 from ..session import ServerOptions, run_load, show
-from ..workload.arrivals import Arrival, Shape, Window
+from ..workload.arrivals import Calls, Shape, Window
 from ..workload.reader import read_workload
 from ..workload.rows import TableOptions
 from ..workload.summary import summarise
@@ -42,7 +44,7 @@ class ReplayOptions(ServerOptions, TableOptions, Window, Shape):
 def run_replay(options: ReplayOptions) -> None:
     with progress("Reading the workload"):
         workload = read_workload(options.path, options, options)
-    check_tenants({each.tenant for each in workload.arrivals}, options.without, *options.tenant_limits)
+    check_tenants(set(workload.calls.tenant), options.without, *options.tenant_limits)
     workload = options.reshape(workload)
     summary, description = summarise(workload)
     for note in workload.notes:
@@ -58,10 +60,10 @@ def run_replay(options: ReplayOptions) -> None:
 
     async def send(target: Target) -> None:
         nonlocal loop
-        await _try_largest_call(target, workload.arrivals)
-        await target.calibrate(max(arrival.input_tokens for arrival in workload.arrivals))
+        await _try_largest_call(target, workload.calls)
+        await target.calibrate(workload.calls.input_tokens.max())
         output.write_bytes(b"")  # Only now, so that a false start spares the earlier run.
-        with progress("Replaying", len(workload.arrivals)) as bar:
+        with progress("Replaying", len(workload.calls)) as bar:
             await (loop := OpenLoop(target, workload, options.tenant_limits)).run(bar)
         loop.tally.require_success()
         if loop.tally.permanent_error:
@@ -100,18 +102,19 @@ def _choose_output(output: Path | None, workload_path: Path) -> Path:
     raise UserError(f"{output} {why}. Give another --output.")
 
 
-async def _try_largest_call(target: Target, arrivals: list[Arrival]) -> None:
+async def _try_largest_call(target: Target, calls: Calls) -> None:
     """So that a workload that does not fit the server's context fails now, not hours in."""
-    largest = max(arrivals, key=lambda call: call.input_tokens + call.output_tokens)
-    output_tokens = min(largest.output_tokens, WARM_UP_OUTPUT_TOKENS)
+    largest = np.argmax(calls.input_tokens + calls.output_tokens)
+    prompt, reply = int(calls.input_tokens[largest]), int(calls.output_tokens[largest])
+    short_reply = min(reply, WARM_UP_OUTPUT_TOKENS)
     try:
         with progress("Trying the largest call"):
-            await target.warm_up(largest.input_tokens + largest.output_tokens - output_tokens, output_tokens)
+            await target.warm_up(prompt + reply - short_reply, short_reply)
     except LoadError as error:
         if error.kind != "too_long":
             raise
         raise LoadError(
-            f"The largest call has {largest.input_tokens:,} input and {largest.output_tokens:,} output "
+            f"The largest call has {prompt:,} input and {reply:,} output "
             f"tokens; lower them with --max-input-tokens or --max-output-tokens. {error}"
         ) from None
 

@@ -1,30 +1,36 @@
 """When calls arrive, how large they are and whose, and the options that reshape them."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 
-import msgspec
 import numpy as np
 
+from ..._engine.arrays import Array, positions_by_value
+from ..._engine.calls import Columns
 from ..._text import counted, duration
 from ..table import Values
 
 MOONCAKE_BLOCK_TOKENS = 512
+_BLOCK_ID = re.compile(r"(?<![.\d])\d{1,40}")  # less any decimals; 40 digits hold a 128-bit hash
 MAX_CALLS = 2_000_000
 MAX_TOKENS = 10_000_000  # of one prompt or reply
 
 
-class Arrival(msgspec.Struct, gc=False):
-    at: float  # seconds after the first call
-    input_tokens: int
-    output_tokens: int
-    tenant: str | None = None
-    blocks: tuple[int, ...] = ()  # ids of its prompt's pieces: the same id stands for the same text
+@dataclass
+class Calls(Columns):
+    at: Array  # seconds
+    input_tokens: Array
+    output_tokens: Array
+    tenant: Array  # empty text for none
+    blocks: Array  # text with the ids of its prompt's pieces: the same id stands for the same words
+
+    def block_ids(self, call: int) -> list[int]:
+        return list(map(int, _BLOCK_ID.findall(self.blocks[call])))
 
 
 @dataclass
 class Workload:
-    arrivals: list[Arrival]  # in order of time
+    calls: Calls  # in order of time, which counts from the first
     notes: list[str] = field(default_factory=list)  # what was left out, assumed or changed
     block_tokens: float = MOONCAKE_BLOCK_TOKENS  # in each piece
 
@@ -50,16 +56,16 @@ class Window:
         """Whether these times are in order, and reach past the window."""
         return self._bounds(np.sort(times))[1] < len(times) and bool(np.all(np.diff(times) >= 0))
 
-    def select(self, times: Values) -> tuple[list[int], list[float]]:
-        """The positions of the chosen calls in order of time, and the seconds from the first to each."""
-        order = np.argsort(times, kind="stable")
-        chosen = order[slice(*self._bounds(times[order]))]
-        if not len(chosen):
+    def select(self, calls: Calls) -> Calls:
+        """From calls in any order, and on any clock."""
+        order = np.argsort(calls.at, kind="stable")
+        chosen = calls[order[slice(*self._bounds(calls.at[order]))]]
+        if not chosen:
             raise ValueError(
                 "No call arrives in the part that --skip and --duration choose. "
-                f"The last comes {duration(float(np.ptp(times)))} after the first."
+                f"The last comes {duration(float(np.ptp(calls.at)))} after the first."
             )
-        return chosen.tolist(), np.round(times[chosen] - times[chosen[0]], 6).tolist()
+        return replace(chosen, at=np.round(chosen.at - chosen.at[0], 6))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,44 +81,34 @@ class Shape:
 
     def reshape(self, workload: Workload) -> Workload:
         notes = list(workload.notes)
-        kept = [arrival for arrival in workload.arrivals if arrival.tenant not in self.without]
-        arrivals = _interleaved(kept) if self.uniform else kept
+        calls = workload.calls[np.isin(workload.calls.tenant, self.without, invert=True)]
 
-        def resized(noun: str, given: list[int], scale: float, maximum: int | None) -> list[int]:
-            counts = np.maximum(np.rint(np.array(given) * scale), 1).astype(np.int64)
+        def resized(noun: str, given: Array, scale: float, maximum: int | None) -> Array:
+            counts = np.maximum(np.rint(given * scale), 1).astype(np.int64)
             maximum = min(maximum or MAX_TOKENS, MAX_TOKENS)
             if cut := np.count_nonzero(counts > maximum):
                 notes.append(f"Cut {cut:,} of {len(counts):,} {noun} to {maximum:,} tokens.")
-            sizes: list[int] = np.minimum(counts, maximum).tolist()
-            return sizes
+            return np.minimum(counts, maximum)
 
-        inputs = [arrival.input_tokens for arrival in arrivals]
-        inputs = resized("prompts", inputs, self.input_scale, self.max_input_tokens)
-        outputs = [arrival.output_tokens for arrival in arrivals]
-        outputs = resized("replies", outputs, self.output_scale, self.max_output_tokens)
-        times = np.array([arrival.at for arrival in kept]) / self.speed
+        calls.input_tokens = resized("prompts", calls.input_tokens, self.input_scale, self.max_input_tokens)
+        calls.output_tokens = resized(
+            "replies", calls.output_tokens, self.output_scale, self.max_output_tokens
+        )
+        times = calls.at / self.speed
         if self.max_gap:
             excess = np.maximum(np.diff(times, prepend=0) - self.max_gap, 0)
             times -= np.cumsum(excess)
             if pauses := int(np.count_nonzero(excess)):
                 notes.append(f"Shortened {counted(pauses, 'pause')} to {duration(self.max_gap)}.")
         if self.uniform:
+            calls = _interleaved(calls)
             times = np.linspace(0, times[-1], len(times))
-        reshaped = [
-            Arrival(at, input_tokens, output_tokens, each.tenant, each.blocks)
-            for each, at, input_tokens, output_tokens in zip(
-                arrivals, times.tolist(), inputs, outputs, strict=True
-            )
-        ]
-        return Workload(reshaped, notes, workload.block_tokens * self.input_scale)
+        return Workload(replace(calls, at=times), notes, workload.block_tokens * self.input_scale)
 
 
-def _interleaved(arrivals: list[Arrival]) -> list[Arrival]:
+def _interleaved(calls: Calls) -> Calls:
     """Each tenant's calls spread among the others'. Back to back, they would be a burst however spaced."""
-    positions = defaultdict(list)
-    for position, arrival in enumerate(arrivals):
-        positions[arrival.tenant].append(position)
-    progress = np.empty(len(arrivals))
-    for own in positions.values():
+    progress = np.empty(len(calls))
+    for own in positions_by_value(calls.tenant).values():
         progress[own] = (np.arange(len(own)) + 0.5) / len(own)
-    return [arrivals[position] for position in np.argsort(progress, kind="stable").tolist()]
+    return calls[np.argsort(progress, kind="stable")]

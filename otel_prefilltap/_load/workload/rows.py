@@ -1,6 +1,5 @@
 """A workload in a table: the Azure LLM inference traces, BurstGPT, Mooncake, or one's own."""
 
-import re
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import TextIO
@@ -9,7 +8,7 @@ import numpy as np
 
 from ..._text import counted, listed
 from ..table import Column, SavedTable, Values, open_table, plain
-from .arrivals import MAX_TOKENS, MOONCAKE_BLOCK_TOKENS, Arrival, Window, Workload
+from .arrivals import MAX_TOKENS, MOONCAKE_BLOCK_TOKENS, Calls, Window, Workload
 from .times import from_clocks, from_numbers
 
 # Characters read by the end of each pass. The first is about 100,000 rows, and the last holds the largest
@@ -92,18 +91,15 @@ def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
                 break
         else:
             raise ValueError(f"It is over {_PASSES[-1] >> 30} GB before the chosen part ends. Split it.")
-        positions, seconds = window.select(times[served])
-        chosen = served[positions]
-        tenants, blocks = (table.texts(name)[chosen] for name in ("tenant", "hash_ids"))
+        calls = window.select(
+            Calls(times, inputs, outputs, *map(table.texts, ("tenant", "hash_ids")))[served]
+        )
         if "tenant" in table.positions:
             why = "is not UTF-8. Give the file's --encoding, such as cp1252"
             table.refuse_any(table.select("contains(coalesce(tenant, ''), '\ufffd')"), "tenant", why)
 
-    sizes = inputs[chosen].astype(int).tolist(), outputs[chosen].astype(int).tolist()
-    block_ids = (tuple(map(int, re.findall(r"(?<![.\d])\d+", text))) if text else () for text in blocks)
-    arrivals = list(map(Arrival, seconds, *sizes, (name or None for name in tenants), block_ids))
     notes = [] if ended else [f"Read only the first {len(times):,} rows, which are in order of time."]
-    if len(set(seconds)) < len(seconds) and seconds[-1] and not np.any(np.mod(seconds, 1)):
+    if 1 < len(np.unique(calls.at)) < len(calls) and not np.any(calls.at % 1):
         notes.append("The times are whole seconds, so the calls of each second are sent at once.")
     unused = [each for at, each in enumerate(table.headings) if each and at not in table.positions.values()]
     if unused and "tenant" not in table.positions:
@@ -115,7 +111,7 @@ def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
             f"Left out {failed:,} of the {counted(len(times), 'row')} read, for an empty or 0 token count, "
             "which marks a call that failed."
         )
-    return Workload(arrivals, notes, block_tokens)
+    return Workload(calls, notes, block_tokens)
 
 
 def _check_columns(table: SavedTable, options: TableOptions) -> None:

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 
+from ..._engine import Array
 from ..._text import counted, duration, escape_controls, listed, shorten
 from ..._types import Json
 from .arrivals import Workload
@@ -14,18 +15,18 @@ _MAX_TENANTS = 100
 
 def summarise(workload: Workload) -> tuple[Json, list[str]]:
     """For `--json`, and as lines of text."""
-    arrivals = workload.arrivals
-    times, seconds = np.array([arrival.at for arrival in arrivals]), arrivals[-1].at
-    tenants = Counter(arrival.tenant for arrival in arrivals if arrival.tenant)
-    rate = (len(arrivals) - 1) / seconds if seconds else None
-    busiest = int(np.max(np.searchsorted(times, times + 1 - 1e-7) - np.arange(len(times))))
+    calls = workload.calls
+    seconds = float(calls.at[-1])
+    tenants = Counter(filter(None, calls.tenant))
+    rate = (len(calls) - 1) / seconds if seconds else None
+    busiest = int(np.max(np.searchsorted(calls.at, calls.at + 1 - 1e-7) - np.arange(len(calls))))
     summary = {
-        "calls": len(arrivals),
+        "calls": len(calls),
         "seconds": seconds,
         "rate": rate,
         "busiest_second": busiest,
-        "input_tokens": (inputs := _lengths([arrival.input_tokens for arrival in arrivals])),
-        "output_tokens": (outputs := _lengths([arrival.output_tokens for arrival in arrivals])),
+        "input_tokens": (inputs := _lengths(calls.input_tokens)),
+        "output_tokens": (outputs := _lengths(calls.output_tokens)),
         "tenant_count": len(tenants),
         "tenants": dict(tenants.most_common(_MAX_TENANTS)),
         "notes": workload.notes,
@@ -36,16 +37,16 @@ def summarise(workload: Workload) -> tuple[Json, list[str]]:
     )
     spread = "{p50:,} at p50, {p95:,} at p95, {max:,} at most, {total:,} in all"
     lines = [
-        f"Workload: {counted(len(arrivals), 'call')} {pace or 'at once'}",
+        f"Workload: {counted(len(calls), 'call')} {pace or 'at once'}",
         f"  Input tokens:  {spread.format_map(inputs)}",
         f"  Output tokens: {spread.format_map(outputs)}",
     ]
     if tenants:
-        names = (f"{shorten(escape_controls(name), 30)} ({calls:,})" for name, calls in tenants.most_common())
+        names = (f"{shorten(escape_controls(name), 30)} ({count:,})" for name, count in tenants.most_common())
         lines.append(f"  Tenants:       {listed(names)}")
     return summary, lines
 
 
-def _lengths(counts: list[int]) -> dict[str, int]:
+def _lengths(counts: Array) -> dict[str, int]:
     p50, p95 = np.percentile(counts, [50, 95]).tolist()
-    return {"p50": round(p50), "p95": round(p95), "max": max(counts), "total": sum(counts)}
+    return {"p50": round(p50), "p95": round(p95), "max": int(counts.max()), "total": int(counts.sum())}

@@ -9,7 +9,7 @@ from ..._text import BYTES_PER_TOKEN, counted, percent
 from ..._traces.calls import ReadSummary
 from ..._traces.database import temporary
 from ..._traces.files import Files
-from .arrivals import Arrival, Window, Workload
+from .arrivals import Calls, Window, Workload
 
 _OUTPUT_TOKENS = 128  # for a file in which no reply has a length or a limit
 _NOTABLE_CACHE_SHARE, _NOTABLE_SEEN_SHARE = 0.05, 0.9
@@ -35,6 +35,11 @@ _SIZED = f"""
         NOT (invalid OR only_prompt) AND prompt IS NOT NULL AS kept
     FROM seen WINDOW own AS (PARTITION BY tenant_id)"""
 
+_KEPT = """
+    SELECT (start_us - min(start_us) OVER ()) / 1e6 AS at, prompt AS input_tokens, reply AS output_tokens,
+        coalesce(tenant, '') AS tenant, '' AS blocks
+    FROM sized WHERE kept ORDER BY start_us, span_id"""
+
 _NOTES = {
     "invalid": "Left out {} that the server refused as invalid (4xx).",
     "only_prompt AND NOT invalid": "Left out {} for embeddings or reranking.",
@@ -49,19 +54,13 @@ def read_traces(path: Path, window: Window) -> Workload:
     with temporary(Store) as store:
         store.fill(Files([path]).read(reading), Options())
         store.db.execute(_SIZED)
-        calls = store.arrays(
-            """SELECT (start_us - min(start_us) OVER ()) / 1e6 AS seconds,
-                greatest(prompt, 1)::BIGINT AS prompt, reply::BIGINT AS reply, coalesce(tenant, '') AS tenant
-            FROM sized WHERE kept ORDER BY start_us, span_id"""
-        )
+        calls = Calls(**store.arrays(_KEPT))
         notes = reading.cut_off + reading.skipped + _notes(store)
-    if not len(calls["seconds"]):
+    if not calls:
         raise ValueError(
             " ".join(["It is neither JSON Lines nor traces of chat calls from prefilltap.", *notes])
         )
-    positions, times = window.select(calls["seconds"])
-    prompts, replies, tenants = (calls[name][positions].tolist() for name in ("prompt", "reply", "tenant"))
-    return Workload(list(map(Arrival, times, prompts, replies, (name or None for name in tenants))), notes)
+    return Workload(window.select(calls), notes)
 
 
 def _notes(store: Store) -> list[str]:

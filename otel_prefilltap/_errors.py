@@ -1,6 +1,6 @@
 """What a command refuses, or fails to do."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from ._text import listed, name_of
 
@@ -20,3 +20,11 @@ def check_tenants(present: Collection[str | None], without: Collection[str], *ot
         raise UserError(f"The traffic has no tenant {unknown[0]!r}. It has {known}.")
     if set(present) <= set(without):
         raise UserError("--without leaves no call.")
+
+
+def causes_of(exception: BaseException | None) -> Iterator[BaseException]:
+    """It, then what caused it, and so on."""
+    while exception is not None:
+        yield exception
+        members = getattr(exception, "exceptions", None)  # one for each address of the host
+        exception = members[0] if members else exception.__cause__ or exception.__context__

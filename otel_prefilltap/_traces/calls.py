@@ -30,7 +30,7 @@ class SourceError(UserError):
     """A source cannot be read, or holds no calls."""
 
 
-class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
+class TracedCall(msgspec.Struct, omit_defaults=True, tag=True, gc=False):
     """One HTTP attempt, or what is known of it so far if its outcome is `running`.
 
     Its phases follow one another from `start_us` and `lag_before_send`; one that it lacks is zero.
@@ -104,7 +104,7 @@ class TracedCall(msgspec.Struct, omit_defaults=True, gc=False):
         return float(sum(getattr(self, name) for name in DURATION_FIELDS))
 
 
-class Stall(msgspec.Struct, gc=False):
+class Stall(msgspec.Struct, tag=True, gc=False):
     """A long gap between two tokens of the call with these ids."""
 
     trace_id: str

@@ -125,8 +125,7 @@ def _records(pieces: Iterable[Parsed], name: str, reading: ReadSummary) -> Itera
         documents += parsed.documents
         parse_error = parse_error or parsed.parse_error
         reading.add(parsed.reading)
-        yield from parsed.calls
-        yield from parsed.stalls
+        yield from parsed.records
         # Give up only after the first piece, since a file may begin in the middle of a line.
         if number and parse_error and not documents:
             break

@@ -11,14 +11,11 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from threading import Thread
-from typing import TypeVar
 
 import msgspec
 
 from . import documents
-from .calls import ReadSummary, Stall, TracedCall
-
-_Label = TypeVar("_Label")
+from .calls import ReadSummary
 
 _BYTES_BEFORE_WORKERS = 32 * 2**20  # about as long to parse as workers take to start
 _LARGEST_SENT_BYTES = 16 * 2**20  # since several pieces are in flight, each in two copies
@@ -30,25 +27,24 @@ _BEFORE_OTLP = re.compile(b"(?=%b)" % re.escape(_OTLP_START))
 
 
 class Parsed(msgspec.Struct):
-    calls: list[TracedCall] = []
-    stalls: list[Stall] = []
+    records: list[documents.Record] = []
     reading: ReadSummary = msgspec.field(default_factory=ReadSummary)
     documents: int = 0
     parse_error: str | None = None  # of the first text that is no document, nor the incomplete start of one
 
 
-def parse_all(pieces: Iterable[tuple[_Label, list[bytes]]]) -> Generator[tuple[_Label, Parsed], None, None]:
-    """Each piece is a list of JSON texts. The order is kept."""
-    pending: deque[tuple[_Label, Future[bytes]]] = deque()
+def parse_all(pieces: Iterable[tuple[int, list[bytes]]]) -> Generator[tuple[int, Parsed], None, None]:
+    """Each piece is a list of JSON texts, after the number of its file. The order is kept."""
+    pending: deque[tuple[int, Future[bytes]]] = deque()
 
-    def finished(leave: int) -> Iterator[tuple[_Label, Parsed]]:
+    def finished(leave: int) -> Iterator[tuple[int, Parsed]]:
         while len(pending) > leave:
-            label, future = pending.popleft()
-            yield label, msgspec.msgpack.decode(future.result(), type=Parsed)
+            number, future = pending.popleft()
+            yield number, msgspec.msgpack.decode(future.result(), type=Parsed)
 
     with ExitStack() as stack:
         submit, total_bytes = None, 0
-        for label, texts in pieces:
+        for number, texts in pieces:
             total_bytes += (size := sum(map(len, texts)))
             if (
                 total_bytes < _BYTES_BEFORE_WORKERS
@@ -57,10 +53,10 @@ def parse_all(pieces: Iterable[tuple[_Label, list[bytes]]]) -> Generator[tuple[_
                 or not may_start_workers.get()
             ):
                 yield from finished(0)
-                yield label, parse(texts)
+                yield number, parse(texts)
                 continue
             submit = submit or stack.enter_context(_workers())
-            pending.append((label, submit(texts)))
+            pending.append((number, submit(texts)))
             yield from finished(3 * _WORKERS)
         yield from finished(0)
 
@@ -94,11 +90,7 @@ def parse(texts: list[bytes]) -> Parsed:
                 parsed.parse_error = parsed.parse_error or document
             continue
         parsed.documents += 1
-        for record in documents.records(document, parsed.reading):
-            if isinstance(record, TracedCall):
-                parsed.calls.append(record)
-            else:
-                parsed.stalls.append(record)
+        parsed.records += documents.records(document, parsed.reading)
     return parsed
 
 

@@ -72,7 +72,7 @@ def _differences(these: Array, those: Array, max_offset: float, max_count: int) 
         return those
     these = these[slice(*np.searchsorted(these, [those[0] - max_offset, those[-1] + max_offset]))]
     these = these[:: len(these) // max_count + 1]
-    starts, stops = np.searchsorted(those, these - max_offset), np.searchsorted(those, these + max_offset)
+    starts, stops = np.searchsorted(those, [these - max_offset, these + max_offset])
     some = slice(None, None, int((stops - starts).sum()) // max_count + 1)
     this, that = pairs_in_ranges(starts[some], stops[some])
     return these[some][this] - those[that]

@@ -134,8 +134,7 @@ class Stalls(Intervals):
     """Those of all streams. Here `call` is a row of `calls`, and times count from that call's arrival."""
 
     def of(self, calls: EngineCalls) -> Intervals:
-        bounds = (np.searchsorted(self.call, calls.row + after) for after in (0, 1))
-        call, own = pairs_in_ranges(*bounds)
+        call, own = pairs_in_ranges(*np.searchsorted(self.call, [calls.row, calls.row + 1]))
         return Intervals(
             call, calls.at[call] + self.start[own], calls.at[call] + self.end[own], self.weight[own]
         )

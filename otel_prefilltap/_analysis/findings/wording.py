@@ -32,9 +32,9 @@ _FACTS = f"""
     WITH chosen AS (FROM served JOIN wanted USING (row))
     SELECT {", ".join(f"{sql} AS {name}" for name, (sql, _) in FACTS.items())}, mode(service) AS service,
         mode(engine_id) AS engine_id, avg(acceptance_rate) AS accepted,
-        bool_or(streamed OR only_prompt) AS is_streamed,
-        count(input_tokens) > 0 AS has_usage, count(DISTINCT host) AS hosts,
-        count(cached_tokens) > 0 AS reports_cache
+        -- The remedies that are followed already, or could not help.
+        {{'stream': bool_or(streamed OR only_prompt), 'usage': count(input_tokens) > 0,
+          'clocks': count(DISTINCT host) < 2, 'cache_report': count(cached_tokens) > 0}} AS needless
     FROM chosen"""
 
 
@@ -133,13 +133,7 @@ def _applicable(remedies: str, facts: Fields) -> list[str]:
     if remedies == "errors":
         error = facts["error"] or ""
         return ["retries" if error in _REFUSALS else "timeouts" if "timeout" in error.lower() else "errors"]
-    needless = {
-        "stream": facts["is_streamed"],
-        "usage": facts["has_usage"],
-        "clocks": facts["hosts"] < 2,
-        "cache_report": facts["reports_cache"],
-    }
-    return [remedy for remedy in remedies.split() if not needless.get(remedy)]
+    return [remedy for remedy in remedies.split() if not facts["needless"].get(remedy)]
 
 
 def _date(finding: Finding, slow_at: Array, weights: Array, all_at: Array) -> None:

@@ -4,12 +4,11 @@ import errno
 import re
 import socket
 import ssl
-from collections.abc import Iterator
 from typing import Literal
 
 import httpx
 
-from ..._errors import UserError
+from ..._errors import UserError, causes_of
 from ..._names import OK
 from ..._phases.breakdown import Breakdown
 from ..._text import shorten
@@ -100,7 +99,7 @@ def explain_status(status: int, body: bytes, address: Address, model: str | None
 
 def explain_exception(exception: BaseException, address: Address) -> LoadError:
     target = f"{address}, through the proxy," if address.proxied else str(address)
-    for cause in _causes(exception):
+    for cause in causes_of(exception):
         if isinstance(cause, OSError) and cause.errno == errno.EMFILE:
             return LoadError("This process may open no more connections. Raise `ulimit -n`.")
         if why := _unreachable(cause):
@@ -124,13 +123,6 @@ def _unreachable(cause: BaseException) -> str | None:
     if isinstance(cause, ssl.SSLError) and cause.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
         return "it does not speak TLS. Try http://."
     return "the proxy refused." if isinstance(cause, httpx.ProxyError) else None
-
-
-def _causes(exception: BaseException | None) -> Iterator[BaseException]:
-    while exception is not None:
-        yield exception
-        members = getattr(exception, "exceptions", None)  # one for each address of the host
-        exception = members[0] if members else exception.__cause__ or exception.__context__
 
 
 def _message(body: bytes) -> str:

@@ -10,6 +10,7 @@ from ..._process import clock
 from ..._providers import hosted_provider
 from ..._show.status import progress, warn
 from ..._text import listed
+from ..._types import Json
 from .discovery import engine_version, list_models
 from .errors import LoadError
 from .prompts import SIZING_WORDS, Prompts
@@ -36,6 +37,16 @@ class Target:
     reports_timing: bool = False
     warm_up_calls: int = 0  # all that were not measured
     calibration_calls: int = 0
+
+    @property
+    def facts(self) -> Json:
+        """What every result says of the server, and of the calls that it leaves out."""
+        return {
+            "model": self.served_model or self.model,
+            "engine": self.engine,
+            "engine_version": self.version,
+            "warm_up_calls": self.warm_up_calls,
+        }
 
     async def send(self, input_tokens: int, output_tokens: int) -> Sent:
         """A measured call with a fresh prompt. It has failed if the server did not read all of that."""

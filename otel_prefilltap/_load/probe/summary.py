@@ -32,9 +32,7 @@ def summarise(
         warnings.append("The given round trip is longer than the queue, so some came out of prefill.")
     return {
         "base_url": str(target.sender.address),
-        "model": row.model,
-        "engine": target.engine,
-        "engine_version": target.version,
+        **target.facts,
         "served_by": served_by(row.model, row.engine, row.engine_version),
         "samples": tally.sent,
         "errors": tally.errors,
@@ -86,18 +84,15 @@ def print_summary(summary: Json) -> None:
 
 
 def _table(summary: Json, title: str) -> Table:
-    spreads, has_spread = summary["percentiles_ms"], summary["samples"] > 1
-    means = summary["durations_ms"] | {TOTAL: summary["total_ms"]}
+    header = ["mean ms", "share", "p50 ms", "p95 ms", "calls"] if summary["samples"] > 1 else ["ms", "share"]
     rows = []
-    for name, mean in means.items():
-        share, spread = summary["share"].get(name, 1), spreads.get(name)
-        figures = [f"{mean:,.1f}", percent(share)] if spread else [MISSING, MISSING]
-        if has_spread:
-            figures += [f"{spread[key]:,.1f}" if spread else MISSING for key in ("p50", "p95")]
-            figures.append(f"{spread['n']:,}" if spread else "0")
+    for name, mean in (summary["durations_ms"] | {TOTAL: summary["total_ms"]}).items():
+        share, figures = summary["share"].get(name, 1), [MISSING, MISSING, MISSING, MISSING, "0"]
+        if spread := summary["percentiles_ms"].get(name):
+            p50, p95, calls = spread.values()
+            figures = [f"{mean:,.1f}", percent(share), f"{p50:,.1f}", f"{p95:,.1f}", f"{calls:,}"]
         bar = ("█" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "·")
-        rows.append([name, *figures, "" if name == TOTAL else bar])
-    header = ["mean ms", "share", "p50 ms", "p95 ms", "calls"] if has_spread else ["ms", "share"]
+        rows.append([name, *figures[: len(header)], "" if name == TOTAL else bar])
     return Table(title, ["phase", *header, ""], rows)
 
 

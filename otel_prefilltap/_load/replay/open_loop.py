@@ -46,16 +46,13 @@ class OpenLoop:
 
     def result(self) -> Json:
         """Times are in seconds, rates in calls a second, and None is not known."""
-        target, tally, delays = self._target, self.tally, self._delays
+        tally, delays = self.tally, self._delays
         sent, seconds = len(delays), tally.seconds
         last_due = self._calls.at[sent - 1] if sent else 0.0
         spread = np.percentile(delays, [50, 99, 100]).tolist() if sent else []
         lagged = None if tally.longest_lag is None else lag_warning(tally.longest_lag)
         return {
-            "model": target.model,
-            "engine": target.engine,
-            "engine_version": target.version,
-            "warm_up_calls": target.warm_up_calls,
+            **self._target.facts,
             "planned": len(self._calls),
             "sent": sent,
             "succeeded": tally.succeeded,

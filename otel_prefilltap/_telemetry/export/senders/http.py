@@ -12,6 +12,7 @@ from typing import Any
 import requests
 import urllib3
 
+from ...._errors import causes_of
 from ...._process.unpatched import private_copy
 from ..settings import USER_AGENT, OtlpSettings
 from . import NO_ANSWER, ExportError
@@ -80,13 +81,9 @@ class Client:
         return bytes(response.content)
 
 
-def _name_cause(error: BaseException | None) -> str:
-    while error is not None:
-        for kind, cause in _CAUSES.items():
-            if isinstance(error, kind):
-                return cause
-        error = error.__cause__ or error.__context__
-    return "connection broken"
+def _name_cause(error: BaseException) -> str:
+    known = (words for each in causes_of(error) for kind, words in _CAUSES.items() if isinstance(each, kind))
+    return next(known, "connection broken")
 
 
 def _parse_retry_after(value: str) -> float:

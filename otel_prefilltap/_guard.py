@@ -22,7 +22,8 @@ def warn(message: str) -> None:
         (stderr := select.poll()).register(2, select.POLLOUT)
         if dict(stderr.poll(0)).get(2, select.POLLERR) & select.POLLERR:
             return
-    known, this_thread = vars(threading)["_active"], threading.get_ident()
+    known = vars(threading)["_active"]
+    this_thread = threading.get_ident()
     was_known = this_thread in known
     log.warning("otel-prefilltap: %s", message)
     if not was_known:  # `logging` has listed our thread among the app's, where joining it would raise

@@ -34,7 +34,8 @@ def instrument(**options: Unpack[TapOptions]) -> None:
         tenant_from: Given the outgoing request, returns its tenant or None.
         propagate: Add `traceparent` to calls, so that the server's own spans join the trace.
     """
-    previous, tap = hook.tap, make_tap(options)
+    previous = hook.tap
+    tap = make_tap(options)
     if tap is None:
         uninstrument()
         return
@@ -65,8 +66,10 @@ def flush(timeout: float = 5.0) -> bool:
     """
     try:
         lifetime.finish_calls()
-        is_over, state = shutdown.flush(shutdown.all_exporters(), clock() + timeout), shutdown.state.get()
-        has_failed, state.has_failed = state.has_failed, False
+        is_over = shutdown.flush(shutdown.all_exporters(), clock() + timeout)
+        state = shutdown.state.get()
+        has_failed = state.has_failed
+        state.has_failed = False
         return is_over and not has_failed
     except Exception:
         log_internal_error("flushing")

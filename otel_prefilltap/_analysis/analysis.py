@@ -57,7 +57,8 @@ def analysed(
     source: Readable, options: Options | None = None, progress: Progress = unwatched
 ) -> Iterator[Analysis]:
     """Raises SourceError if the source cannot be read or holds no calls."""
-    options, reading = options or Options(), ReadSummary()
+    options = options or Options()
+    reading = ReadSummary()
     with temporary(Store) as store:
         store.fill(source.read(reading, progress), options)
         if not store.counted:

@@ -21,7 +21,8 @@ def follow(source: Source, options: Options) -> Iterator[Report | SourceError]:
     The window is as long as `options.since` is old, and ends with the latest call.
     """
     seconds = time.time() - options.since.timestamp() if options.since else WINDOW_SECONDS
-    recent, read_new = RecentCalls(str(source), seconds), source.watch()
+    recent = RecentCalls(str(source), seconds)
+    read_new = source.watch()
     while True:
         try:
             recent.add(read_new)

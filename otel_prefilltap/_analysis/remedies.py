@@ -149,10 +149,12 @@ def advise(
 
     `chunk` is from `chunk_tokens`, and `accepted` is the share of draft tokens, if the server reports any.
     """
-    sentences, size = [], chunk or f"at 1/{_MIN_CHUNKS} of a long prompt or less"
+    sentences = []
+    size = chunk or f"at 1/{_MIN_CHUNKS} of a long prompt or less"
     for remedy in ("drafts" if each == "decode" and accepted is not None else each for each in remedies):
         name = "hosted" if engine == HOSTED and remedy in _NEEDS_THE_SERVER else remedy
-        action, settings = _REMEDIES[name], _SETTINGS.get(name, {})
+        action = _REMEDIES[name]
+        settings = _SETTINGS.get(name, {})
         if engine in settings:
             action += f" ({engine}: {settings[engine]})"
         elif engine is None and "vllm" in settings:

@@ -36,7 +36,8 @@ def analyse(source: Readable, options: Options | None = None) -> Report:
 
 def make_report(analysis: Analysis) -> Report:
     store, reading, lost, troubles = analysis.store, analysis.reading, analysis.lost, analysis.troubles
-    (start, end), (overall, groups) = period_of(store), describe(store)
+    (start, end) = period_of(store)
+    (overall, groups) = describe(store)
     diagnose_groups(troubles, overall, groups)
     worth_telling = troubles.worth_telling[:_MAX_FINDINGS] if overall.requests >= MIN_GROUP_CALLS else []
     told = {trouble: finding_of(trouble, lost) for trouble in worth_telling}

@@ -85,7 +85,8 @@ def command(**given: Any) -> None:
 
     outputs = Outputs(**{field.name: given[field.name] for field in fields(Outputs)})
     baseline = given["compare"]
-    fail_under, fail_on_regression = given["fail_under"], given["fail_on_regression"]
+    fail_under = given["fail_under"]
+    fail_on_regression = given["fail_on_regression"]
     if fail_under and not (given["ttft_slo"] or given["tpot_slo"] or given["total_slo"]):
         raise click.UsageError("--fail-under needs --ttft-slo, --tpot-slo or --total-slo.")
     if fail_on_regression and not baseline:

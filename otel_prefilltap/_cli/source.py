@@ -63,7 +63,8 @@ def select_source(given: dict[str, Any], **asked: Any) -> tuple["Source", "Optio
 
     from .._traces.backends import Jaeger, Tempo
 
-    kind, lines = Jaeger if jaeger else Tempo, given["header"]
+    kind = Jaeger if jaeger else Tempo
+    lines = given["header"]
     lines += (f"Authorization: Bearer {given['token']}",) if given["token"] else ()
     lines += (f"{kind.TENANT_HEADER}: {given['org_id']}",) if given["org_id"] else ()
     return kind(

@@ -28,7 +28,8 @@ def run_demo(
     address: Address | None, model: str | None, *, endpoint: str | None, seconds: int, as_json: bool
 ) -> None:
     """With no `address`, the simulated engine is started."""
-    screen, simulated = Screen(Console(quiet=True) if as_json else None), address is None
+    screen = Screen(Console(quiet=True) if as_json else None)
+    simulated = address is None
     with ExitStack() as stack:
         address = address or Address(stack.enter_context(simulated_server()), api_key="")
         engine = f"a simulated engine with {Settings.slots} slots" if simulated else model

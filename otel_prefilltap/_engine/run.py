@@ -40,7 +40,8 @@ def run(calls: Arrivals, cost: StepCost, settings: SchedulerSettings) -> RunTime
     # For each step that gave tokens: its end, and the streams' gap, with any steps of only prompts before it.
     steps = [(now := calls.at.min(initial=0).item(), 0.0)]
     while scheduler.busy:
-        began, now = now, scheduler.step(now, jump=True)
+        began = now
+        now = scheduler.step(now, jump=True)
         if not scheduler.is_pausing:
             steps.append((now, now - scheduler.last_step_at + began - steps[-1][0]))
     ends, gaps = np.array([*steps, (inf, 0), (inf, 0)]).T

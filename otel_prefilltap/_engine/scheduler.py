@@ -58,7 +58,8 @@ class Scheduler:
     """Submit calls, now or for later, and call `step` while it is `busy`. Times are on the caller's clock."""
 
     def __init__(self, cost: StepCost, settings: SchedulerSettings) -> None:
-        self._cost, self._settings = cost, settings
+        self._cost = cost
+        self._settings = settings
         self._order = count()  # breaks ties in the heaps
         self._arriving: list[tuple[float, int, Job]] = []
         self._leaving: list[tuple[float, int, Job]] = []
@@ -122,9 +123,11 @@ class Scheduler:
         elif self._prefilling or self._waiting_count:
             tokens, pairs = self._fill(now)
         has_prompts = self._prefilling if self._apart else tokens
-        decodes, steps = len(decoding), 1
+        decodes = len(decoding)
+        steps = 1
         if not (has_prompts or decodes):
-            self._ended, self.last_step_at = [], now
+            self._ended = []
+            self.last_step_at = now
             return now
         self.is_pausing = self._settings.prefill_first and tokens > 0
         load = (0, 0.0) if self.is_pausing else (decodes, self._context)
@@ -180,14 +183,16 @@ class Scheduler:
 
     def _fill(self, now: float) -> tuple[float, float]:
         """Give out the step's budget to prompts. Returns their tokens and attention pairs."""
-        settings, prefilling = self._settings, self._prefilling
+        settings = self._settings
+        prefilling = self._prefilling
         budget = (settings.token_budget or inf) - len(self._decoding) * settings.mixes
         cap = settings.chunk_cap or inf
         if len(self._decoding) + len(prefilling) + self._waiting_count == 1:
             cap = inf
         free_kv = self._free_kv_tokens(settings.kv_tokens) if settings.kv_tokens else inf
         tokens = pairs = 0.0
-        position, may_admit = 0, True
+        position = 0
+        may_admit = True
         while tokens < budget:
             if position == len(prefilling):
                 if not (may_admit and self._waiting_count and self._admit(now, free_kv)):
@@ -197,7 +202,8 @@ class Scheduler:
             chunk = min(job.prompt - job.computed, budget - tokens, cap)
             is_short = chunk > free_kv and not self._apart  # a prefill worker has a KV cache of its own
             if is_short and (newest := self._newest_to_preempt()):
-                free_kv, may_admit = free_kv + self._preempt(newest), False
+                free_kv = free_kv + self._preempt(newest)
+                may_admit = False
             elif is_short and self._decoding:
                 break
             else:
@@ -248,7 +254,8 @@ class Scheduler:
             generated = self._stop_decoding(job)
             job.computed = job.prompt = job.prompt + generated
             job.output -= generated
-        freed, job.computed = job.computed - job.shared, job.shared
+        freed = job.computed - job.shared
+        job.computed = job.shared
         self._preempted.append(job)
         self._waiting_count += 1
         return freed

@@ -41,7 +41,8 @@ class Waiting:
     """
 
     def __init__(self, is_fair: bool, low_priority: frozenset[int]) -> None:
-        self._is_fair, self._low_priority = is_fair, low_priority
+        self._is_fair = is_fair
+        self._low_priority = low_priority
         self._lines: defaultdict[int, deque[Job]] = defaultdict(deque)
         self._served: dict[int, float] = {}
         self._turns: list[tuple[float, int]] = []  # tokens served, for each line with a waiting call

@@ -69,11 +69,13 @@ class SavedTable:
         """Read about this many more characters of rows. Return whether the file has ended."""
         with open(self._copy, "a", encoding="utf-8") as copy:  # DuckDB reads only files, and few encodings
             while text := self._unread + self._file.read(_MAX_LINE_CHARS):
-                text, self._unread = text + self._file.readline(_MAX_LINE_CHARS), ""
+                text = text + self._file.readline(_MAX_LINE_CHARS)
+                self._unread = ""
                 text = text.removesuffix("\n") + "\n"
                 # DuckDB would skip a blank line, and so number the later ones wrongly.
                 copy.write(re.sub(r"(?m)^ *\n", self._separator + "\n", text.replace("\ufeff", "")))
-                chars, self._quotes = chars - len(text), self._quotes + text.count('"')
+                chars = chars - len(text)
+                self._quotes = self._quotes + text.count('"')
                 self._lines += text.count("\n")
                 if chars <= 0 and self._quotes % 2 == 0:  # not inside a quoted cell
                     break
@@ -154,12 +156,14 @@ class SavedTable:
         gap = f"[{thousands} ''\u2019\u00a0\u202f]"
         pattern = rf"-?(\d*|[1-9]\d{{0,2}}({gap}\d{{3}})+)([{decimal}]\d*)?([eE][-+]?\d{{1,2}})?"
         digits = f"replace(regexp_replace({name}, '{gap}', '', 'g'), ',', '.')"
-        value, fits = f"TRY_CAST({digits} AS DOUBLE)", self._columns[name].fits
+        value = f"TRY_CAST({digits} AS DOUBLE)"
+        fits = self._columns[name].fits
         return f"if(regexp_full_match({name}, '{pattern}') AND {fits.replace('value', value)}, {value}, NULL)"
 
     def _load(self) -> None:
         """Make `cells`, less empty rows, notes, totals and the header again where files were joined."""
-        width, first = len(self.headings), next(iter(self.positions))
+        width = len(self.headings)
+        first = next(iter(self.positions))
         raw = {f"c{position}": "VARCHAR" for position in range(width + _SPARE_COLUMNS)}
         cells = (f"nullif(trim(c{at}, ' \t\u00a0'), '') AS {name}" for name, at in self.positions.items())
         reader = f"""read_csv($path, columns = {raw}, sep = '{self._separator}', quote = '"', escape = '"',
@@ -199,7 +203,8 @@ class SavedTable:
 
 def _match(headings: Sequence[str], columns: Mapping[str, Column]) -> dict[str, int]:
     """The position of each column that is there."""
-    words, positions = list(map(plain, headings)), {}
+    words = list(map(plain, headings))
+    positions = {}
     for name, column in columns.items():
         if spelling := next((each for each in column.spellings if each in words), None):
             positions[name] = words.index(spelling)

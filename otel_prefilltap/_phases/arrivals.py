@@ -26,19 +26,23 @@ class FirstToken(msgspec.Struct, gc=False):
 
 def date_first_token(timeline: Timeline, cadence: Cadence, min_server_seconds: float) -> FirstToken:
     """`min_server_seconds` is what the server says that it spent before this token."""
-    seen_at, received_by = cadence.first_at, timeline.first_token_by
+    seen_at = cadence.first_at
+    received_by = timeline.first_token_by
     latest = received_by if received_by and seen_at - received_by > _MIN_DELAY else seen_at
     latest = max(latest, timeline.sent_at or timeline.started_at)
     earliest = min(latest, max(timeline.first_token_since, timeline.network_ended_at + min_server_seconds))
     if latest - earliest < _EXACT:
-        at, is_known = latest, True
+        at = latest
+        is_known = True
     elif (by_pace := cadence.first_by_pace) and by_pace > earliest - _PACE_ERROR_CHUNKS * (
         cadence.interval or 0
     ):
-        at, is_known = min(max(by_pace, earliest), latest), True
+        at = min(max(by_pace, earliest), latest)
+        is_known = True
     else:
         max_doubt = min(_MAX_DOUBT_SHARE * (earliest - timeline.earliest_at_server), _MAX_DOUBT_SECONDS)
-        at, is_known = earliest, latest - earliest <= max(_MIN_DELAY, max_doubt)
+        at = earliest
+        is_known = latest - earliest <= max(_MIN_DELAY, max_doubt)
     if timeline.first_token_lagged or timeline.first_token_since == seen_at:  # the app was asking for it
         return FirstToken(at, is_known, lag=seen_at - (at if is_known else latest), unread=0.0)
     return FirstToken(at, is_known, lag=0.0, unread=seen_at - at)
@@ -46,7 +50,8 @@ def date_first_token(timeline: Timeline, cadence: Cadence, min_server_seconds: f
 
 def date_end(timeline: Timeline, cadence: Cadence | None, is_whole: bool) -> float:
     """When the last of the reply arrived. Of one that is not whole, the last that we know of the server."""
-    seen_at, earliest = timeline.ended_at, timeline.end_since
+    seen_at = timeline.ended_at
+    earliest = timeline.end_since
     if earliest is None:
         return seen_at
     if is_whole and timeline.end_by:

@@ -41,7 +41,8 @@ class Breakdown(msgspec.Struct, gc=False):
     @property
     def reusable_tokens(self) -> int | None:
         """An estimate from the bytes. What the server says it had cached is certain."""
-        reuse, reply = self.reuse, self.reply
+        reuse = self.reuse
+        reply = self.reply
         if not (reuse and reply.input_tokens):
             return None
         return max(reply.input_tokens * reuse.reusable_bytes // reuse.prompt_bytes, reply.cached_tokens or 0)
@@ -58,9 +59,11 @@ class Breakdown(msgspec.Struct, gc=False):
     @property
     def durations(self) -> dict[str, float]:
         """Seconds by phase. The client's lag is in none."""
-        result, at = {}, self.timeline.started_at
+        result = {}
+        at = self.timeline.started_at
         for phase, ended_at in self.cuts:
-            result[phase], at = ended_at - at, ended_at
+            result[phase] = ended_at - at
+            at = ended_at
         result.pop(LAG, None)
         return result
 

@@ -105,5 +105,6 @@ class PrefixMemory:
         known = self._young.intersection(checksums) | self._old.intersection(checksums)
         self._young.update(checksums)
         if len(self._young) > MAX_CHECKSUMS:
-            self._old, self._young = self._young, set()
+            self._old = self._young
+            self._young = set()
         return [*map(known.__contains__, checksums), False]

@@ -42,7 +42,8 @@ def break_down(
     """`hosted`: a provider's API, behind front ends. `followed`: we could read the body."""
     result = Breakdown(request, reply, timeline, *judge(request, reply, timeline, followed))
     result.reported = figures = believe(reply.timings, timeline)
-    lag_before_send, first_token_lag = timeline.lag_before_send, 0.0
+    lag_before_send = timeline.lag_before_send
+    first_token_lag = 0.0
     end_at = date_end(timeline, cadence, is_whole=result.outcome == names.OK)
     if cadence is None:
         cuts = _without_first_token(result, end_at)
@@ -91,7 +92,8 @@ def _around_first_token(
     hosted: bool,
 ) -> Cuts:
     """`prefill` is the server's figure."""
-    timeline, reply = result.timeline, result.reply
+    timeline = result.timeline
+    reply = result.reply
     reached_at = timeline.network_ended_at
     queue = result.reported.get(QUEUE)
     small = max(_SMALL_SECONDS, _SMALL_SHARE * (first.at - reached_at))
@@ -120,13 +122,17 @@ def _around_first_token(
     if result.buffered and result.reported and (cuts := _from_figures(result, end_at, end_at)):
         return cuts
     if prefill is not None and is_queue_and_prefill:
-        result.source, queue_ended_at = names.FROM_SERVER, first.at - prefill
+        result.source = names.FROM_SERVER
+        queue_ended_at = first.at - prefill
     elif queue is not None and can_split:
-        result.source, queue_ended_at = names.FROM_SERVER, min(reached_at + queue, first.at)
+        result.source = names.FROM_SERVER
+        queue_ended_at = min(reached_at + queue, first.at)
     elif can_split and not hosted and (headers_at := _headers_that_end_the_queue(result, first.at, small)):
-        result.source, queue_ended_at = names.FROM_FIRST_BYTE, headers_at
+        result.source = names.FROM_FIRST_BYTE
+        queue_ended_at = headers_at
     elif estimate is not None:
-        result.source, queue_ended_at = names.ESTIMATED, max(reached_at, first.at - estimate)
+        result.source = names.ESTIMATED
+        queue_ended_at = max(reached_at, first.at - estimate)
     else:
         queue_ended_at = min(reached_at, first.at)
     return [(QUEUE, queue_ended_at), (PREFILL, first.at), (DECODE, end_at)]
@@ -176,7 +182,8 @@ def _from_figures(result: Breakdown, generated_at: float, end_at: float) -> Cuts
 
 def _tile(timeline: Timeline, lag_before_send: float, at_server: Cuts, end_at: float) -> Cuts:
     """Put the client's time around the server's, and make every cut fall in order inside the call."""
-    at, cuts = timeline.started_at, []
+    at = timeline.started_at
+    cuts = []
     for phase, seconds in ((LAG, lag_before_send), (POOL_WAIT, timeline.pool_wait)):
         if seconds:
             at = min(at + seconds, end_at)

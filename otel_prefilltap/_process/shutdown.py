@@ -62,7 +62,8 @@ def drain(exporters: list[Exporter], deadline: float) -> None:
 
 def export_the_rest(*, abrupt: bool = False, end_open_calls: bool = True) -> None:
     """The work is done on another thread, which is left behind if a lock, a pipe or a socket holds it up."""
-    now, began_at = state.get(), clock()
+    now = state.get()
+    began_at = clock()
     deadline = now.deadline = min(now.deadline, began_at + now.seconds_left)
     if finish_calls := now.finish_calls:
 
@@ -74,4 +75,5 @@ def export_the_rest(*, abrupt: bool = False, end_open_calls: bool = True) -> Non
             in_background(export, may_block=not abrupt).__len__, deadline + EXIT_SECONDS - EXPORT_SECONDS
         )
     now.seconds_left -= clock() - began_at
-    now.has_exited, now.deadline = not abrupt, inf
+    now.has_exited = not abrupt
+    now.deadline = inf

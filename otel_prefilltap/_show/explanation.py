@@ -72,7 +72,8 @@ def in_the_way(call: Explanation) -> Table:
 def remainder(call: Explanation) -> str:
     """The delay that is not in the table."""
     unlisted = call.delayed_by[MAX_LISTED:]
-    count, seconds = call.other_calls + len(unlisted), call.other_seconds + sum(it.seconds for it in unlisted)
+    count = call.other_calls + len(unlisted)
+    seconds = call.other_seconds + sum(it.seconds for it in unlisted)
     sentences = [f"{counted(count, 'more call')} delayed it by {duration(seconds)} in all."] * bool(count)
     if call.unexplained >= _MIN_SECONDS:
         sentences.append(f"{duration(call.unexplained)} of its delay is unexplained.")
@@ -95,7 +96,8 @@ def _print_call(screen: Screen, call: Explanation, label: str) -> None:
 
 
 def _print_trace(screen: Screen, calls: list[Explanation]) -> None:
-    start, waited_for = calls[0].start, [call for call in calls if call.waited_for]
+    start = calls[0].start
+    waited_for = [call for call in calls if call.waited_for]
     screen.say(
         f"{counted(len(calls), 'call')} over {duration(max(call.end for call in calls) - start)}. Going by "
         f"their times, the user waited for the {len(waited_for):,} marked *, which took "

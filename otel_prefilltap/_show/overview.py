@@ -54,7 +54,8 @@ def overview(
     counts[group_noun(report)] = len(comparison.changes if comparison else report.groups)
 
     # The footer is at its longest before anything is shown.
-    free, shown = max_lines - len(_footer(screen, report, counts)), {}
+    free = max_lines - len(_footer(screen, report, counts))
+    shown = {}
     for position, paragraph in sorted(enumerate(paragraphs), key=lambda item: item[1].rank):
         if len(paragraph.lines) <= free:
             free -= len(paragraph.lines)
@@ -109,7 +110,8 @@ def _figures(screen: Screen, report: Report, comparison: Comparison | None) -> I
     else:
         table = overview_table(report, [report.groups[position] for position in worst])
     lines = screen.lay_out(_narrowed(screen, table))
-    header, rows = lines[: -len(table.rows)], list(enumerate(lines[-len(table.rows) :]))
+    header = lines[: -len(table.rows)]
+    rows = list(enumerate(lines[-len(table.rows) :]))
     yield _Paragraph(_Rank.ESSENTIAL, [Text(), *(screen.wrap(table.title) if table.title else ()), *header])
     if not comparison and set(report.options.by) <= _IN_OWN_ORDER:
         rows.sort(key=lambda row: worst[row[0]])  # The worst are still the ones that are kept.

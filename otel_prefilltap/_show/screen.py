@@ -52,7 +52,8 @@ class Screen:
         height = max(heading.count("\n") for heading in table.header) + 1
         headings = [([""] * height + heading.split("\n"))[-height:] for heading in table.header]
         columns = [[*heading, *(row[at] for row in table.rows)] for at, heading in enumerate(headings)]
-        names, figures = columns[: table.name_columns], columns[table.name_columns :]
+        names = columns[: table.name_columns]
+        figures = columns[table.name_columns :]
 
         free = self.width - sum(map(_width, figures))
         gap = 2 if free - 2 * len(columns) >= 2 * _MIN_NAME_WIDTH else 1

@@ -140,7 +140,8 @@ def _count(field: str) -> _Cell:
 
 
 def _time(field: str) -> _Cell:
-    value, is_per_token = attrgetter(field), field.startswith("tpot")
+    value = attrgetter(field)
+    is_per_token = field.startswith("tpot")
     return lambda group: "~" * bool(is_per_token and group.tpot_from_chunks) + duration(value(group))
 
 
@@ -166,12 +167,14 @@ def _spread(field: str, heading: str) -> dict[str, _Cell]:
 
 
 def blame_table(report: Report, max_victims: int) -> Table:
-    totals, pairs = defaultdict[str | None, float](float), defaultdict(list)
+    totals = defaultdict[str | None, float](float)
+    pairs = defaultdict(list)
     for entry in chain[Blame | Remainder](report.blame, report.blame_other_causes, report.unexplained):
         totals[entry.victim] += entry.seconds
     for pair in report.blame:
         pairs[pair.victim].append(pair)
-    unexplained, rows = {entry.victim: entry.seconds for entry in report.unexplained}, []
+    unexplained = {entry.victim: entry.seconds for entry in report.unexplained}
+    rows = []
     for victim in sorted(totals, key=totals.__getitem__, reverse=True)[:max_victims]:
         causes = [
             (

@@ -57,7 +57,8 @@ def _found(deployment: Json) -> str:
         return "; or ".join(list(dict.fromkeys(kinds))[:3])
 
     origin = "As corrected" if deployment["given"] else "Inferred from the traces"
-    replicas, others = deployment["replicas"], settings(deployment["alternatives"])
+    replicas = deployment["replicas"]
+    others = settings(deployment["alternatives"])
     return (
         f"{origin}: {counted(len(replicas), 'replica')}, with {settings(replicas)}. "
         + (f"The traces fit about as well with {others}. " if others else "No other limit was reached. ")
@@ -80,7 +81,8 @@ def _print_change(screen: Screen, change: Json, label: str = "") -> None:
 
 
 def _print_table(screen: Screen, change: Json, title: str) -> None:
-    groups, rows = change["groups"], []
+    groups = change["groups"]
+    rows = []
     for group in groups[:_MAX_TENANTS]:
         pair = [group["now"], group["predicted"]]
         met = " → ".join(slo_share(each and each["slo_met"]) for each in pair)

@@ -109,11 +109,13 @@ class Call(ReadLog):
     def finish(self) -> None:
         """Break the call down and hand it on. `lifetime` calls this when it is safe."""
         try:
-            timeline, follower = self.timeline, self._follower
+            timeline = self.timeline
+            follower = self._follower
             self._read_batch(is_last=True)
             if self.compressed and timeline.body_at is None:  # the app read the raw bytes
                 self.followed = False
-            reply, cadence = follower.reader.reply, follower.cadence
+            reply = follower.reader.reply
+            cadence = follower.cadence
             reply.replica = reply.replica or self._peer_replica
             if cadence is None:
                 timeline.pauses = self._heartbeat.pauses_since(timeline.started_at)
@@ -123,7 +125,8 @@ class Call(ReadLog):
             self._on_end(result)
         except Exception:
             log_internal_error("finishing a trace")
-        self.followed, self._tick = False, NO_TICK
+        self.followed = False
+        self._tick = NO_TICK
 
     def snapshot(self) -> Breakdown | None:
         """The call so far, for any thread, or None if it has ended. Its last cut is the phase that it is in.

@@ -46,10 +46,12 @@ class Heartbeat:
 
     def beat(self) -> bool:
         """Return whether to beat again."""
-        previous, now = self._beat_at, clock()
+        previous = self._beat_at
+        now = clock()
         if previous is not None and now - previous > MIN_PAUSE:
             self._pauses = (*self._pauses[1 - MAX_PAUSES :], (previous, now))
-        is_needed, self._was_joined = bool(self._calls) or self._was_joined, False
+        is_needed = bool(self._calls) or self._was_joined
+        self._was_joined = False
         self._beat_at = now if is_needed else None
         return is_needed
 

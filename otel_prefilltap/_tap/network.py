@@ -52,7 +52,8 @@ class Network:
         self._timeline.sending_at = self._timeline.sending_at or clock()
 
     def sent(self) -> None:
-        self._timeline.sent_at, self._cpu_at_sent = clock(), thread_time()
+        self._timeline.sent_at = clock()
+        self._cpu_at_sent = thread_time()
 
     def headers_received(self) -> None:
         self._timeline.headers_at, self._timeline.headers_cpu = clock(), thread_time() - self._cpu_at_sent

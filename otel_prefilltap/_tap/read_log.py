@@ -65,7 +65,8 @@ class ReadLog(ABC):
                 reads.append(data)
                 if (free_bytes := free_bytes - len(data) - _OVERHEAD_BYTES) < 0:
                     self._read_batch()
-                    tick, free_bytes = self._tick, self._free_bytes
+                    tick = self._tick
+                    free_bytes = self._free_bytes
                 yield data
                 self.asked_at = asked_at = clock()
         except GeneratorExit:  # the app may go on with another iterator
@@ -87,7 +88,8 @@ class ReadLog(ABC):
                 reads.append(data)
                 if (free_bytes := free_bytes - len(data) - _OVERHEAD_BYTES) < 0:
                     self._read_batch()
-                    tick, free_bytes = self._tick, self._free_bytes
+                    tick = self._tick
+                    free_bytes = self._free_bytes
                 yield data
                 self.asked_at = asked_at = clock()
         except GeneratorExit:

@@ -14,7 +14,8 @@ _PROXY_SERVERS = (b"nginx", b"openresty", b"envoy", b"istio", b"kong", b"caddy",
 class Route:
     def __init__(self, host: str, port: int) -> None:
         self.rtt: float | None = None
-        self._host, self._port = host, port
+        self._host = host
+        self._port = port
         self._first_peers: dict[int, str] = {}  # by IP version, as one machine often has an address of each
         self._has_several_peers = False
 

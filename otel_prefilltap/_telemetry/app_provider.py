@@ -63,7 +63,8 @@ class AppSpan:
 
     def finish(self, call: Breakdown) -> list[int]:
         """Return the spans' ids, of which there are none if the call is not sampled."""
-        span, span_ids = self._span, [self.context.span_id]
+        span = self._span
+        span_ids = [self.context.span_id]
         if not span.is_recording():
             return []
         parent, *children = build_span_tree(self._opening, call)

@@ -41,7 +41,8 @@ class Labels:
         return self._overflow.setdefault(values, _as_labels(values))
 
     def _admit(self, values: _LabelValues) -> bool:
-        earned, candidates = len(self._own) - MAX_FREE_SETS, self._candidate_calls
+        earned = len(self._own) - MAX_FREE_SETS
+        candidates = self._candidate_calls
         if earned < 0:
             return True
         if earned >= MAX_EARNED_SETS:

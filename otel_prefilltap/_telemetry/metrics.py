@@ -42,7 +42,8 @@ class Metrics:
 
     def take_own(self) -> list[OwnMeters]:
         """Record no more to our own provider, and return it if this process has one."""
-        own, self._own = self._own and self._own.peek(), None
+        own = self._own and self._own.peek()
+        self._own = None
         return [own] if own else []
 
 

@@ -57,7 +57,8 @@ class Telemetry:
                 attributes = describe_process(self._app and self._app.provider)
                 return [outbox.Outbox(each, attributes) for each in distinct]
 
-            self._ids, self.outboxes = ids.IdSource(), PerProcess(make_outboxes)
+            self._ids = ids.IdSource()
+            self.outboxes = PerProcess(make_outboxes)
         self._metrics = Metrics(meter_provider, service_name, endpoint)
         self._sequence = PerProcess(lambda: (os.urandom(8).hex(), count(1)))
         exits.export_at_exit()
@@ -72,13 +73,15 @@ class Telemetry:
         late: float = 0.0,
     ) -> Trace:
         """Start the parent span, `late` seconds ago, as a child of the current one."""
-        app, operation = self._app or self._app_provider(), request.dialect.operation
+        app = self._app or self._app_provider()
+        operation = request.dialect.operation
         sequence_id, numbers = self._sequence.get()
         attributes = opening_attributes(request, server, tenant)
         parent = trace.get_current_span().get_span_context()
         instruments = self._metrics.instruments()
         outboxes = self.outboxes.get()  # before the clock starts, since the first call imports
-        started_at, started_ns = clock() - late, time_ns() - round(late * 1e9)
+        started_at = clock() - late
+        started_ns = time_ns() - round(late * 1e9)
         name = f"{operation} {request.model}" if request.model else operation
         place = {names.SEQUENCE_ID: sequence_id, names.SEQUENCE_NUMBER: next(numbers)}
         opening = Opening(name, attributes, parent, started_ns, place)
@@ -107,5 +110,6 @@ class Telemetry:
         if self._follows_global:
             provider = trace.get_tracer_provider()
             if not isinstance(provider, trace.ProxyTracerProvider):  # it can be set only once
-                self._app, self._follows_global = AppProvider(provider), False
+                self._app = AppProvider(provider)
+                self._follows_global = False
         return self._app

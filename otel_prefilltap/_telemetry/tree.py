@@ -96,7 +96,8 @@ def build_span_tree(opening: Opening, call: Breakdown) -> list[PlainSpan]:
         children.append(PlainSpan(phase, started_ns, ended_ns, own))
         started_ns = ended_ns
     _add_events(children, call, opening.started_ns)
-    attributes, failed = _parent_attributes(opening, call), call.error_type is not None
+    attributes = _parent_attributes(opening, call)
+    failed = call.error_type is not None
     return [
         PlainSpan(opening.name, opening.started_ns, started_ns, attributes, (), CLIENT, failed),
         *children,

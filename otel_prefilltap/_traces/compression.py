@@ -79,7 +79,8 @@ class _Counted:
     """A pipe cannot say how much has been read from it."""
 
     def __init__(self, file: io.BufferedReader) -> None:
-        self._file, self.bytes_read = file, 0
+        self._file = file
+        self.bytes_read = 0
 
     def read(self, size: int = -1) -> bytes:
         data = self._file.read(size)

@@ -42,7 +42,8 @@ class Files:
     def read(self, reading: ReadSummary, progress: Progress = unwatched) -> Iterator[Record]:
         paths = [path for pattern in self.patterns for path in _expand(os.fspath(pattern))]
         sizes = [os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths]
-        total_bytes, done_bytes = sum(sizes), 0
+        total_bytes = sum(sizes)
+        done_bytes = 0
 
         def pieces() -> Iterator[tuple[int, list[bytes]]]:
             nonlocal done_bytes
@@ -120,7 +121,8 @@ def _open(path: str) -> io.BufferedReader:
 
 
 def _records(pieces: Iterable[Parsed], name: str, reading: ReadSummary) -> Iterator[Record]:
-    documents, parse_error = 0, None
+    documents = 0
+    parse_error = None
     for number, parsed in enumerate(pieces):
         documents += parsed.documents
         parse_error = parse_error or parsed.parse_error
@@ -137,14 +139,16 @@ def _records(pieces: Iterable[Parsed], name: str, reading: ReadSummary) -> Itera
 
 
 def _pieces(texts: Iterable[bytes], name: str, reading: ReadSummary) -> Iterator[list[bytes]]:
-    piece, size_bytes = [], 0
+    piece = []
+    size_bytes = 0
     try:
         for text in texts:
             piece.append(text)
             size_bytes += len(text)
             if size_bytes >= _PIECE_BYTES or len(piece) >= _PIECE_TEXTS:
                 yield piece
-                piece, size_bytes = [], 0
+                piece = []
+                size_bytes = 0
     except DAMAGE:
         reading.cut_off.append(f"{name} is damaged or unfinished, and was read up to that point.")
     yield piece

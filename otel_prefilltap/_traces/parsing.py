@@ -43,7 +43,8 @@ def parse_all(pieces: Iterable[tuple[int, list[bytes]]]) -> Generator[tuple[int,
             yield number, msgspec.msgpack.decode(future.result(), type=Parsed)
 
     with ExitStack() as stack:
-        submit, total_bytes = None, 0
+        submit = None
+        total_bytes = 0
         for number, texts in pieces:
             total_bytes += (size := sum(map(len, texts)))
             if (

@@ -14,7 +14,8 @@ _MAX_RECORDS = 50_000  # about 50 MB, and a few seconds to analyse; past it the 
 
 class RecentCalls:
     def __init__(self, name: str, window_seconds: float) -> None:
-        self._name, self._window_us = name, round(window_seconds * MICROSECONDS)
+        self._name = name
+        self._window_us = round(window_seconds * MICROSECONDS)
         self._records: dict[tuple[type, str, int], Record] = {}
         self._since_us = 0
         self._reading = ReadSummary()

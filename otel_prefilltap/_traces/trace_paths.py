@@ -19,7 +19,8 @@ def free_path(name: str = "traces.jsonl", may_replace: Callable[[Path], bool] = 
 
 def holds_only(path: Path, is_ours: Callable[[TracedCall], bool]) -> bool:
     """Whether this is a whole trace file with some calls of ours, and no others."""
-    found, reading = False, ReadSummary()
+    found = False
+    reading = ReadSummary()
     try:
         for record in Files([path]).read(reading) if path.is_file() else ():
             if isinstance(record, TracedCall):

@@ -26,7 +26,8 @@ class FrameReader:
         self._buffer = bytearray()
 
     def read(self, data: bytes) -> list[Json]:
-        buffer, events = self._buffer, []
+        buffer = self._buffer
+        events = []
         buffer += data
         while len(buffer) >= _PRELUDE.size:
             size, header_size = _PRELUDE.unpack_from(buffer)
@@ -34,7 +35,8 @@ class FrameReader:
             self.is_corrupt = not payload_at + _CHECKSUM_BYTES <= size <= _MAX_FRAME_BYTES
             if self.is_corrupt or len(buffer) < size:
                 break
-            headers, payload = buffer[_PRELUDE.size : payload_at], buffer[payload_at : size - _CHECKSUM_BYTES]
+            headers = buffer[_PRELUDE.size : payload_at]
+            payload = buffer[payload_at : size - _CHECKSUM_BYTES]
             if type(event := _to_event(headers, payload)) is dict:
                 events.append(event)
             del buffer[:size]

@@ -190,7 +190,8 @@ class ReplyReader:
         )
 
     def _read_event(self, event: Json) -> bool:
-        reply, self._has_events = self.reply, True
+        reply = self.reply
+        self._has_events = True
         output = self._dialect.read_event(event, reply)
         if error := event.get("error"):
             reply.fail(error)

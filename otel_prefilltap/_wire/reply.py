@@ -94,7 +94,8 @@ class Reply(msgspec.Struct, gc=False):
         choice, tokens, known = count(index) or 0, count(output_tokens), self.output_by_choice
         if tokens is None or choice >= MAX_CHOICES:
             return True
-        before, known[choice] = known.get(choice), tokens
+        before = known.get(choice)
+        known[choice] = tokens
         self.output_tokens = sum(known.values())
         if len(known) > 1:  # they may share one prompt or each have their own
             self.input_tokens = self.cached_tokens = self.reasoning_tokens = None

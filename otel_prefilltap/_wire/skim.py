@@ -68,7 +68,8 @@ class Skimmer:
         """What stands around the output: the one string for which a shape takes any text, but not none."""
         if len(event) > _MAX_TEMPLATE_BYTES or not (text := _find_text(event)):
             return None
-        head, tail = event[: text.start(1)], event[text.end(1) :]
+        head = event[: text.start(1)]
+        tail = event[text.end(1) :]
         is_output = self.count_events([head + b'"?"' + tail]) and not self.count_events([head + b'""' + tail])
         return (head, tail) if is_output else None
 

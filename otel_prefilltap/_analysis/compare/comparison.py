@@ -62,7 +62,8 @@ def _load_baseline(pattern: str, options: Options, progress: Progress) -> Baseli
     if not _is_saved_report(pattern):
         # A baseline is from another time, so the window does not apply to it.
         with analysed(Files([pattern]), replace(options, since=None, until=None), progress) as analysis:
-            warnings, (_, groups) = analysis.warnings, describe(analysis.store)
+            warnings = analysis.warnings
+            (_, groups) = describe(analysis.store)
         return Baseline(analysis.source, options, groups, warnings)
     try:
         saved = json.loads(Path(pattern).read_bytes())
@@ -145,7 +146,8 @@ class Comparison:
 
 def _figures(group: Group, has_same_slo: bool) -> dict[str, float]:
     # A report of an earlier release does not count the calls that have each phase.
-    calls, answered = group.calls_by_phase, group.requests - group.unanswered
+    calls = group.calls_by_phase
+    answered = group.requests - group.unanswered
     figures = {
         "requests": group.requests,
         "unanswered": group.unanswered / group.requests,

@@ -31,10 +31,14 @@ class Equations:
     def __init__(self, calls: EngineCalls, stalls: Stalls, cost: StepCost) -> None:
         first_at = first_token_times(calls)
         order = np.argsort(first_at, kind="stable")
-        self._order, self._rank = order, np.argsort(order)
-        calls, first_at = calls[order], first_at[order]
-        ended_at, position = calls.ended_at, np.arange(len(calls))
-        self._steps, self._decode = calls.output - 1.0, calls.after_first.astype(float)
+        self._order = order
+        self._rank = np.argsort(order)
+        calls = calls[order]
+        first_at = first_at[order]
+        ended_at = calls.ended_at
+        position = np.arange(len(calls))
+        self._steps = calls.output - 1.0
+        self._decode = calls.after_first.astype(float)
         oldest = np.searchsorted(np.maximum.accumulate(ended_at + SAME_STEP_SECONDS), first_at)
         self._oldest = np.clip(oldest, position - _MAX_WINDOW, position - _MIN_WINDOW).clip(0)
         stop = np.searchsorted(first_at, ended_at + SAME_STEP_SECONDS)
@@ -59,7 +63,8 @@ class Equations:
         each call: the surprise of its being on each replica.
         """
         i, j, work, count = self._i, self._j, self._work, len(self._rank)
-        (floor, factor), prior = speed, prior[self._order]
+        (floor, factor) = speed
+        prior = prior[self._order]
         excess = (self._decode - self._steps * floor) / factor
         noise = SAME_STEP_SECONDS + _OWN_NOISE * self._decode + _OTHERS_NOISE * excess.clip(0)
         bounds = np.searchsorted(i, np.arange(count + 1))
@@ -68,7 +73,8 @@ class Equations:
         later = np.flatnonzero(j >= i)
         later = later[np.argsort(j[later], kind="stable")]
         by_call = np.split(later, np.searchsorted(j[later], np.arange(1, count)))
-        choices, keys = prior.shape[1], np.sqrt(np.arange(_MAX_WINDOW + 1) + np.pi)
+        choices = prior.shape[1]
+        keys = np.sqrt(np.arange(_MAX_WINDOW + 1) + np.pi)
 
         # For each assignment in the beam and each recent call: its replica, and the excess still unexplained.
         replicas, left, scores = np.zeros((1, 0), int), np.zeros((1, 0)), np.zeros(1)
@@ -84,7 +90,8 @@ class Equations:
                 left[:, -1] -= shared[:, :-1] @ work[bounds[call] : bounds[call] + call - oldest]
             for other, weight in self._links[call]:
                 scores += weight * ~shared[:, other - oldest]
-            slowed, could = i[pairs] - oldest, to_come[pairs]
+            slowed = i[pairs] - oldest
+            could = to_come[pairs]
             left[:, slowed] = missing = left[:, slowed] - shared[:, slowed] * work[pairs]
             surprise = np.log1p(((missing - missing.clip(0, could)) / noise[i[pairs]]) ** 2)
             complete = pairs == bounds[i[pairs] + 1] - 1
@@ -98,7 +105,8 @@ class Equations:
             replicas, left, scores = replicas[kept], left[kept], scores[kept]
             history.append(kept)
 
-        replica, beam = np.empty(count, int), 0
+        replica = np.empty(count, int)
+        beam = 0
         for call in reversed(range(count)):
             beam, replica[call] = divmod(history[call][beam], choices)
         return float(scores[0]), replica[self._rank]
@@ -113,14 +121,16 @@ class Equations:
 
 def _links(pauses: Intervals, tenant: Array, oldest: Array) -> dict[int, list[tuple[int, float]]]:
     """For each call, earlier ones that are likely to share its replica, and the weight of that evidence."""
-    pauses, links = pauses[np.argsort(pauses.end, kind="stable")], defaultdict(list)
+    pauses = pauses[np.argsort(pauses.end, kind="stable")]
+    links = defaultdict(list)
     pause = np.cumsum(np.abs(np.diff([pauses.start, pauses.end], prepend=0)).max(0) > 2 * SAME_STEP_SECONDS)
     for group, call, weight in (
         (pause, pauses.call, _SHARED_PAUSE),
         (tenant, np.arange(len(tenant)), _SAME_TENANT),
     ):
         order = np.lexsort((call, group))
-        earlier, later = call[order][:-1], call[order][1:]
+        earlier = call[order][:-1]
+        later = call[order][1:]
         linked = (np.diff(group[order]) == 0) & (later > earlier) & (earlier >= oldest[later])
         for one, other in sorted(set(zip(earlier[linked].tolist(), later[linked].tolist(), strict=True))):
             links[other].append((one, weight))

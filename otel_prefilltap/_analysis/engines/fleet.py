@@ -51,7 +51,8 @@ def find_engines(store: Store, interest: Callable[[Route], float]) -> Fleet:
     ahead = clock_offsets(table, stalls, len(hosts))
     table.at -= ahead[table.host]
     table = table[np.lexsort((table.tie_break, table.at))]
-    positions, modeller = positions_by_value(table.route), Modeller(stalls)
+    positions = positions_by_value(table.route)
+    modeller = Modeller(stalls)
 
     def count_of(own: list[Route]) -> int:
         return sum(len(positions.get(route["route"], ())) for route in own)
@@ -62,8 +63,10 @@ def find_engines(store: Store, interest: Callable[[Route], float]) -> Fleet:
 
     # Each of `pending` is the routes to the same engines, the busiest first.
     pending = sorted(join_routes(table, stalls, routes), key=lambda own: -max(map(interest, own)))
-    engines, tried = list[Engine](), set[int]()
-    first_engine, pool_ids = np.zeros(len(routes), int), dict[tuple[int, str | None], int]()
+    engines = list[Engine]()
+    tried = set[int]()
+    first_engine = np.zeros(len(routes), int)
+    pool_ids = dict[tuple[int, str | None], int]()
     while pending:
         found = [Engine(calls := calls_of(own := pending.pop(0)))]
         if max(map(interest, own)):
@@ -90,7 +93,8 @@ def find_engines(store: Store, interest: Callable[[Route], float]) -> Fleet:
         pool_id = next((pool_ids[pool] for pool in pools if pool in pool_ids), len(set(pool_ids.values())))
         pool_ids |= dict.fromkeys(pools, pool_id)
         for number, engine in enumerate(found, start=1):
-            engine.pool_id, engine.route = pool_id, route
+            engine.pool_id = pool_id
+            engine.route = route
             engine.table = with_better_split(engine)
             _name(engine, models, number if len(found) > 1 else None)
         first_engine[[it["route"] for it in own]] = len(engines)
@@ -123,8 +127,10 @@ def _write_view(store: Store, engines: list[Engine], engine_id: Array, ahead: Ar
     """`engine_id` comes with the first engine of each call's route, and leaves with the call's own."""
     prefill = np.full(store.distinct, np.nan)
     for number, table in enumerate(engine.table for engine in engines):
-        engine_id[table.row], prefill[table.row] = number, np.where(table.is_modelled, table.prefill, np.nan)
-    rows, ahead_us = np.arange(store.distinct), ahead * MICROSECONDS
+        engine_id[table.row] = number
+        prefill[table.row] = np.where(table.is_modelled, table.prefill, np.nan)
+    rows = np.arange(store.distinct)
+    ahead_us = ahead * MICROSECONDS
     store.add_table("found", row=rows, engine_id=engine_id, fitted_prefill=prefill, ahead_us=ahead_us)
     store.rows(
         _ENGINES,

@@ -35,7 +35,8 @@ _CHECKED_CALLS = 6000  # for a check that takes one run
 
 class Modeller:
     def __init__(self, stalls: Stalls) -> None:
-        self._stalls, self._allowance = stalls, _ALLOWANCE
+        self._stalls = stalls
+        self._allowance = _ALLOWANCE
         self._known: dict[str, int] = {}  # settings of the route being modelled
         self._siblings: dict[str | None, EngineFit | None] = {}  # for each model, a trusted starting point
 
@@ -86,7 +87,8 @@ class Modeller:
             return None
         is_slow = np.zeros(len(table), bool)
         is_slow[slowness.calls] = True
-        usual, slow = self._fit(table[~is_slow]), self._fit(table[is_slow])
+        usual = self._fit(table[~is_slow])
+        slow = self._fit(table[is_slow])
         for one, other in (usual, slow), (slow, usual):
             # Where few calls queued, a model cannot have taken a backlog for a cost, so it need only match.
             is_calm = one.error <= MAX_ERROR and 2 * one.table.found_no_queue.mean() > 1

@@ -59,7 +59,8 @@ def on_slow_replica(table: CallTable) -> Array | None:
     if between.max() <= _MIN_SEPARATION * logarithms.var() + TINY:
         return None
     marked = timed & (table.step > ordered[between.argmax()])
-    calls, slow = table[timed], marked[timed]
+    calls = table[timed]
+    slow = marked[timed]
     first = max(0, int(np.median(np.flatnonzero(slow))) - _MAX_COMPARED // 2)
     some = slice(first, first + _MAX_COMPARED)
     tenants = (np.bincount(calls.tenant, marks / marks.sum()) for marks in (slow, ~slow))
@@ -83,7 +84,8 @@ def find_slow_period(table: CallTable) -> Slowness | None:
         return None
     logarithms = np.log(paces[timed])
     period = heaviest_run(logarithms - logarithms.mean(dtype=float))
-    slow, usual = timed[period], np.delete(timed, period)
+    slow = timed[period]
+    usual = np.delete(timed, period)
     if min(len(slow), len(usual)) < MIN_CALLS:
         return None
     factor = np.quantile(paces[slow], QUICK_SHARE) / np.quantile(paces[usual], QUICK_SHARE)
@@ -107,11 +109,14 @@ def _between_parts(values: Array) -> Array:
 
 def _count_outpaced(calls: CallTable, slow: Array) -> int:
     """The slow streams that got fewer tokens in all than a quick one got while they ran."""
-    start, end = calls.first_at, calls.ended_at
-    order, later = np.argsort(start, kind="stable"), np.arange(1, len(start) + 1)
+    start = calls.first_at
+    end = calls.ended_at
+    order = np.argsort(start, kind="stable")
+    later = np.arange(1, len(start) + 1)
     stops = np.searchsorted(start[order], end[order]).clip(later, later + _NEIGHBOURS)
     first, second = (order[each] for each in pairs_in_ranges(later, stops))
-    one, other = np.append(first, second), np.append(second, first)
+    one = np.append(first, second)
+    other = np.append(second, first)
     outside = (start[one] - start[other]).clip(0) + (end[other] - end[one]).clip(0)
     meanwhile = calls.output[other] - outside / np.quantile(calls.step, _QUICKEST_SHARE)
     outpaced = slow[one] & ~slow[other] & (meanwhile > _TOKEN_TOLERANCE * calls.output[one])
@@ -120,6 +125,7 @@ def _count_outpaced(calls: CallTable, slow: Array) -> int:
 
 def _slower_by(own: EngineCalls, others: EngineCalls) -> float:
     """The slow streams' usual pace over the others', less the work of their prompts. Busy is not slow."""
-    start, work = own.first_at, estimate_alone(others).prompt_work(own)
+    start = own.first_at
+    work = estimate_alone(others).prompt_work(own)
     meanwhile = sum_until(start, work, own.ended_at) - sum_until(start, work, start)
     return float(np.median((own.after_first - meanwhile) / (own.output - 1)) / np.median(others.paces))

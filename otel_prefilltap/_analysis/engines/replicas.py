@@ -32,7 +32,8 @@ def has_one_queue(table: CallTable) -> bool:
 def seem_mixed(calls: EngineCalls) -> bool:
     """Whether replies decoded through prompts that would have held them up on a single engine."""
     cost = estimate_alone(calls)
-    first_at, work = first_token_times(calls), cost.prompt_work(calls)
+    first_at = first_token_times(calls)
+    work = cost.prompt_work(calls)
     # All of a prompt's work is done between its arrival and its first token.
     due = (sum_until(first_at, work, calls.ended_at) - sum_until(calls.at, work, first_at)).clip(0)
     felt = calls.after_first - _OWN_STEP_SHARE * cost.floor * (calls.output - 1)
@@ -41,23 +42,28 @@ def seem_mixed(calls: EngineCalls) -> bool:
 
 def around_slowest(calls: EngineCalls, count: int) -> Array:
     """Marks at most `count` calls in a row, around the longest wait."""
-    start, marks = min(np.nanargmax(calls.ttft) - count // 2, len(calls) - count), np.zeros(len(calls), bool)
+    start = min(np.nanargmax(calls.ttft) - count // 2, len(calls) - count)
+    marks = np.zeros(len(calls), bool)
     marks[max(start, 0) :][:count] = True
     return marks
 
 
 def infer_replicas(calls: EngineCalls, stalls: Stalls) -> Array:
     """Each call's replica, numbered from 0."""
-    some, all_on_one = calls[around_slowest(calls, _COUNTING_CALLS)], np.zeros(len(calls), int)
+    some = calls[around_slowest(calls, _COUNTING_CALLS)]
+    all_on_one = np.zeros(len(calls), int)
     if some.is_paced.sum() < 2 * MIN_CALLS:
         return all_on_one
     cost = estimate_alone(some)
-    equations, usual = Equations(some, stalls, cost), np.array([_OWN_STEP_SHARE * cost.floor, 1])
-    count, (surprise, replica, speed) = 1, _settle(equations, 1, usual)
+    equations = Equations(some, stalls, cost)
+    usual = np.array([_OWN_STEP_SHARE * cost.floor, 1])
+    count = 1
+    (surprise, replica, speed) = _settle(equations, 1, usual)
     while (
         count < _MAX_REPLICAS and (tried := _settle(equations, count + 1, usual))[0] < _CLEAR_GAIN * surprise
     ):
-        count, (surprise, replica, speed) = count + 1, tried
+        count = count + 1
+        (surprise, replica, speed) = tried
     if count == 1:
         return all_on_one
 

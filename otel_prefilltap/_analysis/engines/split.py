@@ -14,7 +14,8 @@ _MODEL_NOISE = 0.2  # the share by which one step may differ from its fitted cos
 
 def with_better_split(engine: Engine) -> CallTable:
     """Of the calls that its model covers."""
-    table, fit = engine.table, engine.fit
+    table = engine.table
+    fit = engine.fit
     if not (fit and fit.trusted):
         return table
     found = np.full_like(table.prefill, np.nan)

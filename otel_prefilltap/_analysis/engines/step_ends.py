@@ -45,7 +45,8 @@ def _distinct(times: Array) -> Array:
 
 def _busiest(table: CallTable, stalls: Stalls, key: Array, count: int) -> dict[int, StepEnds]:
     """The step ends that each value of `key` saw, for the commonest values that are not negative."""
-    pauses, first_at = stalls.of(table), table.first_at
+    pauses = stalls.of(table)
+    first_at = table.first_at
     return {
         value: StepEnds.of(pauses.end[key[pauses.call] == value], first_at[key == value])
         for value in largest_first(np.bincount(key[key >= 0]))[:count]
@@ -83,10 +84,12 @@ def clock_offsets(table: CallTable, stalls: Stalls, count: int) -> Array:
 
     After these `count` hosts comes one for the calls that name none.
     """
-    hosts, ahead = _busiest(table, stalls, table.host, _MAX_HOSTS), np.zeros(count + 1)
+    hosts = _busiest(table, stalls, table.host, _MAX_HOSTS)
+    ahead = np.zeros(count + 1)
     for reference in list(hosts)[:2]:  # the busiest may be the one that cannot be aligned
         if len(offsets := _offsets_from(reference, hosts)) > 1:
-            values, calls = np.array([*offsets.values()]), np.bincount(table.host % len(ahead))[[*offsets]]
+            values = np.array([*offsets.values()])
+            calls = np.bincount(table.host % len(ahead))[[*offsets]]
             usual = values[np.argmax((np.abs(values[:, None] - values) < _MIN_CLOCK_OFFSET) @ calls)]
             ahead[[*offsets]] = values - usual
             break

@@ -40,14 +40,17 @@ _SLOWEST = """
 
 def explain_rows(lost: LostTime, rows: Collection[int], max_listed: int) -> list[Explanation]:
     """Each lists at most `max_listed` of the calls in its way. Its sentences take all into account."""
-    store, sizes = lost.store, lost.calls["input_tokens"]
+    store = lost.store
+    sizes = lost.calls["input_tokens"]
     places = {
         int(time.rows[at]): (time, at)
         for time in lost.engines
         for at in np.flatnonzero(np.isin(time.rows, list(rows))).tolist()
     }
-    calls, usuals = _read(store, rows), {each["row"]: each for each in store.select(_USUAL, rows)}
-    explanations, listed = [], []
+    calls = _read(store, rows)
+    usuals = {each["row"]: each for each in store.select(_USUAL, rows)}
+    explanations = []
+    listed = []
     for row in rows:
         obstacles = []
         if row in places:

@@ -53,7 +53,8 @@ def explain(source: Source, options: Options, question: Question, progress: Prog
             notes = []
         if not rows:
             raise _not_found(source, question)
-        calls, warnings = explain_rows(analysis.lost, rows, _MAX_LISTED), analysis.warnings
+        calls = explain_rows(analysis.lost, rows, _MAX_LISTED)
+        warnings = analysis.warnings
     _mark_waited_for(calls)
     return Answer(calls, notes, warnings)
 
@@ -121,7 +122,8 @@ def _mark_waited_for(calls: Sequence[Explanation]) -> None:
     ]
     last: Explanation | None = max(candidates, key=lambda call: call.end)
     while last:
-        last.waited_for, start = True, last.start
+        last.waited_for = True
+        start = last.start
         # The next call may begin just before a stream is closed, so mostly earlier is enough.
         candidates = [call for call in candidates if call.start + call.total / 2 < start]
         last = min(candidates, key=lambda call: abs(start - call.end), default=None)

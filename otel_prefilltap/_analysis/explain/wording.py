@@ -74,7 +74,8 @@ def why_slow(call: Explanation, obstacles: Sequence[Obstacle], withheld: str | N
 
 
 def what_is_usual(call: Explanation) -> str:
-    usual, whose = call.usual, f" of {name_of(call.tenant)}" if call.tenant else ""
+    usual = call.usual
+    whose = f" of {name_of(call.tenant)}" if call.tenant else ""
     if usual.calls < _MIN_USUAL_CALLS:
         return f"Too few similar calls{whose} succeeded to say what is usual."
     tenant = name_of(call.tenant) if call.tenant else "calls with no tenant,"

@@ -46,7 +46,8 @@ def delays(lost: LostTime) -> Iterator[tuple[Array, int, Array]]:
 
 def add_up(lost: LostTime) -> tuple[list[Blame], list[Remainder], list[Remainder]]:
     """Each victim's largest causes; its time behind the other tenants; and its time behind no traced call."""
-    tenants, pairs = lost.tenants, []
+    tenants = lost.tenants
+    pairs = []
     by_cause = defaultdict[int, Array](lambda: np.zeros((2, len(tenants))))
     for rows, cause, seconds in delays(lost):
         by_cause[cause] += [np.bincount(lost.tenant[rows], part, len(tenants)) for part in seconds]

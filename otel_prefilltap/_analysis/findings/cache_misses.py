@@ -9,12 +9,14 @@ from ..result import Finding
 
 def explain_misses(finding: Finding, misses: Fields, lost: LostTime) -> str:
     """Write the headline, the evidence and the figures. Return the fix. `misses` is a row of `BY_TENANT`."""
-    tenant, (because, fix) = misses["tenant_id"], REASONS[misses["reason"]]
+    tenant = misses["tenant_id"]
+    (because, fix) = REASONS[misses["reason"]]
     name = name_of(lost.tenants[tenant])
     own = float(lost.seconds["cache_miss"][:, lost.tenant == tenant].sum())
     behind = float(sum(time.behind_misses(tenant).sum() for time in lost.engines))
     finding.about = list(dict.fromkeys([name, *finding.about]))
-    finding.reason, finding.seconds = misses["reason"], finding.seconds or own + behind
+    finding.reason = misses["reason"]
+    finding.seconds = finding.seconds or own + behind
     finding.cache = {key: misses[key] for key in ("hit_rate", "possible_hit_rate", "missed_tokens")}
     finding.cache |= {"own_seconds": own, "seconds_behind": behind}
     finding.headline = f"{name} misses the prompt cache: {because}."

@@ -20,8 +20,10 @@ def name_culprit(
     finding: Finding, trouble: Trouble, time: EngineTime, lost: LostTime
 ) -> tuple[list[str], int]:
     """Write the headline and the evidence. Return the remedies, and the row of the most harmful call."""
-    tenant, own = lost.tenants[trouble.tenant], time.calls.tenant == trouble.tenant
-    harm, victims = time.harm_to_others(trouble.tenant), finding.about
+    tenant = lost.tenants[trouble.tenant]
+    own = time.calls.tenant == trouble.tenant
+    harm = time.harm_to_others(trouble.tenant)
+    victims = finding.about
     seconds = (time.behind(trouble.tenant) * time.slow * ~own).sum(1)
     harms = np.compress(seconds > _NOTABLE_SHARE * seconds.sum(), ["queueing", "slower streams"])
     whom = f"{name_of(tenant)}, a noisy tenant" if tenant else "calls with no tenant"
@@ -31,7 +33,8 @@ def name_culprit(
     )
     share = percent(trouble.share)
     if trouble.doubt > 1:
-        low, high = percent(trouble.share / trouble.doubt), percent(min(trouble.share * trouble.doubt, 1))
+        low = percent(trouble.share / trouble.doubt)
+        high = percent(min(trouble.share * trouble.doubt, 1))
         share = f"about {share} (from this sample, likely {low} to {high})"
     finding.evidence = (
         f"{name_of(tenant)} sends {percent(own.mean())} of the calls on {time.engine.name}, and causes "
@@ -44,7 +47,8 @@ def name_culprit(
 
 def _how_it_stands_out(time: EngineTime, suspect: Suspect, own: Array, origin: float) -> str:
     ways, calls, seconds = [], time.calls, np.ptp(time.calls.at)
-    our_tokens, their_tokens = calls.new_tokens[own].mean(), calls.new_tokens[~own].mean()
+    our_tokens = calls.new_tokens[own].mean()
+    their_tokens = calls.new_tokens[~own].mean()
     if suspect.prompts[0] >= FAR_MORE * suspect.prompts[1]:
         unit = "tokens that the cache did not hold" if calls.cached.any() else "tokens"
         is_guess = time.engine.tokens_estimated or calls.unreported_hits.any()
@@ -75,7 +79,8 @@ def explain_full(finding: Finding, waiting: Array, pool: list[EngineTime], lost:
 
     `waiting` has the tenant of each slow call.
     """
-    behind, by_kind = np.zeros(len(lost.tenants)), np.zeros(len(WAITS))
+    behind = np.zeros(len(lost.tenants))
+    by_kind = np.zeros(len(WAITS))
     for time in pool:
         harm = time.contention.caused(time.slow)
         by_kind += harm.sum(1)

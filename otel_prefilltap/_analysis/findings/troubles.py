@@ -42,7 +42,8 @@ class Trouble:
 
 class Troubles:
     def __init__(self, lost: LostTime) -> None:
-        self.lost, pool_ids = lost, lost.calls["pool_id"]
+        self.lost = lost
+        pool_ids = lost.calls["pool_id"]
         self._seconds = defaultdict[str, Array](lambda: 0 * self._total)
         self._seconds |= {cause: lost.seconds_that_made_slow(cause) for cause in lost.seconds}
         self._total: Array = np.sum([*self._seconds.values()], axis=0)
@@ -60,7 +61,8 @@ class Troubles:
             else:
                 self._explain_full(pool)
         for cause, seconds in self._seconds.items():
-            rows, per = np.flatnonzero(seconds), CAUSES[cause].per
+            rows = np.flatnonzero(seconds)
+            per = CAUSES[cause].per
             places = positions_by_value(lost.calls[per][rows] if per else 0 * rows)
             self.all += [Trouble(cause, rows[at], seconds[rows[at]]) for at in places.values()]
             if CAUSES[cause].is_always_told and not places:
@@ -104,7 +106,8 @@ class Troubles:
         return list(np.flatnonzero(2 * np.bincount(pool_ids, waited) < before))
 
     def _name_tenants(self, pool: list[EngineTime]) -> bool:
-        rows, waited = np.hstack([time.rows for time in pool]), self._seconds[BEHIND_TENANTS]
+        rows = np.hstack([time.rows for time in pool])
+        waited = self._seconds[BEHIND_TENANTS]
         suspects = {
             tenant: time
             for time in sorted(pool, key=lambda time: time.explained.sum())
@@ -112,7 +115,8 @@ class Troubles:
             if 2 * time.harm_by_misses.get(tenant, 0) < 1
         }
         behind = {it: np.hstack([time.behind(it) * time.slow for time in pool]).sum(0) for it in suspects}
-        total, named = self._total[rows], {}
+        total = self._total[rows]
+        named = {}
 
         def share(tenant: int, is_victim: Array, total: Array = total) -> float:
             return float(behind[tenant] @ is_victim / max(total @ is_victim, TINY))
@@ -120,15 +124,18 @@ class Troubles:
         # What a suspect suffers, mostly from itself, says nothing of the harm that it does.
         is_victim = total > 0
         for tenant in sorted(suspects, key=lambda tenant: -behind[tenant].sum()):
-            others, doubt = is_victim & (self.lost.tenant[rows] != tenant), _doubt(pool, tenant)
+            others = is_victim & (self.lost.tenant[rows] != tenant)
+            doubt = _doubt(pool, tenant)
             if others.sum() >= MIN_SLOW_CALLS and share(tenant, others) >= _MIN_SHARE * doubt:
-                named[tenant], is_victim = doubt, others
+                named[tenant] = doubt
+                is_victim = others
         if 2 * sum(share(tenant, is_victim) for tenant in named) <= 1:
             return False
         for tenant, doubt in named.items():
             seconds = np.minimum(behind[tenant], waited[rows])
             waited[rows] -= seconds
-            shown, felt = round(share(tenant, is_victim, self._waited[rows]), _SHARE_DIGITS), seconds > 0
+            shown = round(share(tenant, is_victim, self._waited[rows]), _SHARE_DIGITS)
+            felt = seconds > 0
             figures = suspects[tenant], shown, doubt, is_victim.sum()
             self.all.append(Trouble("noisy_tenant", rows[felt], seconds[felt], tenant, *figures))
         return True

@@ -43,7 +43,8 @@ def finding_of(trouble: Trouble, lost: LostTime) -> Finding:
     [facts] = store.select(_FACTS, rows)
     if trouble.cause == "pool" and facts["service"] == LOAD_SERVICE:
         cause = POOL_IN_REPLAY
-    engine, tenant = lost.fleet.engines[facts["engine_id"]], lost.tenant[rows]
+    engine = lost.fleet.engines[facts["engine_id"]]
+    tenant = lost.tenant[rows]
     software = engine.route["software"]
     if engine.fit and engine.trusted:
         software = software_shown(software, engine.fit.settings)
@@ -78,7 +79,8 @@ def finding_of(trouble: Trouble, lost: LostTime) -> Finding:
     calls = counted(len(rows), "slow call" if lost.slow[:, rows].any() else "call")
     # Of own work, a trouble holds only what was too much, and not all that the calls spent.
     spent = lost.seconds[trouble.cause][:, rows].sum(0) if cause.is_own_work else trouble.seconds
-    kind, verb = KINDS.get(trouble.cause, trouble.cause), "spent" if cause.is_own_work else "lost"
+    kind = KINDS.get(trouble.cause, trouble.cause)
+    verb = "spent" if cause.is_own_work else "lost"
     finding = Finding(
         kind=kind,
         about=[name_of(engine.replica) if kind == "slow_replica" else whom] * bool(cause.per) + slowed,
@@ -88,12 +90,15 @@ def finding_of(trouble: Trouble, lost: LostTime) -> Finding:
         else f"{counted(len(rows), 'call')} failed.",
         seconds=float(trouble.seconds.sum()),
     )
-    examples, remedies = rows[np.argsort(-victims_seconds)[:EXAMPLES]], _applicable(cause.remedies, facts)
+    examples = rows[np.argsort(-victims_seconds)[:EXAMPLES]]
+    remedies = _applicable(cause.remedies, facts)
     if trouble.engine:
         more, worst = name_culprit(finding, trouble, trouble.engine, lost)
-        examples, remedies = np.append(worst, examples[:-1]), remedies + more
+        examples = np.append(worst, examples[:-1])
+        remedies = remedies + more
     elif trouble.misses:
-        finding.changes, examples = [explain_misses(finding, trouble.misses, lost)], dated[-EXAMPLES:]
+        finding.changes = [explain_misses(finding, trouble.misses, lost)]
+        examples = dated[-EXAMPLES:]
     elif trouble.cause == BEHIND_TENANTS:
         remedies = explain_full(finding, tenant, lost.pool(engine.pool_id), lost) + remedies
     elif (
@@ -139,7 +144,8 @@ def _applicable(remedies: str, facts: Fields) -> list[str]:
 def _date(finding: Finding, slow_at: Array, weights: Array, all_at: Array) -> None:
     """Say when it began and ended, if it did so while there were calls."""
     first, last = (weighted_quantile(slow_at, weights, share) for share in (_STRAY_SHARE, 1 - _STRAY_SHARE))
-    earliest, latest = all_at.min(initial=first), all_at.max(initial=last)
+    earliest = all_at.min(initial=first)
+    latest = all_at.max(initial=last)
     # A quiet stretch must be longer than any between two of its slow calls, or it may be an ordinary gap.
     quiet = np.diff(np.sort(slow_at)).max(
         initial=_QUIET_SHARE * (latest - earliest) * (finding.kind != "slowdown")

@@ -28,7 +28,8 @@ def when_full(
     `behind_no_prompt` is the share of each stretch that no prefill accounts for.
     """
     _, began, first_token, ended, *_ = stretches.places
-    running, waiting = Intervals.of_calls(began, ended), stretches.total(queued) * stretches.seconds
+    running = Intervals.of_calls(began, ended)
+    waiting = stretches.total(queued) * stretches.seconds
     unexplained = waiting * behind_no_prompt
     if unexplained.sum() > _MIN_SHARE_OF_WAITING * waiting.sum():
         # Only the times of first tokens are certain, so only the streams that have one show the limit.

@@ -56,12 +56,14 @@ class Contention:
     """Seconds have a row for BEFORE and one for AFTER. In a sample they are those behind the calls seen."""
 
     def __init__(self, visits: Visits, every_stall: Stalls, *, is_sample: bool, is_modelled: bool) -> None:
-        self._size, stalls = len(visits), every_stall.of(visits)
+        self._size = len(visits)
+        stalls = every_stall.of(visits)
         self.stretches = stretches = Stretches(
             visits.at, visits.began, visits.first_token, visits.ended, stalls.start, stalls.end
         )
         arrived, began, first_token, ended, stalled_at, resumed_at = stretches.places
-        prefill, decode = visits.first_token - visits.began, visits.ended - visits.first_token
+        prefill = visits.first_token - visits.began
+        decode = visits.ended - visits.first_token
         self.queued = Intervals.of_calls(arrived, began, ~visits.is_unstreamed)
         work = Intervals.of_calls(began, first_token, visits.alone / prefill.clip(TINY))
         decoding = Intervals.of_calls(first_token, ended, ~visits.is_unstreamed)
@@ -135,7 +137,8 @@ class Contention:
         seconds = defaultdict[int, list[float]](lambda: [0.0, 0.0])
         for kind, waits, obstacles, latest_end in self._by_time:
             for at in range(*np.searchsorted(waits.call, np.array([call, call + 1], waits.call.dtype))):
-                start, end = waits.start[at], waits.end[at]
+                start = waits.start[at]
+                end = waits.end[at]
                 near = obstacles[latest_end.searchsorted(start) : obstacles.start.searchsorted(end)]
                 shares = (near.end.clip(None, end) - near.start.clip(start)) * near.weight * waits.weight[at]
                 for other, share in zip(near.call.tolist(), shares.tolist(), strict=True):
@@ -177,7 +180,8 @@ def _side_by_side(kind: int, calls: Intervals) -> Obstruction:
 def _waits_are_random(visits: Visits) -> bool:
     """Whether a call's wait has nothing to do with how long the calls before it still had to wait."""
     order = np.argsort(visits.at, kind="stable")  # some calls may have been moved apart from the rest
-    arrived, first_token = visits.at[order], visits.first_token[order]
+    arrived = visits.at[order]
+    first_token = visits.first_token[order]
     ahead = (np.maximum.accumulate(first_token)[:-1] - arrived[1:]).clip(0)
     waited = (first_token - arrived - visits.alone[order])[1:].clip(0)
     return len(ahead) > MIN_CALLS and _correlation(np.sqrt(ahead), np.sqrt(waited)) < _RANDOM_CORRELATION

@@ -39,7 +39,8 @@ class EngineTime:
 
     def __init__(self, engine: Engine, stalls: Stalls) -> None:
         self.calls = calls = visits_of(engine)
-        self.engine, self.rows = engine, calls.row
+        self.engine = engine
+        self.rows = calls.row
         self.scale = float(calls.represents.mean())  # how many calls each stands for
         # The share of each prompt's work that the cache should have saved.
         self._missed = (calls.missed * calls.prompt / calls.new_tokens.clip(1)).clip(0, 1)
@@ -60,7 +61,8 @@ class EngineTime:
 
     def by_cause(self) -> Iterator[tuple[str, Any, Array]]:
         """A cause, one part or BOTH, and each call's seconds. They add up to its time at the server."""
-        calls, slowness = self.calls, self.engine.slowness
+        calls = self.calls
+        slowness = self.engine.slowness
         own = (np.array([calls.waited, calls.decode]) - self._lost).clip(0)
         if slowness:
             yield slowness.cause, BOTH, (self._lost + own * (1 - 1 / slowness.factor)) * ~self._at_usual_speed
@@ -95,7 +97,8 @@ class EngineTime:
 
     def _find_suspects(self, stalls: Stalls) -> None:
         """A suspect is on another replica if it is out of line with the others, who wait without it too."""
-        calls, every = self.calls, np.ones((2, len(self.calls)), bool)
+        calls = self.calls
+        every = np.ones((2, len(self.calls)), bool)
         contend = partial(
             Contention, every_stall=stalls, is_sample=self.scale > 1, is_modelled=self.engine.trusted
         )
@@ -114,7 +117,8 @@ class EngineTime:
                 apart = contend(_moved_apart(calls, own))
                 seen = apart.behind(every[0])
                 if seen[:, ~own].sum() > _STILL_WAITING * self._seen[:, ~own].sum():
-                    self.contention, self._seen = apart, seen
+                    self.contention = apart
+                    self._seen = seen
 
     def _scaled(self, seen: Array) -> Array:
         """In a sample, most calls that were in the way are not seen, so one call's seconds say little. If a
@@ -148,7 +152,8 @@ class EngineTime:
         saved[-1] = (saved[-1] - behind_nothing).clip(0)
         saved *= (self.explained / saved.sum(0).clip(TINY)).clip(0, 1)  # where either would save a second
         self._of_suspect = dict(zip(self.suspects, saved, strict=False))
-        left, left_directly = self.explained - saved.sum(0), self.explained - sum(direct)
+        left = self.explained - saved.sum(0)
+        left_directly = self.explained - sum(direct)
         self._share_left = (left / left_directly.clip(TINY)).clip(0, 1)
         self.explained = (self.explained - saved[-1]).clip(0)
 

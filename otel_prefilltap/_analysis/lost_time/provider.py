@@ -31,13 +31,15 @@ _EXCESS = f"""
 
 def slow_periods(store: Store) -> Iterator[tuple[int, int, Array, float]]:
     """An engine, the part of its calls that was slow, their rows, and the factor."""
-    calls, step = store.arrays(_EXCESS), np.log(CLEARLY_MORE)
+    calls = store.arrays(_EXCESS)
+    step = np.log(CLEARLY_MORE)
     for engine_id, own in positions_by_value(calls["engine_id"]).items():
         for part, column in (BEFORE, calls["before"]), (AFTER, calls["after"]):
             timed = own[np.isfinite(column[own])]
             excess = column[timed]
             period = heaviest_run(excess - step / 2)
-            inside, outside = excess[period], np.delete(excess, period)
+            inside = excess[period]
+            outside = np.delete(excess, period)
             if min(len(inside), len(outside)) >= MIN_CALLS:
                 # Page's test, with the noise taken from neighbours, which a change of level does not inflate.
                 needed = np.var(np.diff(excess)) / 2 / step * np.log(len(excess) / _FALSE_ALARMS)

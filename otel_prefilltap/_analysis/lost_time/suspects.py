@@ -39,7 +39,8 @@ class Suspect(NamedTuple):
 def find_suspects(visits: Visits, harm: Array) -> dict[int, Suspect]:
     """By tenant, the most harmful first. `harm` is what `Contention.caused` gives."""
     total = harm.sum(0)
-    by_tenant, runs = np.bincount(visits.tenant, total), visits.ended - visits.began
+    by_tenant = np.bincount(visits.tenant, total)
+    runs = visits.ended - visits.began
     # The work is of whichever the engine is short of.
     work = visits.alone if 2 * harm[[PROMPTS, STALLS]].sum() > total.sum() else runs
     suspects = {}
@@ -60,17 +61,21 @@ def _find_rise(visits: Visits, own: Array, harm: Array) -> Rise | None:
     """Find the tenant's rate around its harmful calls. Its busy stretches are those with at least half of
     that rate. Compare them with the rest of the time.
     """
-    at, seconds = visits.at[own], np.ptp(visits.at)
+    at = visits.at[own]
+    seconds = np.ptp(visits.at)
     if len(at) <= _RATE_CALLS:
         return None
-    starts, ends = at[:-_RATE_CALLS], at[_RATE_CALLS:]
+    starts = at[:-_RATE_CALLS]
+    ends = at[_RATE_CALLS:]
     # For each call, the shortest time that a run of calls with this one in it took.
     runs = np.pad(ends - starts, _RATE_CALLS, constant_values=np.inf)
     shortest = sliding_window_view(runs, _RATE_CALLS + 1).min(1)
     is_quick = ends - starts <= 2 * weighted_quantile(shortest, harm, 1 / 2)
-    starts, ends = starts[is_quick], ends[is_quick]
+    starts = starts[is_quick]
+    ends = ends[is_quick]
     apart = starts[1:] > ends[:-1]
-    starts, ends = starts[np.append(True, apart)], ends[np.append(apart, True)]
+    starts = starts[np.append(True, apart)]
+    ends = ends[np.append(apart, True)]
     inside_seconds = np.sum(ends - starts)
     lengths = np.array([seconds - inside_seconds, inside_seconds]).clip(TINY)
 

@@ -57,7 +57,8 @@ class LostTime:
                 self._divide_anew(time, ~calls["buffered"][time.rows])
         for cause in list(self.seconds):
             if wholes := CAUSES[cause].part_of:
-                wanted, self.seconds[cause] = self.seconds[cause], nothing.copy()
+                wanted = self.seconds[cause]
+                self.seconds[cause] = nothing.copy()
                 for whole in wholes:
                     taken = np.minimum(wanted - self.seconds[cause], self.seconds[whole])
                     self.seconds[whole] -= taken
@@ -104,13 +105,16 @@ class LostTime:
 
         Only in tenants that miss the SLO, since every tenant has a few such calls.
         """
-        store, calls = self.store, self.calls
+        store = self.store
+        calls = self.calls
         own, lost = np.zeros((2, 2, store.distinct), np.float32)
         for cause, seconds in self.seconds.items():
             (own if CAUSES[cause].is_own_work else lost)[:] += seconds
-        missed, judged = np.array([calls["late"], calls["slowed"], calls["long"]]), self.counted
+        missed = np.array([calls["late"], calls["slowed"], calls["long"]])
+        judged = self.counted
         if store.options.slo_targets:
-            slow, judged = missed[:2] | missed[-1], judged & (calls["is_judged"] | calls["failed"])
+            slow = missed[:2] | missed[-1]
+            judged = judged & (calls["is_judged"] | calls["failed"])
         else:
             noticed = np.clip(own[AFTER] / 2, NOTICED_SECONDS, SURELY_NOTICED_SECONDS)
             slow = (lost > [2 * own[BEFORE], own[AFTER]]) & (lost > noticed)

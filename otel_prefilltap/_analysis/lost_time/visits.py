@@ -28,9 +28,11 @@ class Visits(CallTable):
 
 
 def visits_of(engine: Engine) -> Visits:
-    table, tokens = engine.table, engine.table.known_output
+    table = engine.table
+    tokens = engine.table.known_output
     first_token = table.at + table.waited
-    began, ended = first_token - table.prefill, first_token + table.decode
+    began = first_token - table.prefill
+    ended = first_token + table.decode
     is_unstreamed = ~table.has_first_token & ~table.is_waiting
     has_no_size = (table.prompt <= 1) & ~table.is_unsplit  # so the span's prefill is used
     alone = np.where(has_no_size, table.prefill, np.minimum(engine.prefill_alone, table.prefill))
@@ -44,7 +46,8 @@ def visits_of(engine: Engine) -> Visits:
     first_token -= is_unstreamed * np.minimum(tokens * quick_step, table.prefill - alone)
     # Engines work on prompts just before their first tokens. So where the split is unknown or a guess, a call
     # was queued for as long as its prompt and the later ones could still be done in time.
-    order, work = np.argsort(first_token, kind="stable"), CLEARLY_MORE * alone
+    order = np.argsort(first_token, kind="stable")
+    work = CLEARLY_MORE * alone
     done = alone[order].cumsum()
     latest = np.minimum.accumulate((first_token[order] - done)[::-1])[::-1] + done
     is_guess = table.has_first_token & table.is_guess

@@ -92,7 +92,8 @@ def _check_tenants(deployment: Deployment, change: Change) -> None:
 
 
 def _check_settings(deployment: Deployment, change: Change) -> None:
-    found, possible = deployment.settings, (deployment.fits, *deployment.rivals)
+    found = deployment.settings
+    possible = (deployment.fits, *deployment.rivals)
     if change.mixed_chunk and not any(fits[0].settings.prefill_first for fits in possible):
         raise UserError("--enable-mixed-chunk changes nothing: this engine already decodes beside prompts.")
     if change.prefill_workers and not found.prefill_workers:
@@ -122,7 +123,8 @@ def _describe(deployment: Deployment, model: str | None) -> Json:
 
 
 def _notes(analysis: Analysis, deployment: Deployment) -> Iterator[str]:
-    modelled, pool_id = len(deployment.calls), deployment.engines[0].pool_id
+    modelled = len(deployment.calls)
+    pool_id = deployment.engines[0].pool_id
     if others := dict.fromkeys(each.pool_name for each in analysis.fleet.engines if each.pool_id != pool_id):
         yield f"The calls to {listed(others)} are left out. --model and --server choose those."
     if missing := np.sum(analysis.lost.calls["pool_id"] == pool_id) - modelled:

@@ -78,7 +78,8 @@ class Change:
 
     def describe(self, named: str | None, found: SchedulerSettings) -> str:
         """As an instruction, with the flags of the engine, or of the one that it behaves like."""
-        parts, software = [], likely_software(named, found)
+        parts = []
+        software = likely_software(named, found)
         for name, words in _WORDS.items():
             for value in self._in_words(name) if name in self.given else ():
                 flag = FLAGS.get(name, {}).get(software, "").format(value)

@@ -117,7 +117,8 @@ class Deployment:
             part.cached = np.minimum(part.cached + mended, part.prompt)
             replica = np.arange(len(part)) % change.replicas if change.replicas else part.route
             for number, own in positions_by_value(replica).items():
-                calls, fit = part[own], self.fits[number % len(self.fits)]
+                calls = part[own]
+                fit = self.fits[number % len(self.fits)]
                 started, first_token, ended, _ = run(calls, fit.cost, self._settings(fit.settings, change))
                 peak = max(peak, _peak_kv_tokens(calls, started, ended))
                 is_culprit = np.isin(calls.tenant, self.culprits)
@@ -136,14 +137,17 @@ class Deployment:
 
     def alone(self) -> Figures:
         """As if each call had an engine to itself."""
-        sample, fit = joined(self._stretches), self.fits[0]
-        ttft, step = fit.alone(sample), fit.cost.step(context=sample.context)
+        sample = joined(self._stretches)
+        fit = self.fits[0]
+        ttft = fit.alone(sample)
+        step = fit.cost.step(context=sample.context)
         return self._figures(sample, ttft, ttft + step * (sample.output - 1))
 
     @cached_property
     def _stretches(self) -> list[CallTable]:
         """All the calls, or stretches spread evenly over them, each begun when the engines were emptiest."""
-        count, length = len(self.calls), min(_STRETCH_CALLS, self.max_calls)
+        count = len(self.calls)
+        length = min(_STRETCH_CALLS, self.max_calls)
         starts = np.linspace(0, count, self.max_calls // length, endpoint=False, dtype=int)
         return [self.calls] if count <= self.max_calls else stretches_from(self.calls, starts, length)
 
@@ -171,7 +175,8 @@ class Deployment:
 
 
 def _peak_kv_tokens(calls: CallTable, started: Array, ended: Array) -> float:
-    began_at, tokens = calls.at + started, calls.context * np.isfinite(started)
+    began_at = calls.at + started
+    tokens = calls.context * np.isfinite(started)
     return float(
         np.max(sum_until(began_at, tokens, began_at) - sum_until(calls.at + ended, tokens, began_at))
     )

@@ -24,7 +24,8 @@ class Figures(NamedTuple):
     @classmethod
     def of(cls, tenant: Array, seconds: Array, targets: Array) -> "Figures":
         """Rows are the fields of `Slo`. Columns are calls in `seconds`, and tenants in `targets`."""
-        count, met = targets.shape[1], meets(seconds, targets[:, tenant])
+        count = targets.shape[1]
+        met = meets(seconds, targets[:, tenant])
         known = np.isfinite(seconds) & (seconds > 0)
         shares = list(PERCENTILES.values())
         percentiles = [

@@ -34,8 +34,10 @@ class CannotPredict(UserError):
 
 def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str, Any] = {}) -> Deployment:
     """Raises CannotPredict. `known` is what the user says: fields of `SchedulerSettings`, and "replicas"."""
-    store, pool = analysis.store, [engine for engine in analysis.fleet.engines if engine.pool_id == pool_id]
-    name, software = pool[0].pool_name, pool[0].route["software"]
+    store = analysis.store
+    pool = [engine for engine in analysis.fleet.engines if engine.pool_id == pool_id]
+    name = pool[0].pool_name
+    software = pool[0].route["software"]
     refusal = f"Cannot predict for {name}:"
     if why := analysis.lost.withheld.get(name):
         raise CannotPredict(" ".join([refusal, f"{why}.", *analysis.reading.cut_off[:1]]))
@@ -91,7 +93,8 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
 
 def _refit(replica: Engine, known: Mapping[str, Any], *, if_near: bool = False) -> Engine:
     """Its fit is one more starting point. With `if_near`, that must not be hopeless on these calls."""
-    sample, fit = sample_stretches(replica.table, MAX_FIT_CALLS), replica.fit
+    sample = sample_stretches(replica.table, MAX_FIT_CALLS)
+    fit = replica.fit
     is_near = not if_near or (fit and judge(sample, fit.cost, fit.settings).decode_error < HOPELESS_ERROR)
     return Engine(replica.table, fit_engine(sample, known, fit) if can_fit(sample) and is_near else None)
 
@@ -101,7 +104,8 @@ def _without_slowest(replica: Engine) -> Engine:
     beyond a tenant's p95, so the model need not explain those calls. They stay, as load.
     """
     calls = replica.table
-    tenant, timed = calls.tenant, np.isfinite(calls.ttft)
+    tenant = calls.tenant
+    timed = np.isfinite(calls.ttft)
     p95s = quantiles_by(tenant[timed], calls.ttft[timed], [USUAL_SHARE], tenant.max() + 1)
     is_slowest = calls.ttft > p95s[tenant, 0]
     ttft, total, gap = np.where(is_slowest, np.nan, [calls.ttft, calls.total, calls.longest_gap])

@@ -26,7 +26,8 @@ def predict(deployment: Deployment, change: Change) -> Json:
     """As `--json` gives it."""
     outcome = deployment.run(change)
     doubts = _doubts(deployment, change, outcome)
-    now, then = deployment.observed, outcome.figures
+    now = deployment.observed
+    then = outcome.figures
     possible = [then, *(other.run(change).figures for others in doubts.values() for other in others)]
     estimates = np.array([each.percentiles for each in possible])
     bounds = {"low": estimates.min(0), "high": estimates.max(0)} if possible[1:] else {}
@@ -119,7 +120,8 @@ def smallest_kv_cache(deployment: Deployment, outcome: Outcome) -> int | None:
 
 
 def _span(words: Callable[[Any], str], values: list[Any]) -> str:
-    low, high = words(min(values)), words(max(values))
+    low = words(min(values))
+    high = words(max(values))
     return low if low == high else f"between {low} and {high}"
 
 

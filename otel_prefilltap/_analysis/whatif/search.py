@@ -42,7 +42,8 @@ class Limit(NamedTuple):
 def score(deployment: Deployment, outcome: Outcome) -> float:
     if not deployment.keeps_up(outcome):
         return -np.inf
-    figures, victims = outcome.figures, deployment.observed.calls > 0
+    figures = outcome.figures
+    victims = deployment.observed.calls > 0
     victims[list(deployment.culprits)] = False
     within = ~figures.missing(deployment.slo_share) + figures.met / figures.judged.clip(1)
     tails = np.log(np.fmax(figures.percentiles[:, 1], NOTICED_SECONDS))
@@ -51,7 +52,8 @@ def score(deployment: Deployment, outcome: Outcome) -> float:
 
 def best_changes(deployment: Deployment) -> list[Change]:
     """Each kind of change at its best value, the best first. Those that would not help are left out."""
-    ranked, unchanged = [], score(deployment, deployment.unchanged)
+    ranked = []
+    unchanged = score(deployment, deployment.unchanged)
     for values in filter(None, _candidates(deployment)):
         gains = np.array([score(deployment, deployment.run(change)) - unchanged for change in values])
         # A change that takes hardware or a special scheduler must be clearly better than one that does not.

@@ -100,7 +100,8 @@ class _Reply:
     def __init__(
         self, call: Generation, headers: dict[str, str], *, chat: bool, report_metrics: bool
     ) -> None:
-        self._call, self._headers = call, headers
+        self._call = call
+        self._headers = headers
         self._words = cycle(_WORDS)
         self._chat = chat
         self._report_metrics = report_metrics
@@ -142,7 +143,8 @@ class _Reply:
         return next(self._words)
 
     def _totals(self) -> Json:
-        call, job = self._call, self._call.job
+        call = self._call
+        job = self._call.job
         usage = {
             "prompt_tokens": call.prompt_tokens,
             "completion_tokens": call.output_tokens,

@@ -17,7 +17,8 @@ class Generation:
     """One call's reply as it is made. Times are by `time.monotonic`."""
 
     def __init__(self, prompt_tokens: int, output_tokens: int, priority: int = 0) -> None:
-        self.prompt_tokens, self.output_tokens = prompt_tokens, output_tokens
+        self.prompt_tokens = prompt_tokens
+        self.output_tokens = output_tokens
         self.job = Job(max(prompt_tokens, 1), output_tokens, tenant=_LOW if priority > 0 else 0)
         self.tokens = asyncio.Semaphore(0)  # released as each is made
         self.arrived_at = monotonic()

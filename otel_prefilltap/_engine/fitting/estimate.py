@@ -30,7 +30,8 @@ def first_token_times(calls: EngineCalls) -> Array:
 
 def decoding_load(calls: EngineCalls, first_at: Array, at: Array) -> tuple[Array, Array]:
     """How many calls were decoding at these times, and their tokens of context."""
-    ended_at, origin = np.maximum(calls.ended_at - SAME_STEP_SECONDS, first_at + MIN_FLOOR), calls.at[0]
+    ended_at = np.maximum(calls.ended_at - SAME_STEP_SECONDS, first_at + MIN_FLOOR)
+    origin = calls.at[0]
     rate = calls.output * np.isfinite(calls.total) / np.maximum(ended_at - first_at, SAME_STEP_SECONDS)
     values = np.column_stack([np.ones(len(calls)), calls.prompt - rate * (first_at - origin), rate])
     count, tokens, growth = (sum_until(first_at, values, at) - sum_until(ended_at, values, at)).T
@@ -83,7 +84,8 @@ def estimate_cost(calls: EngineCalls, tenants: Sequence[int] = ()) -> tuple[Step
     observed = np.append(calls.after_first, calls.ttft)[used]
     moments = first_at + np.array([[_LEAST_SHARE], [1 / 2], [1 - _LEAST_SHARE]]) * (ended_at - first_at)
     batch, context = np.mean([decoding_load(calls, first_at, at) for at in moments], axis=0)
-    zero, one = np.zeros(len(calls)), np.ones(len(calls))
+    zero = np.zeros(len(calls))
+    one = np.ones(len(calls))
 
     def regress(free_tokens: float, *groups: Array) -> Array:
         """Each group of calls has a cost a token of its own."""

@@ -37,7 +37,8 @@ def fit_engine(
     `similar` is the fit of another replica, as one more starting point.
     """
     guessed = largest_first(np.bincount(calls.tenant, calls.prompt * calls.size_guessed))
-    (estimate, factors), alone = estimate_cost(calls, guessed[:_MAX_RESIZED_TENANTS]), estimate_alone(calls)
+    (estimate, factors) = estimate_cost(calls, guessed[:_MAX_RESIZED_TENANTS])
+    alone = estimate_alone(calls)
 
     def search_from(cost: StepCost, **settings: Any) -> Search:
         return Search(calls, cost, SchedulerSettings(**{"ahead": True, **settings, **known}), known, factors)

@@ -56,7 +56,8 @@ def judge(
 ) -> EngineFit:
     model, observed = paired_times(calls := calls.resized(size_factors), cost, settings)
     # The simulation cannot know where in a step a call arrived, so half a step either way is no error.
-    missed, half_step = observed - model, cost.step() / 2
+    missed = observed - model
+    half_step = cost.step() / 2
     wait, decode, _ = missed - missed.clip(-half_step, half_step)
     too_slow = cost.alone(calls) - longest_alone(cost, calls)
     outside_engine = too_slow.clip(max(0.0, cost.delay - MAX_DELAY_SECONDS))

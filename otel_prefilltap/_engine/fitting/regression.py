@@ -24,7 +24,8 @@ def robust_fit(
     """
     weights = np.ones(len(features))
     for _ in range(_REWEIGHTINGS):
-        gram, moments = features.T * weights @ features, weights * targets @ features
+        gram = features.T * weights @ features
+        moments = weights * targets @ features
         gram += np.diag(damping + _RIDGE * gram.diagonal() + np.finfo(np.float32).tiny)
         scale = np.sqrt(gram.diagonal())
         free = np.linalg.solve(gram / scale / scale[:, None], moments / scale) / scale

@@ -74,7 +74,8 @@ class Search:
         repeated = np.abs(np.diff(calls.longest_gap, prepend=np.inf)) < SAME_STEP_SECONDS
         self._given = replace(calls, longest_gap=np.where(repeated, np.nan, calls.longest_gap))
         self._fixed, self._factors, self._rounds = fixed, factors, 0
-        self._first_at, self._padding = first_token_times(calls), _PADDING_STEPS * cost.step()
+        self._first_at = first_token_times(calls)
+        self._padding = _PADDING_STEPS * cost.step()
         self._bounds = np.hstack([[_MIN_COST, _MAX_COST], np.tile(_FACTOR_BOUNDS, len(factors))])
         self._run(np.clip([*cost, *factors.values()], *self._bounds), settings)
 
@@ -115,14 +116,16 @@ class Search:
 
     def choose_ahead(self) -> None:
         """Try the other way, with the delay changed by the step that it adds or takes away."""
-        cost, ahead = self._cost, self.settings.ahead
+        cost = self._cost
+        ahead = self.settings.ahead
         delay = max(cost.delay + (cost.floor if ahead else -cost.floor), 0)
         if "ahead" not in self._fixed:
             self._keep_best(self._trial(self._values_with(delay=delay), ahead=not ahead))
 
     def choose_workers(self) -> None:
         """Try more prefill workers, each slower by as much, since a burst shows only their speed together."""
-        found, cost = self.settings.prefill_workers, self._cost
+        found = self.settings.prefill_workers
+        cost = self._cost
         for count in sorted({found + 1, 2 * found}) if "prefill_workers" not in self._fixed else ():
             by = count / found
             slower = self._values_with(per_token=cost.per_token * by, per_pair=cost.per_pair * by)
@@ -205,7 +208,8 @@ class Search:
         self._keep_best(*tried)
 
     def move_costs(self) -> None:
-        probes, reach = self._probes(), 1.0
+        probes = self._probes()
+        reach = 1.0
         effects = np.column_stack(
             [self._trial(values)._residuals - self._residuals for values in self._values + np.diag(probes)]
         ).clip(-_PROBE, _MAX_EFFECT)
@@ -218,7 +222,8 @@ class Search:
 
     def _probes(self) -> Array:
         """For each value, a change that adds about _PROBE to the times that it bears on."""
-        cost, prompt = self._cost, self._calls.prompt
+        cost = self._cost
+        prompt = self._calls.prompt
         long_prompt = np.average(prompt, weights=prompt)
         loads = decoding_load(self._given, self._first_at, self._first_at)
         batch, context = (max(each.mean(), 1) for each in loads)

@@ -33,7 +33,8 @@ _NO_BUDGET = 1 / TINY
 
 def split_waits(calls: EngineCalls, fit: EngineFit) -> Array:
     """Each call's prefill, or NaN where it has no first token or its wait was not for the engine."""
-    prefills, ended_at = [], calls.ended_at
+    prefills = []
+    ended_at = calls.ended_at
     for start in range(0, len(calls), _STRETCH_CALLS):
         part = stretch(calls, start, min(start + _STRETCH_CALLS, len(calls)), ended_at)
         new_tokens = part.new_tokens * (part.row != CARRIED)
@@ -61,7 +62,8 @@ def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
         return prefill
 
     # From here on, each array has a value for each group.
-    leader, end = order[starts], np.minimum.reduceat(first_at[order], starts)
+    leader = order[starts]
+    end = np.minimum.reduceat(first_at[order], starts)
     tokens = np.add.reduceat(calls.new_tokens.clip(1)[order], starts)
     pairs = np.add.reduceat(calls.pairs[order], starts)
     # Streams share a prompt's steps only where the two mix.
@@ -72,7 +74,8 @@ def _from_first_tokens(calls: EngineCalls, fit: EngineFit) -> Array:
     def step(size: Array) -> Array:
         return np.asarray(decode_step + cost.work(size, pairs * size / tokens))
 
-    full, full_steps = step(budget), np.ceil(tokens / budget) - 1
+    full = step(budget)
+    full_steps = np.ceil(tokens / budget) - 1
     remainder = step(tokens - full_steps * budget)
     alone = full_steps * full + remainder
     reached_at = (calls.at + cost.delay_of(calls))[leader]

@@ -20,7 +20,8 @@ def stretch(calls: Calls, start: int, stop: int, ended_at: Array) -> Calls:
     old.output[:] = np.ceil(old.output * (1 - decoded / (decoded + ended_at[under_way] - begins_at)))
     old.cached[:] = np.where(decoded > 0, old.prompt, old.cached)
     old.patience -= begins_at - old.at
-    old.at[:], old.row[:] = begins_at, CARRIED
+    old.at[:] = begins_at
+    old.row[:] = CARRIED
     old.ttft[:] = old.total[:] = old.longest_gap[:] = np.nan
     if stop < len(calls):  # later arrivals, which are left out, slowed the replies that outlasted them
         outlasted = part.at + part.total > calls.at[stop]
@@ -30,9 +31,11 @@ def stretch(calls: Calls, start: int, stop: int, ended_at: Array) -> Calls:
 
 def stretches_from(calls: Calls, starts: Array, length: int) -> list[Calls]:
     """Stretches of `length` calls. Each begins soon after one of `starts`, when the engine was emptiest."""
-    count, ended_at = len(calls), calls.ended_at
+    count = len(calls)
+    ended_at = calls.ended_at
     under_way = np.arange(count) - np.searchsorted(np.sort(ended_at), calls.at, "right")
-    parts, stop = [], 0
+    parts = []
+    stop = 0
     for wanted in sorted(starts):
         if (earliest := max(stop, min(wanted, count - length))) >= count:
             break
@@ -48,7 +51,8 @@ def sample_stretches(calls: Calls, max_calls: int) -> Calls:
     """About `max_calls` at most, in stretches that are moved apart so that none overlaps the next."""
     if len(calls) <= max_calls:
         return calls
-    length, free_at = max_calls // _STRETCHES, -np.inf
+    length = max_calls // _STRETCHES
+    free_at = -np.inf
     spread = np.linspace(0, len(calls), 2 * _STRETCHES - 1, dtype=int)[1::2]
     latest = np.append(spread, np.argmax(np.nan_to_num(calls.ttft))) - length // _LEAD
     parts = stretches_from(calls, latest - length // 2, length)

@@ -39,7 +39,8 @@ class HttpxConnection:
 
     async def post(self, body: bytes, headers: dict[str, str], call: Call) -> bytes:
         request = self._client.build_request("POST", self._url, content=body, headers=CHAT_HEADERS | headers)
-        request.extensions, error_body = StepListener(dict(request.extensions), call.network), b""
+        request.extensions = StepListener(dict(request.extensions), call.network)
+        error_body = b""
         async with aclosing(await self._client.send(request, stream=True)) as response:
             call.network.use_socket(response.extensions["network_stream"].get_extra_info("socket"))
             call.note_headers(response.status_code, response.headers.raw)

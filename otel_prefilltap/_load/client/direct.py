@@ -41,7 +41,8 @@ class DirectConnection:
             if clock() - self._idle_since < _MAX_IDLE_SECONDS and not will_close:
                 return
             await self.close()
-        address, loop = self._address, asyncio.get_running_loop()
+        address = self._address
+        loop = asyncio.get_running_loop()
         context = address.ssl_context if address.tls else None
         with anyio.move_on_after(CONNECT_SECONDS) as connecting:
             _, self._socket = await loop.create_connection(
@@ -117,7 +118,8 @@ class _Socket(asyncio.Protocol):
             self._call.network.sent()
 
     def data_received(self, data: bytes) -> None:
-        call, pieces = self._call, self._pieces
+        call = self._call
+        pieces = self._pieces
         if call is None:  # such as a 408 on an idle connection
             self.transport.abort()
             return

@@ -54,7 +54,8 @@ def explain(
     call: Breakdown, address: Address, error_body: bytes, exception: BaseException | None
 ) -> LoadError | None:
     """None for a call that succeeded. `error_body` is the body of a reply whose status is not 2xx."""
-    status, reply = call.timeline.status or 0, call.reply
+    status = call.timeline.status or 0
+    reply = call.reply
     if status >= 300:
         return explain_status(status, error_body, address, call.request.model)
     # A reply may come whole, or be spent on unseen reasoning. A lone token is only its end.

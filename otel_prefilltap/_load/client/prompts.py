@@ -57,7 +57,8 @@ class Prompts:
         return (text[: words * _WIDTH - len(tail)] + tail).rstrip()
 
     def _text(self, serial: int, words: int) -> str:
-        base, size = len(_WORDS), words * _WIDTH
+        base = len(_WORDS)
+        size = words * _WIDTH
         # The digit that changes fastest comes first, so that prompts differ at once and miss the cache.
         head = "".join(f"{self._words[serial // base**place % base]} " for place in range(_SERIAL_WORDS))
         start = serial * base % _POOL_WORDS * _WIDTH

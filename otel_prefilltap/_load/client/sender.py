@@ -75,7 +75,8 @@ class ChatSender:
         connection = self._idle.pop() if self._idle else self._connect(self.address)
         recognised = read_request(_CHAT, body)
         assert recognised is not None
-        server, ended = self.address.server, list[Breakdown]()
+        server = self.address.server
+        ended = list[Breakdown]()
         late = 0.0 if due_at is None else Timeline(due_at, client_wait=clock() - due_at).pool_wait
         telemetry = self._telemetry if export else None
         trace = telemetry.begin(recognised[0], server, tenant, late=late) if telemetry else None
@@ -85,7 +86,8 @@ class ChatSender:
         headers = {}
         if tenant and self._tenant_header:
             headers[self._tenant_header] = quote(tenant, safe=punctuation, errors="replace")
-        error_body, failure = b"", None
+        error_body = b""
+        failure = None
         try:
             with anyio.fail_after(self.timeout):
                 error_body = await connection.post(body, headers, call)

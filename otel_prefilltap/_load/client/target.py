@@ -67,7 +67,8 @@ class Target:
         if self.reports_timing:
             return
         longest = min(max(input_tokens, _MIN_CALIBRATION_TOKENS), _MAX_CALIBRATION_TOKENS)
-        deadline, splits = clock() + _CALIBRATION_SECONDS, 0
+        deadline = clock() + _CALIBRATION_SECONDS
+        splits = 0
         with progress("Calibrating"), suppress(LoadError):  # the measured calls may be smaller, and succeed
             for share in _CALIBRATION_SHARES:
                 self.calibration_calls += 1

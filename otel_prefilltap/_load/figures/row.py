@@ -145,7 +145,8 @@ def tightest_slos(tally: Tally) -> str | None:
     calls = calls[np.argsort(-calls[:, 0])]
     pairs = []
     for slow_starts in np.unique(np.linspace(0, allowance, _MAX_SLOS).round().astype(int)):
-        ttft, tpots = calls[slow_starts, 0], np.sort(calls[slow_starts:, 1])
+        ttft = calls[slow_starts, 0]
+        tpots = np.sort(calls[slow_starts:, 1])
         pairs.append(f"{ttft:.2f}/{tpots[slow_starts - allowance - 1]:.2f}")
     return " ".join(pairs)
 

@@ -47,11 +47,13 @@ class Tally:
 
     @contextmanager
     def timing(self) -> Iterator[None]:
-        began_at, cpu_at_start = perf_counter(), process_time()
+        began_at = perf_counter()
+        cpu_at_start = process_time()
         try:
             yield
         finally:
-            self.seconds, self._cpu_seconds = perf_counter() - began_at, process_time() - cpu_at_start
+            self.seconds = perf_counter() - began_at
+            self._cpu_seconds = process_time() - cpu_at_start
 
     @property
     def longest_lag(self) -> float | None:

@@ -44,7 +44,8 @@ def warnings_about(rows: Sequence[Row], *, own_prompt: bool = False) -> Iterator
         failures[each.error] += each.errors
     if failed := failures.total():
         _, at = where(lambda row: row.errors)
-        sent, commonest = sum(row.samples for row in rows), failures.most_common(1)[0][0]
+        sent = sum(row.samples for row in rows)
+        commonest = failures.most_common(1)[0][0]
         yield f"{failed:,} of {sent:,} calls failed{at}, and are in no percentile. {commonest or ''}".strip()
 
     row, at = where(lambda row: row.client_lag_ms is not None)

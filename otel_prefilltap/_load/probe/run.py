@@ -22,7 +22,8 @@ class ProbeOptions(ServerOptions):
 
 
 def run_probe(options: ProbeOptions) -> None:
-    prompt, lengths = options.prompt, (options.input_length, options.output_length)
+    prompt = options.prompt
+    lengths = (options.input_length, options.output_length)
 
     async def probe(target: Target) -> None:
         tally, sender, send = Tally(), target.sender, partial(target.send, *lengths)

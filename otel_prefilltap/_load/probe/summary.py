@@ -21,7 +21,8 @@ def summarise(
     target: Target, tally: Tally, input_length: int, output_length: int, *, own_prompt: bool
 ) -> Json:
     """Times are in milliseconds. Those of `durations_ms` are means, so that they add up to `total_ms`."""
-    row, round_trip = make_row(target, tally, input_length, output_length, 1), target.sender.round_trip
+    row = make_row(target, tally, input_length, output_length, 1)
+    round_trip = target.sender.round_trip
     phases = [phase for phase in PHASE_REMEDIES if phase in _ALWAYS_LISTED or any(tally.values[phase])]
     durations = {phase: sum(tally.values[phase]) / tally.succeeded for phase in phases}
     total = sum(durations.values())
@@ -66,7 +67,8 @@ def _ms(seconds: float | None) -> float | None:
 
 
 def print_summary(summary: Json) -> None:
-    screen, largest = Screen(), summary["bottleneck"]
+    screen = Screen()
+    largest = summary["bottleneck"]
     calls = counted(summary["samples"], "call")
     if summary["samples"] > 1:
         calls += f", one at a time, {summary['errors']:,} failed"
@@ -87,7 +89,8 @@ def _table(summary: Json, title: str) -> Table:
     header = ["mean ms", "share", "p50 ms", "p95 ms", "calls"] if summary["samples"] > 1 else ["ms", "share"]
     rows = []
     for name, mean in (summary["durations_ms"] | {TOTAL: summary["total_ms"]}).items():
-        share, figures = summary["share"].get(name, 1), [MISSING, MISSING, MISSING, MISSING, "0"]
+        share = summary["share"].get(name, 1)
+        figures = [MISSING, MISSING, MISSING, MISSING, "0"]
         if spread := summary["percentiles_ms"].get(name):
             p50, p95, calls = spread.values()
             figures = [f"{mean:,.1f}", percent(share), f"{p50:,.1f}", f"{p95:,.1f}", f"{calls:,}"]

@@ -46,8 +46,10 @@ class OpenLoop:
 
     def result(self) -> Json:
         """Times are in seconds, rates in calls a second, and None is not known."""
-        tally, delays = self.tally, self._delays
-        sent, seconds = len(delays), tally.seconds
+        tally = self.tally
+        delays = self._delays
+        sent = len(delays)
+        seconds = tally.seconds
         last_due = self._calls.at[sent - 1] if sent else 0.0
         spread = np.percentile(delays, [50, 99, 100]).tolist() if sent else []
         lagged = None if tally.longest_lag is None else lag_warning(tally.longest_lag)
@@ -84,9 +86,11 @@ class OpenLoop:
         await asyncio.gather(*self._open)
 
     async def _send(self, number: int, due_at: float, bar: ProgressBar) -> None:
-        target, ready_at = self._target, clock()
+        target = self._target
+        ready_at = clock()
         calls = self._calls
-        tenant, output_tokens = calls.tenant[number], int(calls.output_tokens[number])
+        tenant = calls.tenant[number]
+        output_tokens = int(calls.output_tokens[number])
         self._delays.append(max(ready_at - due_at, 0))
         async with self._limits.get(tenant, nullcontext()):
             held_seconds = clock() - ready_at

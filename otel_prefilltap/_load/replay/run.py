@@ -76,7 +76,8 @@ def run_replay(options: ReplayOptions) -> None:
         raise
     finally:
         if loop:
-            result, report = loop.result(), _analyse(output, options)
+            result = loop.result()
+            report = _analyse(output, options)
             result |= {"workload": summary, "output": str(output), "interrupted": interrupted}
             result["report"] = report and report.to_dict()
             show(result, partial(_print, result, report), as_json=options.as_json)
@@ -105,7 +106,8 @@ def _choose_output(output: Path | None, workload_path: Path) -> Path:
 async def _try_largest_call(target: Target, calls: Calls) -> None:
     """So that a workload that does not fit the server's context fails now, not hours in."""
     largest = np.argmax(calls.input_tokens + calls.output_tokens)
-    prompt, reply = int(calls.input_tokens[largest]), int(calls.output_tokens[largest])
+    prompt = int(calls.input_tokens[largest])
+    reply = int(calls.output_tokens[largest])
     short_reply = min(reply, WARM_UP_OUTPUT_TOKENS)
     try:
         with progress("Trying the largest call"):
@@ -129,7 +131,8 @@ def _analyse(output: Path, options: ReplayOptions) -> Report | None:
 
 
 def _print(result: Json, report: Report | None) -> None:
-    screen, output = Screen(), result["output"]
+    screen = Screen()
+    output = result["output"]
     if report:
         screen.say()
         print_report(report)

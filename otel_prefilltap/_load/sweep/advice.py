@@ -26,7 +26,8 @@ class CallLog:
         self._calls: list[tuple[float, ...]] = []
 
     def add(self, call: Breakdown) -> None:
-        phases, reply = call.measured, call.reply
+        phases = call.measured
+        reply = call.reply
         if call.ttft and reply.input_tokens and reply.output_tokens and len(self._calls) < _MAX_KEPT_CALLS:
             wait = sum(phases.get(phase, 0.0) for phase in _AT_THE_ENGINE)
             at = call.timeline.started_at + (call.lag_before_send or 0.0) + call.ttft - wait
@@ -62,7 +63,8 @@ def changes_for(cliffs: list[Cliff], rows: list[Row], log: CallLog | None) -> li
 
 
 def _changes(cliff: Cliff, rows: list[Row], fit: EngineFit | None) -> Iterator[str]:
-    bad, figure = cliff.bad, cliff.breach
+    bad = cliff.bad
+    figure = cliff.breach
     assert bad and figure and cliff.phase
     predicted = None
     if fit and cliff.phase in (*_AT_THE_ENGINE, names.DECODE) and (p95 := bad.seconds(figure, 95)):

@@ -31,7 +31,8 @@ def rank_changes(
     now = _p95s(fit, loop, Change())
     if not 1 / _MAX_MISMATCH < now[figure] / measured_p95 < _MAX_MISMATCH:
         return None
-    found, kinds = fit.settings, [[Change(replicas=2)]]
+    found = fit.settings
+    kinds = [[Change(replicas=2)]]
     if found.slots and found.slots < loop.streams:
         kinds.append([Change(slots=loop.streams)])
     if likely_software(software, found) in FLAGS["token_budget"]:

@@ -35,7 +35,8 @@ class Findings:
         self.goal = f"The cliff, for {targets}" if targets else "Give --ttft-slo to have the cliff named."
 
     def notes(self) -> Iterator[str]:
-        first, last = self.rows[0], self.rows[-1]
+        first = self.rows[0]
+        last = self.rows[-1]
         facts = [
             first.output_length and f"{first.output_length:,} output tokens asked for",
             last.warm_up_calls and f"{last.warm_up_calls:,} warm-up calls left out",
@@ -150,7 +151,8 @@ def verdict(cliff: Cliff) -> str:
 
 def _broken(good: Row | None, bad: Row, phase: str) -> str:
     name = "the wait at the server (queue or prefill)" if phase == names.UNSPLIT else phase
-    before, after = good.seconds(phase, 95) if good else None, duration(bad.seconds(phase, 95))
+    before = good.seconds(phase, 95) if good else None
+    after = duration(bad.seconds(phase, 95))
     change = f"its p95 is {after}" if before is None else f"its p95 goes from {duration(before)} to {after}"
     return f", and {name} breaks first: {change}"
 

@@ -46,7 +46,8 @@ def run_sweep(options: SweepOptions) -> None:
     if options.saved:
         _show(read_rows(options.saved, options.decimal), None, options, complete=True)
         return
-    rows, log = list[Row](), CallLog()
+    rows = list[Row]()
+    log = CallLog()
     output = options.output or free_path("sweep.csv")
 
     def keep(row: Row) -> None:
@@ -77,7 +78,8 @@ async def _measure(options: SweepOptions, keep: Callable[[Row], None], log: Call
         for _ in range(options.warm_up):
             await target.warm_up(length, options.output_length)
         for concurrency in options.concurrencies:
-            tally, advance = Tally(), partial(bar.advance, f"{length:,} tokens, {concurrency:,} at once")
+            tally = Tally()
+            advance = partial(bar.advance, f"{length:,} tokens, {concurrency:,} at once")
             await target.sender.open_connections(concurrency)
             await tally.run_closed_loop(
                 partial(send, length), advance, concurrency, options.samples_at(concurrency)

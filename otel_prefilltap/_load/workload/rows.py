@@ -136,7 +136,8 @@ def _figures(table: SavedTable, options: TableOptions) -> tuple[Values, Values, 
     block_tokens = _block_tokens(table, inputs) if "hash_ids" in table.positions else MOONCAKE_BLOCK_TOKENS
     if is_clock:
         return from_clocks(table, served, options.time_format), inputs, outputs, block_tokens
-    times, units = np.where(served, numbers[0], np.nan), []
+    times = np.where(served, numbers[0], np.nan)
+    units = []
     if unit := _UNITS.get(plain(table.heading("time"))):
         units = [unit]
     elif "hash_ids" in table.positions or (table.is_json and set(table.headings) >= _MOONCAKE):
@@ -153,7 +154,8 @@ def _block_tokens(table: SavedTable, inputs: Values) -> float:
     has_ids = (ids > 0) & (inputs > 0)
     if not has_ids.any():
         return MOONCAKE_BLOCK_TOKENS
-    ids, tokens = ids[has_ids], inputs[has_ids]
+    ids = ids[has_ids]
+    tokens = inputs[has_ids]
     fits = np.mean(np.abs(tokens / np.vstack(_BLOCK_SIZES) - ids) < 1, axis=1)
     if 2 * fits.max() > 1:
         return float(_BLOCK_SIZES[fits.argmax()])

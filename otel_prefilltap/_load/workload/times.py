@@ -34,7 +34,8 @@ def from_numbers(table: SavedTable, numbers: Values, said: list[str], chosen: st
 
 
 def _possible_units(numbers: Values, said: list[str]) -> list[str]:
-    first, last = numbers.min(), numbers.max()
+    first = numbers.min()
+    last = numbers.max()
     if last > _MAX_PLAIN_SECONDS:
         earliest, latest = _EPOCH_SECONDS
         small_units = ["ms", "us", "ns"]
@@ -53,7 +54,8 @@ def from_clocks(table: SavedTable, wanted: NDArray[np.bool_], chosen: str | None
     has_dates = table.select(r"coalesce(bool_or(regexp_matches(time, '^[^:]*\d[ ,T]+\d+:')), false)")[0]
     text = "time"
     if not has_dates and "date" in table.positions:
-        text, has_dates = "(date || ' ' || time)", True
+        text = "(date || ' ' || time)"
+        has_dates = True
     date = rf"regexp_replace(regexp_extract({text}, '^([^:]*\d)[ ,T]+\d+:', 1), '[-/., ]+', ' ', 'g')"
     clock = rf"upper(regexp_extract({text}, '\d+:.*'))"
     for pattern, replacement in _CLOCK_REWRITES.items():
@@ -72,7 +74,8 @@ def from_clocks(table: SavedTable, wanted: NDArray[np.bool_], chosen: str | None
     if not has_dates:  # The clock may have gone round.
         period = 86400 if table.select("bool_or(time LIKE '%:%:%')")[0] else 3600
         unwrapped = np.unwrap(times[wanted], period=period)
-        steps, short = np.diff(unwrapped), period * _SHORT_SHARE
+        steps = np.diff(unwrapped)
+        short = period * _SHORT_SHARE
         is_newest_first = np.all((steps <= 0) & (steps > -short))
         if np.all(steps >= 0) or is_newest_first or np.ptp(unwrapped) < short:
             times[wanted] = unwrapped

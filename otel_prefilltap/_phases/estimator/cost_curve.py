@@ -106,7 +106,8 @@ def _best(
     points: list[_Point], shapes: Iterable[tuple[float, float]], recomputed: float
 ) -> tuple[float, Curve]:
     """Scale each pair of fixed tokens and attention to the low edge. Return the best score and its curve."""
-    best_score, best = -inf, Curve()
+    best_score = -inf
+    best = Curve()
     for fixed, attention in shapes:
         logs = sorted([log(seconds / (fixed + new + attention * pairs)) for new, pairs, seconds in points])
         # A few calls may be below the edge, as when another process had put their prompts in the cache.
@@ -116,7 +117,8 @@ def _best(
         no_cache = MIN_CALLS if recomputed == inf else 0  # as unlikely as that many doublings
         score -= UNUSUAL_PENALTY * (doublings + no_cache)
         if score > best_score:
-            best_score, best = score, Curve(fixed, attention, recomputed, exp(edge))
+            best_score = score
+            best = Curve(fixed, attention, recomputed, exp(edge))
     return best_score, best
 
 
@@ -125,7 +127,8 @@ def _low_edge(logs: list[float], lowest: int) -> tuple[float, float]:
     highest = bisect(logs, logs[lowest] + 2 * _LOG_NOISE) - 1  # noise goes both ways from the edge
     middle = (lowest + highest) // 2
     edge = logs[middle]
-    below, above = bisect(logs, edge - _LOG_NOISE), bisect(logs, edge + _LOG_NOISE)
+    below = bisect(logs, edge - _LOG_NOISE)
+    above = bisect(logs, edge + _LOG_NOISE)
     on_edge = above - below
     # The sum of their distances from it. Sums of slices are much quicker than a loop.
     misfit = sum(logs[middle:above]) - sum(logs[below:middle]) - edge * ((above - middle) - (middle - below))

@@ -37,7 +37,8 @@ class CostFit:
 
     def most(self, curve: Curve, size: Size, missed: float) -> float:
         """The most that a prompt could cost, its own noise aside: the curve's shape and level may be off."""
-        tokens, known = curve.tokens(size), self._on_curve
+        tokens = curve.tokens(size)
+        known = self._on_curve
         nearest = min(max(tokens, known[0]), known[-1])
         shape_error = min(
             exp(abs(log(tokens / nearest)) * EXTRAPOLATION_POWER), curve.steepest(nearest, tokens)
@@ -47,7 +48,8 @@ class CostFit:
 
     def learn(self, sample: CostSample) -> None:
         self._recent.append(sample)
-        curve, size = self.curve, sample.size
+        curve = self.curve
+        size = sample.size
         if curve is None:
             self._start_over()
             return
@@ -88,7 +90,8 @@ class CostFit:
 
     def _refit(self) -> None:
         curve, logs = improve(self.curve or Curve(), self._kept)
-        self.curve, self.sharpness = curve, sum(map(agreement, logs))
+        self.curve = curve
+        self.sharpness = sum(map(agreement, logs))
         self._on_curve = sorted(
             curve.tokens(each.size) for each, at in zip(self._kept, logs, strict=True) if at < log(NOISE)
         )

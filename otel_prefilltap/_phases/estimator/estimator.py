@@ -107,7 +107,8 @@ class Watch:
 
         `pace`: the usual gap between its tokens, or 0. `usable`: the wait held only queue and prefill.
         """
-        server, group = self._server, self._group
+        server = self._server
+        group = self._group
         if group is None:
             return None
         tokens = input_tokens if input_tokens and 0 < input_tokens < sys.maxsize else 0
@@ -126,12 +127,14 @@ class Watch:
             if group.calls > 1 and server.clock.votes >= votes_needed:
                 others = (group.new_bytes - self._new_bytes) / BYTES_PER_TOKEN
                 size = Size(own.new + others, own.cached, own.repeated)
-            prefill, at_most = None, known_prefill
+            prefill = None
+            at_most = known_prefill
             if at_most is None:
                 prefill, at_most = self._split(group, fit, own, size, sender)
                 step = max(group.silence, self._steps.shared, server.clock.decode_step)
                 if prefill and server.side_by_side.may_explain(self._steps.busy_for, prefill, step):
-                    prefill, at_most = None, self._wait
+                    prefill = None
+                    at_most = self._wait
             # Of a group, only the call that came first is sure to have waited through all of its work.
             if at_most > 0 and self._wait >= group.longest_wait:
                 fit.learn(CostSample(size, at_most, pace))
@@ -184,7 +187,8 @@ class Watch:
 
     def _split_by_cost(self, fit: CostFit, size: Size, bound: float, sender: Sender) -> float | None:
         """Prefill took at most `bound`. Before that, the engine was seen at other calls."""
-        clock, curve = self._server.clock, fit.curve
+        clock = self._server.clock
+        curve = fit.curve
         one_engine = sender is Sender.ENGINE or clock.votes == MAX_VOTES
         # A provider's waits are so noisy that a few may agree, or be long, by chance.
         many_engines = not one_engine and (sender is Sender.HOSTED or clock.votes < 0)
@@ -219,8 +223,10 @@ class Estimator:
 
 def _dense_shares(prompt: Prompt) -> tuple[float, float]:
     """The shares of a prompt's bytes that are digits and that are not ASCII, from an even sample."""
-    text, word = memoryview(max(prompt.values(), key=len, default=b"")), calcsize("Q")
+    text = memoryview(max(prompt.values(), key=len, default=b""))
+    word = calcsize("Q")
     words = text[: len(text) - len(text) % word].cast("Q")  # far quicker to pick than single bytes
     sample = words[:: len(words) // SAMPLE_WORDS + 1].tobytes() or b" "
-    not_digits, in_ascii = sample.translate(None, b"0123456789"), sample.decode("ascii", "ignore")
+    not_digits = sample.translate(None, b"0123456789")
+    in_ascii = sample.decode("ascii", "ignore")
     return 1 - len(not_digits) / len(sample), 1 - len(in_ascii) / len(sample)

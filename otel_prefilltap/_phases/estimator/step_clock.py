@@ -137,7 +137,8 @@ class StepClock:
         With chunked prefill an engine fills each step with a budget of tokens, in order of arrival. A prompt
         that was waiting then begins in the step in which the one before it ends.
         """
-        lengths, full_steps = steps.lengths, self._full_steps
+        lengths = steps.lengths
+        full_steps = self._full_steps
         if len(lengths) == 1 and not steps.shared:
             if full_steps and min(own_cost, lengths[0]) > FAR * max(full_steps):
                 full_steps.clear()  # one step held far more than the budget that we took there to be
@@ -181,7 +182,8 @@ class StepClock:
         within = (NOISE - 1) * silence
         # More streams take longer to read, but the new call's second token must not pass for a lone other's.
         after = min(within, (group.others_running + group.calls - 1) * self.decode_step / 2)
-        before, most = bisect(reads, at - within) + group.calls, group.others_running / 2
+        before = bisect(reads, at - within) + group.calls
+        most = group.others_running / 2
         with_it, next_step = (bisect(reads, at + each) - before for each in (after, FAR * self.decode_step))
         is_long = silence > FAR * self.decode_step  # after a short one it may be chance
         is_next = next_step - group.calls > most
@@ -200,7 +202,8 @@ class StepClock:
         self.votes = max(-MAX_VOTES, self.votes - 2)  # on one engine this is rare, so it counts double
 
     def _steps_before(self, at: float, reached_server_at: float, blur: float) -> LongSteps:
-        reads, steps = self.reads, LongSteps()
+        reads = self.reads
+        steps = LongSteps()
         end = first_read = at  # of the step at hand
         shortest = blur  # the last step may be short: it holds what was left of a prompt split into chunks
         long_step = FAR * self.decode_step

@@ -71,7 +71,8 @@ class Cadence:
         self.chunks += round(sum(chunks))
         self.waited += sum(ranked)
         self.longest_wait = max(self.longest_wait, ranked[-1])
-        self.last_at, self.ends_late = arrivals[-1], waits[-1] < 0
+        self.last_at = arrivals[-1]
+        self.ends_late = waits[-1] < 0
 
     def end(self) -> None:
         """Sum up, once all the reads are in."""
@@ -90,7 +91,8 @@ class Cadence:
     @property
     def interval(self) -> float | None:
         """The mean time between chunks, from the first read that was on time to the last."""
-        (last_at, last), (first_at, first) = self._last_on_time, self._first_on_time or self._last_on_time
+        (last_at, last) = self._last_on_time
+        (first_at, first) = self._first_on_time or self._last_on_time
         return (last_at - first_at) / (last - first) if last - first >= _MIN_CHUNKS_FOR_INTERVAL else None
 
     @property
@@ -116,11 +118,13 @@ class Cadence:
 
         What piled up since `began_at`, while this process was not reading, does not count.
         """
-        chunks, opening = float(self.chunks), self._opening_chunks
+        chunks = float(self.chunks)
+        opening = self._opening_chunks
         span = self.last_at - began_at
         if span - self.waited >= self._parsing:
             chunks *= self.waited / span
-            first_at, interval = self.first_by_pace, self.interval
+            first_at = self.first_by_pace
+            interval = self.interval
             opening = (began_at - first_at) / interval if first_at and interval else 0.0
         min_burst = _MIN_BURST_CHUNKS * chunks_per_step
         comes_in_bursts = chunks / self.bursts >= min_burst * (1 if self.bursts < _MANY_BURSTS else 2)
@@ -144,11 +148,13 @@ class Cadence:
                 continue
             self._close_stall()
             if wait > threshold:
-                self._open_stall, self._backlog_seconds = (wait, arrived_at - wait), pace * (count - 1)
+                self._open_stall = (wait, arrived_at - wait)
+                self._backlog_seconds = pace * (count - 1)
 
     def _close_stall(self) -> None:
         """A backlog right after a gap shows that the engine ran on, and the network paused."""
-        stall, self._open_stall = self._open_stall, None
+        stall = self._open_stall
+        self._open_stall = None
         if stall and self._backlog_seconds < stall[0] / 2:
             self.stall_count += 1
             self.stall_seconds += stall[0]

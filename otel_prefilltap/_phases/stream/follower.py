@@ -31,7 +31,8 @@ class Follower:
         self._caught_up_at = timeline.started_at  # when the app last had all that had arrived
 
     def take_headers(self, at: float, pauses: Sequence[Pause]) -> None:
-        timeline, late = self._timeline, self.late
+        timeline = self._timeline
+        late = self.late
         if pauses:
             late.previous = timeline.sent_at or timeline.started_at
             late.mark([at - late.previous], [at], pauses, inf)
@@ -51,7 +52,8 @@ class Follower:
 
         `reads` is empty for a body that is only timed.
         """
-        cadence, late = self.cadence, self.late
+        cadence = self.cadence
+        late = self.late
         if pauses or late.since is not None:
             decoding = arrivals[-1] - self._timeline.first_token_since
             late.mark(waits, arrivals, pauses, decoding / (cadence.chunks + len(reads)) if cadence else inf)
@@ -68,7 +70,8 @@ class Follower:
 
     def end(self, last_read_at: float, pauses: Sequence[Pause], *, followed: bool) -> None:
         """Take the end of the call, and settle when that was."""
-        timeline, late = self._timeline, self.late
+        timeline = self._timeline
+        late = self.late
         if followed:
             self._read_each([None], [0.0], [last_read_at])
         if self._done_at:  # a gateway that runs tools may go on with another stream after one has ended
@@ -81,7 +84,8 @@ class Follower:
     def _take_run(self, reads: list[bytes], waits: list[float], arrivals: list[float]) -> None:
         """Count plain output in bulk. Around any other event, halve the run until that succeeds."""
         if self.cadence and (chunks := self.reader.skim(reads)):
-            waits[0], self._waited = waits[0] + self._waited * (waits[0] >= 0), 0.0
+            waits[0] = waits[0] + self._waited * (waits[0] >= 0)
+            self._waited = 0.0
             self.cadence.add(
                 waits, arrivals, [1] * chunks if chunks == len(reads) else _share_out(chunks, reads)
             )
@@ -105,7 +109,8 @@ class Follower:
                 outputs.append((self._waited, at, chunks))
             if chunks:
                 if reply.answered and timeline.first_answer_at is None:
-                    timeline.first_answer_at, timeline.first_answer_lagged = at, self._waited < 0
+                    timeline.first_answer_at = at
+                    timeline.first_answer_lagged = self._waited < 0
                 self._waited = 0.0
             if reply.done and self._done_at is None:
                 self._done_at = at
@@ -113,7 +118,8 @@ class Follower:
             self.cadence.add(*map(list, zip(*outputs, strict=True)))
 
     def _await_first_token(self, at: float, waited: float, chunks: int) -> None:
-        timeline, late = self._timeline, self.late
+        timeline = self._timeline
+        late = self.late
         if late.since is not None:
             self._caught_up_at = late.since
         elif really_waited(waited, at - self._caught_up_at) or waited > _SURELY_A_WAIT:
@@ -121,7 +127,8 @@ class Follower:
         if timeline.body_at is None and self.reader.streamed is not None:
             timeline.body_at = at
         if chunks:
-            timeline.first_token_at, timeline.first_token_since = at, self._caught_up_at
+            timeline.first_token_at = at
+            timeline.first_token_since = self._caught_up_at
             timeline.first_token_lagged = late.since is not None
             late.waited = 0.0
             self.cadence = Cadence(at, chunks)

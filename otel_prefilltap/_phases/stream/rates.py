@@ -10,7 +10,8 @@ _MAX_CHUNKS_PER_TOKEN = 2  # a tool call's parser adds some; with more, the coun
 
 def add_rates(result: Breakdown, cadence: Cadence, first: FirstToken, origin: float) -> None:
     """`origin` is the start of the call, less any lag before it was sent."""
-    timeline, reply = result.timeline, result.reply
+    timeline = result.timeline
+    reply = result.reply
     sequences = max(result.request.choices, reply.sequences)
     cadence.end()
     result.chunks = cadence.chunks
@@ -25,7 +26,8 @@ def add_rates(result: Breakdown, cadence: Cadence, first: FirstToken, origin: fl
         return
 
     if not reply.ran_tools:  # the server paused the reply while they ran
-        result.stall_count, result.stall_seconds = cadence.stall_count, cadence.stall_seconds
+        result.stall_count = cadence.stall_count
+        result.stall_seconds = cadence.stall_seconds
         result.stalls = cadence.stalls
     if result.slow_reader:
         return
@@ -43,7 +45,8 @@ def add_rates(result: Breakdown, cadence: Cadence, first: FirstToken, origin: fl
 
 
 def _time_per_token(result: Breakdown, cadence: Cadence, first_at: float, last_at: float) -> float | None:
-    reply, timeline = result.reply, result.timeline
+    reply = result.reply
+    timeline = result.timeline
     # A stream that was cut short can end on a count of tokens that we never saw.
     tokens = reply.output_tokens if result.outcome == OK else None
     if not tokens or cadence.chunks > _MAX_CHUNKS_PER_TOKEN * tokens:

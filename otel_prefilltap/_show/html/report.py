@@ -66,7 +66,8 @@ def _data(
     analysis: Analysis, report: Report, comparison: Comparison | None, max_groups: int, max_explained: int
 ) -> Json:
     listed = worst_first(report)[:max_groups]
-    groups, findings = [report.groups[position] for position in listed], report.findings
+    groups = [report.groups[position] for position in listed]
+    findings = report.findings
     periods = summarise_periods(analysis, report.overall, listed)
     slow = slow_calls(analysis.store, min(len(groups) + _EXPLAINED_BESIDES_ONE_A_GROUP, max_explained))
     cited = calls_of_traces(analysis.store, [trace for finding in findings for trace in finding.trace_ids])

@@ -27,7 +27,8 @@ class _Reads:
     async def follow(self, read: Awaitable[Any]) -> Any:
         # A cancelled read ends nothing: after `wait_for` times out, the app may wait on for the same bytes.
         if not self._is_waiting:
-            self.call.asked_at, self._is_waiting = clock(), True
+            self.call.asked_at = clock()
+            self._is_waiting = True
         try:
             result = await read
         except Exception as exception:

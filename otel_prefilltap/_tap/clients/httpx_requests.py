@@ -66,7 +66,8 @@ def begin(
     try:
         if tap is None or request.method != "POST" or not dialects_for(path := request.url.path):
             return None
-        url, package = request.url, package_of(request.__class__)
+        url = request.url
+        package = package_of(request.__class__)
         transport = transport_for(url)
         if isinstance(transport, HasOwnTap):
             return None
@@ -94,7 +95,8 @@ class HttpxAttempt:
         self._attempt = attempt
         self._request = request
         self._is_async = is_async
-        self._own_extensions, self._own_headers = request.extensions, request.headers
+        self._own_extensions = request.extensions
+        self._own_headers = request.headers
         request.extensions = self._listener = StepListener(request.extensions, attempt.network)
         if attempt.headers_to_add:
             request.headers = request.headers.copy()
@@ -123,7 +125,8 @@ class HttpxAttempt:
             self._own_extensions.update(request.extensions)  # what transports below us added
         except Exception:
             log_internal_error("restoring a request")
-        request.extensions, request.headers = self._own_extensions, self._own_headers
+        request.extensions = self._own_extensions
+        request.headers = self._own_headers
 
     def _receive(self, response: Any) -> Any:
         attempt = self._attempt

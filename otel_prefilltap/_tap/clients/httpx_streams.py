@@ -92,7 +92,8 @@ class _Decoder(_Wrapper):
         return decoded
 
     def _pieces(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        call, piece = self._call, None
+        call = self._call
+        piece = None
         try:
             for piece in pieces:
                 call.feed(piece)

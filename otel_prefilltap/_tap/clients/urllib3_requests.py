@@ -46,7 +46,8 @@ def patches(package: Any, current_tap: Callable[[], Tap | None]) -> list[Patch]:
 
         return traced
 
-    pool, connection = package.HTTPConnectionPool, package.connection.HTTPConnection
+    pool = package.HTTPConnectionPool
+    connection = package.connection.HTTPConnection
     return [
         (pool, "urlopen", wrap),
         (pool, "_get_conn", partial(_wrap_step, Urllib3Attempt.get_connection)),

@@ -21,7 +21,8 @@ class IdSource:
         self._random = PerProcess(Random)
 
     def new_span(self, opening: Opening) -> SpanContext:
-        bits, parent = self._random.get().getrandbits, opening.parent
+        bits = self._random.get().getrandbits
+        parent = opening.parent
         trace_id = parent.trace_id or bits(128) or 1
         flags = parent.trace_flags & _RANDOM_TRACE_ID if parent.is_valid else _RANDOM_TRACE_ID
         result = self._sampler.should_sample(

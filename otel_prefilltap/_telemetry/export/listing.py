@@ -30,7 +30,8 @@ class Listing:
         due = (each for each in running if stages.get(id(each)) != listed.get(id(each)))
         while calls := list(islice(due, MAX_EVENTS)):
             events = [_event(record) for each in calls if (record := each.record_so_far())]
-            count, at = {names.IN_FLIGHT_COUNT: len(running)}, time_ns()
+            count = {names.IN_FLIGHT_COUNT: len(running)}
+            at = time_ns()
             yield PlainSpan(
                 names.IN_FLIGHT_SPAN, at - 1, at, count, events, trace_id=randbits(128), span_id=randbits(64)
             )

@@ -92,7 +92,8 @@ class LossLog:
             self.report()
         self._failing_since = min(self._failing_since, now) if waiting and cause else inf
         if cause and now >= max(self._failing_since + _GRACE_SECONDS, self._quiet_until):
-            where, remedy = f"{self._destination} ({cause})", _remedy(cause)
+            where = f"{self._destination} ({cause})"
+            remedy = _remedy(cause)
             self._warn(f"cannot export to {where}. Calls are kept, and sent later. {remedy}")
 
     def _warn(self, message: str) -> None:

@@ -43,7 +43,8 @@ class OwnMeters:
     has_exit_handler = False
 
     def __init__(self, settings: OtlpSettings, resource: Attributes) -> None:
-        self._settings, self._connect = settings, cache(settings.load_client())
+        self._settings = settings
+        self._connect = cache(settings.load_client())
         wants_delta = os.environ.get(_VARIABLES + "TEMPORALITY_PREFERENCE", "").lower() in (
             "delta",
             "lowmemory",

@@ -50,7 +50,8 @@ class Outbox:
 
     def __init__(self, destination: Destination, resource: Mapping[str, Any]) -> None:
         self.destination = destination
-        self._connect, self._resource = destination.load(), resource
+        self._connect = destination.load()
+        self._resource = resource
         self._sender: Sender | None = None
         self._max_calls = read_count("OTEL_BSP_MAX_QUEUE_SIZE", 50_000) // SPANS_PER_CALL or 1
         self._batch_calls = read_count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 12_500) // SPANS_PER_CALL or 1
@@ -61,7 +62,8 @@ class Outbox:
 
         self._queue: dict[int, CallRecord] = {}  # by ticket, so that a waiter can tell when its calls are out
         self._tickets = count()
-        self._has_thread, self._bell = _thread.allocate_lock(), Bell()
+        self._has_thread = _thread.allocate_lock()
+        self._bell = Bell()
         self._awaited = -1  # the last ticket that a flush waits for
         self._awaited_until = 0.0
         self._batch_bytes = MAX_BATCH_BYTES
@@ -147,7 +149,8 @@ class Outbox:
 
     def _send_at(self) -> float:
         """We back off less while a flush or an exit waits. `Retry-After` is obeyed regardless."""
-        is_urgent, failure = self._is_urgent(), self._failure
+        is_urgent = self._is_urgent()
+        failure = self._failure
         if failure:
             asked = min(failure.retry_after, MAX_RETRY_AFTER_SECONDS)
             seconds = max(MIN_RETRY_SECONDS if is_urgent else self._backoff, asked) * self._jitter
@@ -191,7 +194,8 @@ class Outbox:
 
     def _back_off(self, failure: ExportError | None) -> None:
         self._backoff = min(2 * self._backoff, MAX_RETRY_SECONDS) if self._failure else MIN_RETRY_SECONDS
-        self._attempted_at, self._failure = clock(), failure if failure and failure.retry else None
+        self._attempted_at = clock()
+        self._failure = failure if failure and failure.retry else None
         if self._failure:
             self._batch_bytes = min(self._batch_bytes, RETRY_BATCH_BYTES)
             self._jitter = SystemRandom().uniform(*_JITTER)

@@ -91,7 +91,8 @@ def read_every_call_settings(url: str) -> OtlpSettings:
 
 
 def settings_for(url: str, given_by: str, signal: Signal, *, obeys_protocol: bool = True) -> OtlpSettings:
-    url, protocol = url.strip(), _read_protocol(signal) if obeys_protocol else None
+    url = url.strip()
+    protocol = _read_protocol(signal) if obeys_protocol else None
     # For gRPC, the variables may hold a bare host and port.
     is_bare = "//" not in url and given_by.startswith("OTEL_")
     try:

@@ -54,7 +54,8 @@ class Backend(ABC):
 
     def read(self, reading: ReadSummary, progress: Progress = unwatched) -> Iterator[Record]:
         reading.notes.append(f"Searched from {self.since:%F %T} to {self.until:%F %T} UTC.")
-        since_us, until_us = microseconds(self.since), microseconds(self.until)
+        since_us = microseconds(self.since)
+        until_us = microseconds(self.until)
         last_us = until_us + MARGIN_SECONDS * MICROSECONDS
         listed_us = min(last_us, _now_us()) - _LISTING_SECONDS * MICROSECONDS
         with self._connected(reading):
@@ -79,7 +80,8 @@ class Backend(ABC):
 
         def read_new(reading: ReadSummary) -> Iterator[Record]:
             nonlocal since
-            now, this_time = datetime.now(timezone.utc), ReadSummary()
+            now = datetime.now(timezone.utc)
+            this_time = ReadSummary()
             yield from self.between(since, now).read(this_time)
             reading.cut_off += this_time.cut_off
             since = now - timedelta(seconds=_EXPORT_SECONDS + self._HIDDEN_SECONDS)

@@ -29,7 +29,8 @@ class Connection:
         while _is_overloaded(response := self._get_once(path, params)):
             if not pauses:
                 raise self.refusal(response)
-            asked, pause = response.headers.get("retry-after", ""), pauses.pop(0)
+            asked = response.headers.get("retry-after", "")
+            pause = pauses.pop(0)
             time.sleep(min(int(asked), _MAX_RETRY_AFTER_SECONDS) if asked.isdecimal() else pause)
         return response
 

@@ -43,7 +43,8 @@ class _Services(msgspec.Struct):
 
 class Jaeger(Backend):
     TENANT_HEADER = "x-tenant"
-    _TICK_US, _PORT = 1000, 16686
+    _TICK_US = 1000
+    _PORT = 16686
 
     def _call_stretches(self, first_us: int, last_us: int) -> list[Stretch]:
         since_us = first_us + MARGIN_SECONDS * MICROSECONDS

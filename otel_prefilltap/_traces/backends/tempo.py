@@ -50,7 +50,8 @@ class _SearchResult(msgspec.Struct):
 
 class Tempo(Backend):
     TENANT_HEADER = "X-Scope-OrgID"
-    _TICK_US, _PORT = MICROSECONDS, 3200
+    _TICK_US = MICROSECONDS
+    _PORT = 3200
     # Tempo 3 moves a search's end to 30 s ago, and a start after that to 15 minutes ago.
     # The rest allows for clocks that differ.
     _HIDDEN_SECONDS = 35

@@ -38,10 +38,12 @@ class Walk:
 
     def through(self, first_us: int, last_us: int) -> Iterator[tuple[float, Iterable[Record]]]:
         """The share of the time that is done, and the records of the latest window."""
-        first_us, last_us = self._start_by(first_us), last_us + -last_us % self._tick_us
+        first_us = self._start_by(first_us)
+        last_us = last_us + -last_us % self._tick_us
         starts = sorted({self._start_by(start) for start in range(first_us, last_us, _LONGEST_WINDOW_US)})
         windows = list(pairwise([*starts, last_us]))[::-1]
-        largest, doubtful_counts = 0, {}
+        largest = 0
+        doubtful_counts = {}
         some_trace_ids: set[str] = set()
         while windows:
             start_us, end_us = windows.pop()
@@ -90,7 +92,8 @@ class Walk:
         """Raise the limit for a window that cannot be split."""
         limit = self._limit
         while limit < MAX_TRACES_PER_QUERY:
-            previous, limit = limit, min(limit * 4, MAX_TRACES_PER_QUERY)
+            previous = limit
+            limit = min(limit * 4, MAX_TRACES_PER_QUERY)
             try:
                 found = self._search(start_us, end_us, limit)
             except Refused:

@@ -52,7 +52,8 @@ def _read_block(block: Any, reply: Reply) -> Output:
 
 def _read_input(usage: Any, reply: Reply) -> None:
     uncached = count(dig(usage, "input_tokens"))
-    cached, written = dig(usage, "cache_read_input_tokens"), dig(usage, "cache_creation_input_tokens")
+    cached = dig(usage, "cache_read_input_tokens")
+    written = dig(usage, "cache_creation_input_tokens")
     if uncached or cached or written:  # gateways fill in zeros for what they do not know yet
         reply.set_input(uncached, cached, written)
 

@@ -14,7 +14,8 @@ def read_event(event: Json, reply: Reply) -> Output:
     if reply.id is None or reply.model is None:
         reply.identify(event.get("responseId"), event.get("modelVersion"))
     if type(usage := event.get("usageMetadata")) is dict:
-        answer, thoughts = count(usage.get("candidatesTokenCount")), count(usage.get("thoughtsTokenCount"))
+        answer = count(usage.get("candidatesTokenCount"))
+        thoughts = count(usage.get("thoughtsTokenCount"))
         reply.set_counts(
             input_tokens=usage.get("promptTokenCount"),
             cached_tokens=usage.get("cachedContentTokenCount"),

@@ -21,7 +21,8 @@ def read_event(event: Json, reply: Reply) -> Output:
 
 def read_counts(timings: Any, reply: Reply) -> None:
     """`timings` holds the token counts of a stream that did not ask for usage."""
-    computed, cached = count(dig(timings, "prompt_n")), count(dig(timings, "cache_n"))
+    computed = count(dig(timings, "prompt_n"))
+    cached = count(dig(timings, "cache_n"))
     if computed is not None:
         reply.set_counts(
             input_tokens=computed + (cached or 0),

@@ -76,7 +76,8 @@ def _engine(event: Json) -> str | None:
 
 
 def _read_choice(choice: Json, reply: Reply) -> Output:
-    reason, index = choice.get("finish_reason"), choice.get("index")
+    reason = choice.get("finish_reason")
+    index = choice.get("index")
     if reason or index:
         reply.finish(reason, index)
         if reason in _FAILED:
@@ -125,7 +126,8 @@ def _has_other_output(delta: Json) -> bool:
 
 
 def _read_usage(usage: Json, reply: Reply) -> None:
-    prompt, output = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
+    prompt = count(usage.get("prompt_tokens"))
+    output = count(usage.get("completion_tokens"))
     if not prompt and not output:  # a placeholder, which Ollama puts on every chunk
         return
     if prompt is not None:

@@ -45,7 +45,8 @@ class Client:
         except grpc.RpcError as error:
             self._channel.close()  # left open, it would wait up to two minutes before it reconnects
             self._channel = None
-            code, delay = error.code().name, _find_retry_delay(dict(error.trailing_metadata() or ()))
+            code = error.code().name
+            delay = _find_retry_delay(dict(error.trailing_metadata() or ()))
             raise ExportError(
                 NO_ANSWER if code == "DEADLINE_EXCEEDED" else f"gRPC {code}",
                 retry=code in _RETRYABLE or delay is not None,

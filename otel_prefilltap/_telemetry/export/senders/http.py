@@ -29,7 +29,8 @@ _CAUSES = {
 # responses, requests-mock and vcrpy each patch one of these modules, and would record our requests and keys.
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # that SOCKS is not installed
-    _sessions, _adapters = private_copy("requests.sessions"), private_copy("requests.adapters")
+    _sessions = private_copy("requests.sessions")
+    _adapters = private_copy("requests.adapters")
 _sessions.HTTPAdapter = _adapters.HTTPAdapter
 _pools = private_copy("urllib3.connectionpool")
 _pools.log = logging.Logger("unused", logging.CRITICAL)  # our requests stay out of the app's log too
@@ -56,7 +57,8 @@ class Client:
 
     def __call__(self, body: bytes) -> bytes:
         settings = self._settings
-        certificate, key = settings.client_certificate, settings.client_key
+        certificate = settings.client_certificate
+        key = settings.client_key
         try:
             response = self._session.post(
                 settings.url,

@@ -28,7 +28,8 @@ class PluginSender:
         return 0
 
     def _as_sdk_span(self, span: PlainSpan) -> ReadableSpan:
-        flags, state = TraceFlags(TraceFlags.SAMPLED), TraceState.from_header([span.trace_state])
+        flags = TraceFlags(TraceFlags.SAMPLED)
+        state = TraceState.from_header([span.trace_state])
         return ReadableSpan(
             span.name,
             SpanContext(span.trace_id, span.span_id, False, flags, state),

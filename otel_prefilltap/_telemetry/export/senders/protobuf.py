@@ -21,7 +21,8 @@ from ..settings import Post
 
 class OtlpSender:
     def __init__(self, connect: Callable[[], Post], resource: Mapping[str, Any]) -> None:
-        self._post, self._resource = connect(), resource
+        self._post = connect()
+        self._resource = resource
 
     def encode(self, spans: Sequence[PlainSpan]) -> bytes:
         scope_spans = ScopeSpans()
@@ -49,7 +50,8 @@ class OtlpSender:
         resource_spans = request.resource_spans.add()
         _add_pairs(resource_spans.resource.attributes, self._resource)
         scope_spans = resource_spans.scope_spans.add()
-        scope_spans.scope.name, scope_spans.scope.version = names.SCOPE, names.VERSION
+        scope_spans.scope.name = names.SCOPE
+        scope_spans.scope.version = names.VERSION
         scope_spans.MergeFromString(b"".join(parts))  # messages in a row are one, with their lists joined
         answer = self._post(request.SerializeToString())
         try:

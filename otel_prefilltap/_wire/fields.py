@@ -1,4 +1,4 @@
-"""The timings and counts that servers add to a reply. To read another, add a row to FIELDS.
+"""The timings and counts that servers add to a reply. To read another, add a row to a table here.
 
 A row names its figure by the interval that it covers, whatever the server calls it:
 
@@ -32,7 +32,6 @@ from .values import number, text
 
 S, MS, NS = 1.0, 1e-3, 1e-9
 COUNT = None  # not a duration: the figure is an attribute of Reply
-BODY, HEADER, SERVER_TIMING = "body", "header", "server-timing"
 
 MAX_HEADER_VALUES = 8
 _GATEWAY_FIGURES = ("gateway", "upstream", "proxied")
@@ -40,130 +39,125 @@ LITELLM_PREFIX = "llm_provider-"  # LiteLLM puts this before the names of its up
 
 
 class Field(NamedTuple):
-    place: str
-    name: str  # in a body, a dotted path
     figure: str
     unit: float | None
     engine: str | None = None  # the only one that sends this
 
 
-# fmt: off
-FIELDS = (
-    Field(BODY, "metrics.queue_time_ms", "queue", MS, "vllm"),
-    Field(BODY, "metrics.time_to_first_token_ms", "prefill", MS, "vllm"),
-    Field(BODY, "metrics.generation_time_ms", "decode", MS, "vllm"),
-    Field(BODY, "metrics.mean_itl_ms", "per_token", MS, "vllm"),
-    Field(BODY, "metrics.time_to_first_content_token_ms", "answer", MS, "vllm"),
-    Field(BODY, "metrics.speculative_decoding.draft_acceptance_rate", "acceptance_rate", COUNT),
-    Field(BODY, "metrics.speculative_decoding.num_draft_tokens", "drafted_tokens", COUNT),
-    Field(BODY, "metrics.speculative_decoding.num_accepted_draft_tokens", "accepted_tokens", COUNT),
-    # Proposed for vLLM, and sent by patched builds and sidecars.
-    Field(HEADER, "x-vllm-queue-time", "queue", MS, "vllm"),
-    Field(HEADER, "x-vllm-prefill-time", "prefill", MS, "vllm"),
-    Field(HEADER, "x-vllm-decode-time", "decode", MS, "vllm"),
-    Field(HEADER, "x-vllm-inference-time", "inference", MS, "vllm"),
-    Field(HEADER, "x-vllm-total-time", "total", MS, "vllm"),
-    Field(HEADER, "x-vllm-time-per-output-token", "per_token", MS, "vllm"),
-    Field(HEADER, "x-vllm-prompt-tokens", "input_tokens", COUNT, "vllm"),
-    Field(HEADER, "x-vllm-completion-tokens", "output_tokens", COUNT, "vllm"),
-    Field(HEADER, "x-vllm-cached-tokens", "cached_tokens", COUNT, "vllm"),
-
-    Field(BODY, "meta_info.queue_time", "queue", S, "sglang"),
-    Field(BODY, "meta_info.prefill_latency", "prefill", S, "sglang"),
-    Field(BODY, "meta_info.first_token_latency", "ttft", S, "sglang"),
-    Field(BODY, "meta_info.e2e_latency", "total", S, "sglang"),
-    Field(BODY, "meta_info.before_queue", "preprocess", S, "sglang"),
-    Field(BODY, "meta_info.after_prefill", "postprocess", S, "sglang"),
-    Field(BODY, "sglext.spec_tokens_details.spec_accept_rate", "acceptance_rate", COUNT, "sglang"),
-    Field(BODY, "sglext.spec_tokens_details.spec_num_proposed_drafts", "drafted_tokens", COUNT, "sglang"),
-    Field(BODY, "sglext.spec_tokens_details.spec_num_correct_drafts", "accepted_tokens", COUNT, "sglang"),
-
-    # TGI. Its x-compute-time repeats the total, in seconds there and in milliseconds at Together.
-    Field(HEADER, "x-queue-time", "queue", MS),
-    Field(HEADER, "x-tgi-queue", "queue", MS, "tgi"),
-    Field(HEADER, "x-validation-time", "preprocess", MS, "tgi"),
-    Field(HEADER, "x-inference-time", "inference", MS),
-    Field(HEADER, "x-total-time", "total", MS),
-    Field(HEADER, "x-prompt-tokens", "input_tokens", COUNT),
-    Field(HEADER, "x-generated-tokens", "output_tokens", COUNT),
-
-    Field(HEADER, "x-compute-tokens", "input_tokens", COUNT),  # Text Embeddings Inference
-
+# By dotted path.
+IN_BODY = {
+    # vLLM.
+    "metrics.queue_time_ms": Field("queue", MS, "vllm"),
+    "metrics.time_to_first_token_ms": Field("prefill", MS, "vllm"),
+    "metrics.generation_time_ms": Field("decode", MS, "vllm"),
+    "metrics.mean_itl_ms": Field("per_token", MS, "vllm"),
+    "metrics.time_to_first_content_token_ms": Field("answer", MS, "vllm"),
+    "metrics.speculative_decoding.draft_acceptance_rate": Field("acceptance_rate", COUNT),
+    "metrics.speculative_decoding.num_draft_tokens": Field("drafted_tokens", COUNT),
+    "metrics.speculative_decoding.num_accepted_draft_tokens": Field("accepted_tokens", COUNT),
+    # SGLang.
+    "meta_info.queue_time": Field("queue", S, "sglang"),
+    "meta_info.prefill_latency": Field("prefill", S, "sglang"),
+    "meta_info.first_token_latency": Field("ttft", S, "sglang"),
+    "meta_info.e2e_latency": Field("total", S, "sglang"),
+    "meta_info.before_queue": Field("preprocess", S, "sglang"),
+    "meta_info.after_prefill": Field("postprocess", S, "sglang"),
+    "sglext.spec_tokens_details.spec_accept_rate": Field("acceptance_rate", COUNT, "sglang"),
+    "sglext.spec_tokens_details.spec_num_proposed_drafts": Field("drafted_tokens", COUNT, "sglang"),
+    "sglext.spec_tokens_details.spec_num_correct_drafts": Field("accepted_tokens", COUNT, "sglang"),
     # llama.cpp, and Ollama's /v1 in later releases.
-    Field(BODY, "timings.prompt_ms", "prefill", MS, "llama.cpp"),
-    Field(BODY, "timings.predicted_ms", "decode", MS, "llama.cpp"),
-    Field(BODY, "timings.draft_n", "drafted_tokens", COUNT),
-    Field(BODY, "timings.draft_n_accepted", "accepted_tokens", COUNT),
-
-    Field(BODY, "load_duration", "load", NS, "ollama"),
-    Field(BODY, "prompt_eval_duration", "prefill", NS, "ollama"),
-    Field(BODY, "eval_duration", "decode", NS, "ollama"),
-    Field(BODY, "total_duration", "total", NS, "ollama"),
-
-    Field(SERVER_TIMING, "server_queue", "queue", MS, "tensorrt-llm"),
-    Field(SERVER_TIMING, "server_ttft", "ttft", MS, "tensorrt-llm"),
-    Field(SERVER_TIMING, "server_e2e", "total", MS, "tensorrt-llm"),
-    Field(SERVER_TIMING, "server_kv_transfer", "kv_transfer", MS, "tensorrt-llm"),
-
+    "timings.prompt_ms": Field("prefill", MS, "llama.cpp"),
+    "timings.predicted_ms": Field("decode", MS, "llama.cpp"),
+    "timings.draft_n": Field("drafted_tokens", COUNT),
+    "timings.draft_n_accepted": Field("accepted_tokens", COUNT),
+    # Ollama's own API.
+    "load_duration": Field("load", NS, "ollama"),
+    "prompt_eval_duration": Field("prefill", NS, "ollama"),
+    "eval_duration": Field("decode", NS, "ollama"),
+    "total_duration": Field("total", NS, "ollama"),
     # Dynamo. Its "prefill" includes the worker's queue, so it is a router's view of its upstream.
-    Field(BODY, "nvext.timing.prefill_wait_time_ms", "gateway", MS),
-    Field(BODY, "nvext.timing.prefill_time_ms", "upstream", MS),
-    Field(BODY, "nvext.timing.ttft_ms", "ttft", MS),
-    Field(BODY, "nvext.timing.total_time_ms", "total", MS),
-
+    "nvext.timing.prefill_wait_time_ms": Field("gateway", MS),
+    "nvext.timing.prefill_time_ms": Field("upstream", MS),
+    "nvext.timing.ttft_ms": Field("ttft", MS),
+    "nvext.timing.total_time_ms": Field("total", MS),
     # NVIDIA NIM, then LM Studio.
-    Field(BODY, "stats.time_in_queue_in_ms", "queue", MS),
-    Field(BODY, "stats.generation_time_in_ms", "inference", MS),
-    Field(BODY, "stats.total_draft_tokens_count", "drafted_tokens", COUNT),
-    Field(BODY, "stats.accepted_draft_tokens_count", "accepted_tokens", COUNT),
-
+    "stats.time_in_queue_in_ms": Field("queue", MS),
+    "stats.generation_time_in_ms": Field("inference", MS),
+    "stats.total_draft_tokens_count": Field("drafted_tokens", COUNT),
+    "stats.accepted_draft_tokens_count": Field("accepted_tokens", COUNT),
     # Groq. Its total leaves out the queue.
-    Field(BODY, "usage.queue_time", "queue", S),
-    Field(BODY, "usage.prompt_time", "prefill", S),
-    Field(BODY, "usage.completion_time", "decode", S),
-    Field(BODY, "usage.total_time", "inference", S),
-
+    "usage.queue_time": Field("queue", S),
+    "usage.prompt_time": Field("prefill", S),
+    "usage.completion_time": Field("decode", S),
+    "usage.total_time": Field("inference", S),
     # Cerebras.
-    Field(BODY, "time_info.queue_time", "queue", S),
-    Field(BODY, "time_info.prompt_time", "prefill", S),
-    Field(BODY, "time_info.completion_time", "decode", S),
-    Field(BODY, "time_info.total_time", "total", S),
-
-    Field(HEADER, "fireworks-server-time-to-first-token", "ttft", S),
-    Field(HEADER, "fireworks-server-processing-time", "total", S),
-    Field(HEADER, "fireworks-cached-prompt-tokens", "cached_tokens", COUNT),
-    Field(BODY, "perf_metrics.server-time-to-first-token", "ttft", S),
-    Field(BODY, "perf_metrics.server-processing-time", "total", S),
-    Field(BODY, "perf_metrics.cached-prompt-tokens", "cached_tokens", COUNT),
-
+    "time_info.queue_time": Field("queue", S),
+    "time_info.prompt_time": Field("prefill", S),
+    "time_info.completion_time": Field("decode", S),
+    "time_info.total_time": Field("total", S),
+    # Fireworks.
+    "perf_metrics.server-time-to-first-token": Field("ttft", S),
+    "perf_metrics.server-processing-time": Field("total", S),
+    "perf_metrics.cached-prompt-tokens": Field("cached_tokens", COUNT),
     # Bedrock. Its latency includes its own front end.
-    Field(HEADER, "x-amzn-bedrock-invocation-latency", "upstream", MS),
-    Field(BODY, "metrics.latencyMs", "upstream", MS),
-    Field(HEADER, "x-amzn-bedrock-input-token-count", "input_tokens", COUNT),
-    Field(HEADER, "x-amzn-bedrock-output-token-count", "output_tokens", COUNT),
-
+    "metrics.latencyMs": Field("upstream", MS),
     # SambaNova.
-    Field(BODY, "usage.acceptance_rate", "acceptance_rate", COUNT),
+    "usage.acceptance_rate": Field("acceptance_rate", COUNT),
+    "openrouter_metadata.generation_time": Field("upstream", MS),
+}
 
-    # Names that any server may give to its own phases.
-    Field(SERVER_TIMING, "queue", "queue", MS),
-    Field(SERVER_TIMING, "prefill", "prefill", MS),
-    Field(SERVER_TIMING, "decode", "decode", MS),
-
+IN_HEADERS = {
+    # Proposed for vLLM, and sent by patched builds and sidecars.
+    "x-vllm-queue-time": Field("queue", MS, "vllm"),
+    "x-vllm-prefill-time": Field("prefill", MS, "vllm"),
+    "x-vllm-decode-time": Field("decode", MS, "vllm"),
+    "x-vllm-inference-time": Field("inference", MS, "vllm"),
+    "x-vllm-total-time": Field("total", MS, "vllm"),
+    "x-vllm-time-per-output-token": Field("per_token", MS, "vllm"),
+    "x-vllm-prompt-tokens": Field("input_tokens", COUNT, "vllm"),
+    "x-vllm-completion-tokens": Field("output_tokens", COUNT, "vllm"),
+    "x-vllm-cached-tokens": Field("cached_tokens", COUNT, "vllm"),
+    # TGI. Its x-compute-time repeats the total, in seconds there and in milliseconds at Together.
+    "x-queue-time": Field("queue", MS),
+    "x-tgi-queue": Field("queue", MS, "tgi"),
+    "x-validation-time": Field("preprocess", MS, "tgi"),
+    "x-inference-time": Field("inference", MS),
+    "x-total-time": Field("total", MS),
+    "x-prompt-tokens": Field("input_tokens", COUNT),
+    "x-generated-tokens": Field("output_tokens", COUNT),
+    "x-compute-tokens": Field("input_tokens", COUNT),  # Text Embeddings Inference
+    "fireworks-server-time-to-first-token": Field("ttft", S),
+    "fireworks-server-processing-time": Field("total", S),
+    "fireworks-cached-prompt-tokens": Field("cached_tokens", COUNT),
+    # Bedrock, as in a body.
+    "x-amzn-bedrock-invocation-latency": Field("upstream", MS),
+    "x-amzn-bedrock-input-token-count": Field("input_tokens", COUNT),
+    "x-amzn-bedrock-output-token-count": Field("output_tokens", COUNT),
     # Gateways, and the front ends of hosted APIs.
-    Field(HEADER, "openai-processing-ms", "upstream", MS),
-    Field(HEADER, "x-envoy-upstream-service-time", "upstream", MS),
-    Field(HEADER, "x-kong-upstream-latency", "upstream", MS),
-    Field(HEADER, "x-kong-proxy-latency", "gateway", MS),
-    Field(HEADER, "x-litellm-response-duration-ms", "proxied", MS),
-    Field(HEADER, "x-litellm-overhead-duration-ms", "gateway", MS),
-    Field(HEADER, "x-litellm-timing-llm-api-ms", "upstream", MS),
-    Field(SERVER_TIMING, "origin", "upstream", MS),
-    Field(SERVER_TIMING, "edge", "gateway", MS),
-    Field(SERVER_TIMING, "cfworker", "gateway", MS),
-    Field(BODY, "openrouter_metadata.generation_time", "upstream", MS),
-)
-# fmt: on
+    "openai-processing-ms": Field("upstream", MS),
+    "x-envoy-upstream-service-time": Field("upstream", MS),
+    "x-kong-upstream-latency": Field("upstream", MS),
+    "x-kong-proxy-latency": Field("gateway", MS),
+    "x-litellm-response-duration-ms": Field("proxied", MS),
+    "x-litellm-overhead-duration-ms": Field("gateway", MS),
+    "x-litellm-timing-llm-api-ms": Field("upstream", MS),
+}
+
+# By the name of a metric in that header.
+IN_SERVER_TIMING = {
+    "server_queue": Field("queue", MS, "tensorrt-llm"),
+    "server_ttft": Field("ttft", MS, "tensorrt-llm"),
+    "server_e2e": Field("total", MS, "tensorrt-llm"),
+    "server_kv_transfer": Field("kv_transfer", MS, "tensorrt-llm"),
+    # Names that any server may give to its own phases.
+    "queue": Field("queue", MS),
+    "prefill": Field("prefill", MS),
+    "decode": Field("decode", MS),
+    # Gateways.
+    "origin": Field("upstream", MS),
+    "edge": Field("gateway", MS),
+    "cfworker": Field("gateway", MS),
+}
 
 # Timing headers that go on the span as they are, and give no figure.
 RAW_HEADERS = (
@@ -180,17 +174,14 @@ RAW_HEADERS = (
     "x-litellm-timing-message-copy-ms",
 )
 
-_BY_HEADER = {field.name: field for field in FIELDS if field.place == HEADER}
-_BY_METRIC = {field.name: field for field in FIELDS if field.place == SERVER_TIMING}
 _BY_KEY: dict[str, Any] = {}  # nested as a body is, with fields for leaves
-for _field in FIELDS:
-    if _field.place == BODY:
-        *_holders, _key = _field.name.split(".")
-        reduce(lambda level, key: level.setdefault(key, {}), _holders, _BY_KEY)[_key] = _field
+for _path, _field in IN_BODY.items():
+    *_holders, _key = _path.split(".")
+    reduce(lambda level, key: level.setdefault(key, {}), _holders, _BY_KEY)[_key] = _field
 
 BODY_ROOTS = frozenset(_BY_KEY)
 HEADER_NAMES = frozenset(
-    f"{prefix}{name}".encode() for name in (*_BY_HEADER, *RAW_HEADERS) for prefix in ("", LITELLM_PREFIX)
+    f"{prefix}{name}".encode() for name in (*IN_HEADERS, *RAW_HEADERS) for prefix in ("", LITELLM_PREFIX)
 )
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"?')  # an open quote matches too, or each one would scan to the end
@@ -210,16 +201,16 @@ def read_header_field(name: str, value: str, reply: Reply) -> None:
     if len(kept) < MAX_HEADER_VALUES:
         kept.append(text(value) or "")
     name = name.removeprefix(LITELLM_PREFIX)
-    if name == SERVER_TIMING:
+    if name == "server-timing":
         read_server_timing(value, reply)
-    elif name in _BY_HEADER:
-        _store(_BY_HEADER[name], value, reply)
+    elif name in IN_HEADERS:
+        _store(IN_HEADERS[name], value, reply)
 
 
 def read_server_timing(header: str, reply: Reply) -> None:
     for name, duration in _metrics(header):
-        if name in _BY_METRIC:
-            _store(_BY_METRIC[name], duration, reply)
+        if name in IN_SERVER_TIMING:
+            _store(IN_SERVER_TIMING[name], duration, reply)
 
 
 def _metrics(header: str) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from otel_prefilltap import TapTransport, _guard
 from otel_prefilltap._phases.prefix_memory import PrefixMemory
 from otel_prefilltap._wire import ReplyReader, dialects_for, read_request
-from otel_prefilltap._wire.fields import BODY, FIELDS, HEADER, SERVER_TIMING
+from otel_prefilltap._wire.fields import IN_BODY, IN_HEADERS, IN_SERVER_TIMING
 from otel_prefilltap._wire.values import loads
 from tests.wire.bedrock import BEDROCK, frame
 from tests.wire.harness import document, facts, sse
@@ -132,16 +132,13 @@ def _replies(words):
         yield 2 * index + 1, document(api.whole)
     for index, (*_, whole, _) in enumerate(CASES.values(), 2 * len(STREAMING)):
         yield index, document(whole)
-    for field in FIELDS:
-        if field.place == BODY:
-            yield 0, sse(chunk({"content": "Hi"}, "stop", **_nested(field.name, 0.001))) + DONE
+    for path in IN_BODY:
+        yield 0, sse(chunk({"content": "Hi"}, "stop", **_nested(path, 0.001))) + DONE
 
 
 def _calls():
-    lines = [f"{field.name}:0.01" for field in FIELDS if field.place == HEADER]
-    lines += [
-        f'server-timing:{field.name};desc="x";dur=0.01' for field in FIELDS if field.place == SERVER_TIMING
-    ]
+    lines = [f"{name}:0.01" for name in IN_HEADERS]
+    lines += [f'server-timing:{name};desc="x";dur=0.01' for name in IN_SERVER_TIMING]
     lines += ["x-upstream-addr:a:1, b:2", "x-litellm-model-api-base:http://u:p@a/v1?k=v"]
     for index, (ask, body) in enumerate([*_replies(2), *list(_replies(70))[: 2 * len(STREAMING) : 2]]):
         yield bytes([ask]) + lines[index % len(lines)].encode() + b"\0" + body

@@ -2,7 +2,7 @@
 
 import pytest
 
-from otel_prefilltap._wire.fields import FIELDS
+from otel_prefilltap._wire.fields import IN_BODY, IN_HEADERS, IN_SERVER_TIMING
 
 from .harness import CHAT, STREAM, document, facts, reported, sse
 from .streams import APIS, DONE, USAGE, chunk, unstreamed
@@ -212,7 +212,8 @@ def test_gateway_figure_places_no_phase(tracer, place, name, value, figure):
 
 def test_documentation_names_every_figure(pytestconfig):
     page = (pytestconfig.rootpath / "docs/servers.md").read_text().lower()
-    assert [field.figure for field in FIELDS if field.unit and f"`{field.figure}`" not in page] == []
+    fields = [*IN_BODY.values(), *IN_HEADERS.values(), *IN_SERVER_TIMING.values()]
+    assert [field.figure for field in fields if field.unit and f"`{field.figure}`" not in page] == []
 
 
 @pytest.mark.parametrize("value", [-1, "soon", "nan", "inf", 1e9, True, None, [1], {}])

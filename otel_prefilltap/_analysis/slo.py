@@ -15,6 +15,7 @@ from .._engine.arrays import TINY
 from .._types import known
 
 USUAL_SHARE = 0.95  # the customary "p95 within the target"
+PERCENTILES = {"p50": 1 / 2, "p95": USUAL_SHARE}  # those that are compared, and predicted
 
 
 class Slo(msgspec.Struct, frozen=True):

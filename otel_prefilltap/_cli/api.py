@@ -21,7 +21,6 @@ except ModuleNotFoundError as error:
 from .._analysis.result import Report
 from .._analysis.statistics.call_table import call_table
 from .._analysis.store import Store
-from .._traces.calls import SourceError
 from .._traces.parsing import may_start_workers
 from .report import command, read_options
 
@@ -69,8 +68,6 @@ def report(*files: str | PathLike[str], **options: Any) -> Result:
             finalize(result, stack.pop_all().close)
     except click.ClickException as error:
         raise ValueError(error.format_message()) from None
-    except SourceError as error:
-        raise ValueError(str(error)) from None
     return result
 
 

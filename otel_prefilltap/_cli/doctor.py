@@ -36,18 +36,14 @@ def command(endpoint: str | None, file: str | None, timeout: float, as_json: boo
 
 
 def _print(result: "Checkup") -> None:
-    from rich.console import Console
-    from rich.text import Text
-
-    # Lines are left whole, so that a URL or a command can be copied.
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-    console.print("Libraries", style="bold")
+    """Lines are left whole, so that a URL or a command can be copied."""
+    click.secho("Libraries", bold=True)
     names = [f"{library.name} {library.version}" for library in result.libraries]
     width = max(map(len, names), default=0)
     for name, library in zip(names, result.libraries, strict=True):
         colour = "green" if library.status in ("hooked", "traced") else "yellow"
         note = library.note and f": {library.note}"
-        console.print(Text.assemble(f"  {name:{width}}  ", (library.status, colour), note))
+        click.echo(f"  {name:{width}}  {click.style(library.status, colour)}{note}")
 
     facts = {
         "go to": result.destination,
@@ -56,18 +52,18 @@ def _print(result: "Checkup") -> None:
         "test trace": result.trace_id,
     }
     if any(facts.values()):
-        console.print("\nSpans", style="bold")
+        click.secho("\nSpans", bold=True)
     for label, fact in facts.items():
         if fact:
-            console.print(f"  {label:12}{fact}")
-    console.print()
+            click.echo(f"  {label:12}{fact}")
+    click.echo()
     for note in result.notes:
-        console.print(Text.assemble(("Note: ", "yellow"), note))
+        click.echo(click.style("Note: ", "yellow") + note)
     for problem in result.problems:
-        console.print(Text.assemble(("Problem: ", "bold red"), problem))
+        click.echo(click.style("Problem: ", "red", bold=True) + problem)
     if not result.problems:
-        console.print("The test trace was delivered: look for the service prefilltap-doctor.", style="green")
-        console.print(
+        click.secho("The test trace was delivered: look for the service prefilltap-doctor.", fg="green")
+        click.echo(
             "If your app's spans are still missing, check that it:\n"
             "  - calls instrument(), or runs under opentelemetry-instrument\n"
             "  - reads each stream to its end or closes it, since spans are sent when a call ends\n"

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from .._traces.calls import SourceError
 from .._traces.compression import DAMAGE, unpack
 from .client.errors import LoadError
 
@@ -20,7 +19,7 @@ def file_errors(opening: str) -> Iterator[None]:
     """Turn what reading or writing a file raises into a `LoadError` that begins so."""
     try:
         yield
-    except (OSError, ValueError, LookupError, csv.Error, SourceError, *DAMAGE) as error:
+    except (OSError, ValueError, LookupError, csv.Error, *DAMAGE) as error:
         raise LoadError(f"{opening} {getattr(error, 'strerror', None) or error}") from error
 
 

@@ -26,8 +26,8 @@ def microseconds(moment: datetime) -> int:
     return round(moment.timestamp() * MICROSECONDS)
 
 
-class SourceError(UserError):
-    """A source cannot be read, or holds no calls."""
+class SourceError(UserError, ValueError):
+    """A source cannot be read, or holds no calls. `report()` promises a ValueError for that."""
 
 
 class TracedCall(msgspec.Struct, omit_defaults=True, tag=True, gc=False):

@@ -14,7 +14,7 @@ from typing import Any
 from ..._text import duration, percent
 from ..findings.verdict import MIN_GROUP_CALLS
 from ..groups import Group
-from ..slo import USUAL_SHARE
+from ..slo import PERCENTILES
 from ..statistics.describe import LIKELY_ERRORS
 
 _FALSE_DISCOVERY_RATE = 0.1  # for both directions together
@@ -24,7 +24,6 @@ _NOTABLE_RATIO, _NOTABLE_SECONDS, _NOTABLE_FAILED_SHARE = 1.2, 0.001, 0.005
 # even where chance could explain them.
 _ALARMING_FAILED_SHARE = 0.04
 _SUBJECTS = {"wait": "TTFT", "tpot": "time per token", "total": "total time"}
-_QUANTILES = {"p95": USUAL_SHARE, "p50": 1 / 2}
 
 
 @dataclass
@@ -86,7 +85,7 @@ def _failure_move(before: Group, after: Group) -> Move:
 def _percentile_moves(before: Group, after: Group) -> Iterator[Move]:
     # Total time speaks only for calls that have no first token: it also grows with the length of the reply.
     figures = list(_SUBJECTS) if after.total.n > after.ttft.n else ["wait", "tpot"]
-    for figure, (statistic, quantile) in product(figures, _QUANTILES.items()):
+    for figure, (statistic, quantile) in product(figures, reversed(PERCENTILES.items())):
         spreads = getattr(before, figure), getattr(after, figure)
         old, new = (getattr(spread, statistic) for spread in spreads)
         ranges = [it for group in (before, after) if (it := group.likely.get(f"{figure}_{statistic}"))]

@@ -20,7 +20,6 @@ class Visits(CallTable):
 
     alone: Array  # the seconds of its prefill with nothing in the way
     slowed: Array  # the seconds by which its tokens, stalls aside, came more slowly than the quick streams'
-    is_unstreamed: Array  # so `began` and `first_token` are only bounds on its prefill
     began: Array  # left the queue
     first_token: Array  # or its end, if it never had one
     ended: Array
@@ -33,7 +32,6 @@ def visits_of(engine: Engine) -> Visits:
     first_token = table.at + table.waited
     began = first_token - table.prefill
     ended = first_token + table.decode
-    is_unstreamed = ~table.has_first_token & ~table.is_waiting
     has_no_size = (table.prompt <= 1) & ~table.is_unsplit  # so the span's prefill is used
     alone = np.where(has_no_size, table.prefill, np.minimum(engine.prefill_alone, table.prefill))
     steps = table.step[table.step > 0]
@@ -43,7 +41,7 @@ def visits_of(engine: Engine) -> Visits:
         quick_step = min(quick_step, engine.fit.cost.step(0, 0, *load))
 
     # A call that is not streamed had its first token at least its quickest decode before its end.
-    first_token -= is_unstreamed * np.minimum(tokens * quick_step, table.prefill - alone)
+    first_token -= table.is_unstreamed * np.minimum(tokens * quick_step, table.prefill - alone)
     # Engines work on prompts just before their first tokens. So where the split is unknown or a guess, a call
     # was queued for as long as its prompt and the later ones could still be done in time.
     order = np.argsort(first_token, kind="stable")
@@ -54,7 +52,7 @@ def visits_of(engine: Engine) -> Visits:
     began = np.where(is_guess, np.maximum(began, latest[np.argsort(order)] - work), began)
     # They admit calls in order, so one that is not streamed began after those that came before it.
     admitted = np.maximum.accumulate(np.where(table.has_first_token, began, -np.inf))
-    began = np.where(is_unstreamed & (admitted < first_token), np.maximum(began, admitted), began)
+    began = np.where(table.is_unstreamed & (admitted < first_token), np.maximum(began, admitted), began)
 
     slowed = np.nan_to_num((table.step - quick_step) * (tokens - 1)).clip(0)
     gone_missing = np.append(0, table.unfinished.cumsum(dtype=float))
@@ -63,7 +61,6 @@ def visits_of(engine: Engine) -> Visits:
         **vars(table),
         alone=alone,
         slowed=slowed,
-        is_unstreamed=is_unstreamed,
         began=began,
         first_token=first_token,
         ended=ended,

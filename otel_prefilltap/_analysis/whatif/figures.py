@@ -6,9 +6,8 @@ import numpy as np
 
 from ..._engine import Array
 from ..._engine.arrays import quantiles_by
-from ..slo import USUAL_SHARE, is_missed, meets
+from ..slo import PERCENTILES, USUAL_SHARE, is_missed, meets
 
-PERCENTILES = {"p50": 1 / 2, "p95": USUAL_SHARE}
 # With fewer, one slow call is a miss, so such tenants are judged together.
 _MIN_CALLS_TO_JUDGE = round(1 / (1 - USUAL_SHARE))
 

@@ -13,9 +13,10 @@ from ..._text import duration, listed, name_of, percent
 from ..._types import Json
 from ..engines.table import CLEARLY_MORE
 from ..prompt_cache import REASONS
+from ..slo import PERCENTILES
 from .change import Change
 from .deployment import BACKLOG_SHARE, Deployment, Outcome
-from .figures import PERCENTILES, Figures
+from .figures import Figures
 
 _GOOD_MATCH = 0.07  # about the accuracy that a prediction with no range should have
 _NOTABLE_CACHE_SHARE = 0.1  # of the prompt tokens

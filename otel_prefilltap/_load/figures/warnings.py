@@ -33,69 +33,61 @@ def lag_warning(seconds: float, where: str = "") -> str:
 
 
 def warnings_about(rows: Sequence[Row], *, own_prompt: bool = False) -> Iterator[str]:
-    def where(is_so: Callable[[Row], object]) -> tuple[Row | None, str]:
-        """The first row that is so, and words that place them all."""
-        found = list(filter(is_so, rows))
-        places = listed((f"{row.input_length:,} x {row.concurrency:,}" for row in found), 3)
-        return (found[0] if found else None), f" (at {places})" if len(rows) > 1 else ""
+    def where(is_so: Callable[[Row], object]) -> Iterator[tuple[Row, str]]:
+        """The first row that is so, if there is one, and words that place them all."""
+        if found := list(filter(is_so, rows)):
+            places = listed((f"{row.input_length:,} x {row.concurrency:,}" for row in found), 3)
+            yield found[0], f" (at {places})" if len(rows) > 1 else ""
 
     failures: Counter[str | None] = Counter()
     for each in rows:
         failures[each.error] += each.errors
-    if failed := failures.total():
-        _, at = where(lambda row: row.errors)
+    for _, at in where(lambda row: row.errors):
+        failed = failures.total()
         sent = sum(row.samples for row in rows)
         commonest = failures.most_common(1)[0][0]
         yield f"{failed:,} of {sent:,} calls failed{at}, and are in no percentile. {commonest or ''}".strip()
 
-    row, at = where(lambda row: row.client_lag_ms is not None)
-    if row:
+    for _, at in where(lambda row: row.client_lag_ms is not None):
         yield lag_warning(max(row.client_lag_ms or 0 for row in rows) / 1000, at)
 
-    row, at = where(_hit_the_cache)
-    if row:
+    for row, at in where(_hit_the_cache):
         yield (
             f"{row.cached_tokens_mean:,.0f} of {row.input_tokens_mean:,.0f} input tokens came from the "
             f"prefix cache{at}, so prefill is shorter than for a new prompt."
         )
 
-    row, at = where(lambda row: row.samples > row.errors and row.ttft_p50_ms is None)
-    if row:
+    for _, at in where(lambda row: row.samples > row.errors and row.ttft_p50_ms is None):
         yield (
             f"No token was streamed{at}, so there is no time to first token. The server sends its replies "
             "whole, or the model spent them on unseen reasoning."
         )
-    row, at = where(lambda row: row.ttft_p50_ms is not None and row.decode_tps is None and _has_tokens(row))
-    if row and row.chunks_stand_in:
-        yield (
-            f"The server does not count output tokens{at}, so decode is timed by the chunk, "
-            "which may hold several."
-        )
-    elif row and row.output_tokens_mean is None:
-        yield f"The server does not count output tokens{at}, so there is no decode rate."
-    elif row:
-        remedy = advise(["buffering"], None)[0]
-        yield f"Tokens came in bursts, or too fast to time{at}, so there is no decode rate. {remedy}"
+    for row, at in where(_has_no_rate):
+        why = f"The server does not count output tokens{at}"
+        if row.chunks_stand_in:
+            yield f"{why}, so decode is timed by the chunk, which may hold several."
+        elif row.output_tokens_mean is None:
+            yield f"{why}, so there is no decode rate."
+        else:
+            remedy = advise(["buffering"], None)[0]
+            yield f"Tokens came in bursts, or too fast to time{at}, so there is no decode rate. {remedy}"
     if own_prompt:
         return
 
-    row, at = where(lambda row: row.acceptance_rate_mean is not None)
-    if row:
+    for row, at in where(lambda row: row.acceptance_rate_mean is not None):
         yield (
             f"Speculative decoding is on, and {percent(row.acceptance_rate_mean)} of its draft tokens were "
             f"accepted{at}. Made-up prompts skew that, so real ones may decode at another speed."
         )
-    row, at = where(
+    for row, at in where(
         lambda row: abs((row.input_tokens_mean or row.input_length) / row.input_length - 1) > TOLERANCE
-    )
-    if row:
+    ):
         floor = f" Its chat template alone takes {row.template_tokens:,}." if row.template_tokens else ""
         yield (
             f"The server counted {row.input_tokens_mean:,.0f} input tokens for the {row.input_length:,} "
             f"asked{at}.{floor}"
         )
-    row, at = where(_ended_early)
-    if row:
+    for row, at in where(_ended_early):
         yield (
             f"The server ended its replies after {row.output_tokens_mean:,.0f} tokens on average, not the "
             f"{row.output_length:,} asked{at}."
@@ -107,9 +99,10 @@ def _hit_the_cache(row: Row) -> bool:
     return row.input_tokens_mean is not None and (row.cached_tokens_mean or 0) > unavoidable
 
 
-def _has_tokens(row: Row) -> bool:
-    """Enough of them for a rate."""
-    return (row.output_tokens_mean or row.output_length or 0) > 1
+def _has_no_rate(row: Row) -> bool:
+    """Though it was streamed, with enough tokens for one."""
+    has_tokens = (row.output_tokens_mean or row.output_length or 0) > 1
+    return row.ttft_p50_ms is not None and row.decode_tps is None and has_tokens
 
 
 def _ended_early(row: Row) -> bool:

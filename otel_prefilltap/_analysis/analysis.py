@@ -28,7 +28,6 @@ class Analysis:
     """Each stage runs when it is first asked for. Usable only inside `analysed`."""
 
     source: str
-    options: Options
     reading: ReadSummary
     store: Store
     interest: Callable[[Route], float] = _has_slow_calls  # routes are fitted in this order; at 0, never
@@ -36,7 +35,7 @@ class Analysis:
     @cached_property
     def fleet(self) -> Fleet:
         fleet = find_engines(self.store, self.interest)
-        group_calls(self.store, self.options.by)
+        group_calls(self.store, self.store.options.by)
         return fleet
 
     @cached_property
@@ -53,15 +52,12 @@ class Analysis:
 
 
 @contextmanager
-def analysed(
-    source: Readable, options: Options | None = None, progress: Progress = unwatched
-) -> Iterator[Analysis]:
+def analysed(source: Readable, options: Options, progress: Progress = unwatched) -> Iterator[Analysis]:
     """Raises SourceError if the source cannot be read or holds no calls."""
-    options = options or Options()
     reading = ReadSummary()
     with temporary(Store) as store:
         store.fill(source.read(reading, progress), options)
         if not store.counted:
             raise SourceError(why_empty(source, store, reading))
         progress(1)
-        yield Analysis(str(source), options, reading, store)
+        yield Analysis(str(source), reading, store)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._engine import Array
+from .._engine.arrays import Array, running_total
 from .._engine.calls import Columns
 
 
@@ -40,7 +40,7 @@ class Stretches:
 
     def clock(self, speed: Array | bool) -> Array:
         """What a clock that runs at `speed` in each stretch shows at each edge."""
-        return np.append(0, np.cumsum(self.seconds * speed))
+        return running_total(self.seconds * speed)
 
     def on_clock(self, speed: Array | bool, *parts: Intervals) -> list[Intervals]:
         """The intervals as read on such a clock, less those left empty."""

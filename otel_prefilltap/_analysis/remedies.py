@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from .._engine import SchedulerSettings
+from .._engine.scheduler import SchedulerSettings
 from .._providers import HOSTED
 from .._text import percent
 

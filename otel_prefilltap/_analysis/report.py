@@ -28,7 +28,7 @@ _MAX_FIXES = 5  # of cache misses in each pool, which take up to 5 runs each
 _PREDICTED_CALLS = 2000  # in each of those, which then take about a second together
 
 
-def analyse(source: Readable, options: Options | None = None) -> Report:
+def analyse(source: Readable, options: Options) -> Report:
     """Raises SourceError if the source cannot be read or holds no calls."""
     with analysed(source, options) as analysis:
         return make_report(analysis)
@@ -36,8 +36,8 @@ def analyse(source: Readable, options: Options | None = None) -> Report:
 
 def make_report(analysis: Analysis) -> Report:
     store, reading, lost, troubles = analysis.store, analysis.reading, analysis.lost, analysis.troubles
-    (start, end) = period_of(store)
-    (overall, groups) = describe(store)
+    start, end = period_of(store)
+    overall, groups = describe(store)
     diagnose_groups(troubles, overall, groups)
     worth_telling = troubles.worth_telling[:_MAX_FINDINGS] if overall.requests >= MIN_GROUP_CALLS else []
     told = {trouble: finding_of(trouble, lost) for trouble in worth_telling}
@@ -62,7 +62,7 @@ def make_report(analysis: Analysis) -> Report:
         skipped_lines=reading.skipped_lines,
         skipped_spans=reading.skipped_spans,
         duplicates=store.duplicates,
-        options=analysis.options,
+        options=store.options,
         overall=overall,
         groups=groups,
         blame=pairs,

@@ -10,8 +10,7 @@ Traced calls are judged so by SQL in `store.py`, and simulated ones by `meets`.
 import msgspec
 import numpy as np
 
-from .._engine import Array
-from .._engine.arrays import TINY
+from .._engine.arrays import TINY, Array
 from .._types import known
 
 USUAL_SHARE = 0.95  # the customary "p95 within the target"

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 import numpy as np
 
-from .._engine import Array
+from .._engine.arrays import Array
 from .._names import CANCELLED, OK, RUNNING
 from .._providers import HOSTED, hosted_provider
 from .._traces.calls import MARGIN_SECONDS, microseconds

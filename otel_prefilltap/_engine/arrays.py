@@ -9,11 +9,15 @@ Array = NDArray[Any]
 TINY = 1e-9  # less is rounding, and nothing is divided by less
 
 
+def running_total(values: Array) -> Array:
+    """The sum of the first 0, 1, 2 and so on of the values, up to all of them."""
+    return np.insert(np.cumsum(values, axis=0, dtype=float), 0, 0, axis=0)
+
+
 def sum_until(times: Array, values: Array, until: Array) -> Array:
     """For each of `until`, the sum of the values whose time is no later."""
     order = np.argsort(times, kind="stable")
-    sums = np.concatenate([np.zeros((1, *values.shape[1:])), np.cumsum(values[order], axis=0)])
-    found: Array = sums[np.searchsorted(times[order], until, "right")]
+    found: Array = running_total(values[order])[np.searchsorted(times[order], until, "right")]
     return found
 
 
@@ -44,7 +48,7 @@ def positions_by_value(key: Array) -> dict[int, Array]:
 
 def heaviest_run(values: Array) -> slice:
     """The values in a row that have the largest sum."""
-    sums = np.append(0, np.cumsum(values))
+    sums = running_total(values)
     stop = np.argmax(sums - np.minimum.accumulate(sums))
     return slice(np.argmin(sums[: stop + 1]), stop)
 

@@ -30,21 +30,18 @@ class StepCost(NamedTuple):
 
     def step(self, prompt_tokens: float = 0, pairs: float = 0, decodes: Any = 1, context: Any = 0) -> Any:
         """By default, the step of one stream alone. Arrays of `decodes` and `context` give an array."""
-        seconds = self.floor + self.per_pair * pairs + self.per_decode * decodes + self.per_context * context
-        if prompt_tokens:
-            seconds += self.per_prefill
-            if prompt_tokens > self.free_tokens:
-                seconds += self.per_token * (prompt_tokens - self.free_tokens)
-        return seconds
+        seconds = self.floor + self.per_decode * decodes + self.per_context * context
+        return seconds + self.work(prompt_tokens, pairs) if prompt_tokens else seconds
 
-    def work(self, prompt_tokens: Array, pairs: Array) -> Array:
-        """What prompts add to a step. The same as in `step`, for many steps at once."""
-        paid_tokens = np.maximum(prompt_tokens - self.free_tokens, 0)
-        return self.per_prefill + self.per_token * paid_tokens + self.per_pair * pairs
+    def work(self, prompt_tokens: Any, pairs: Any) -> Any:
+        """What prompts add to a step. Arrays give an array."""
+        paid_tokens = prompt_tokens - self.free_tokens
+        # Not `np.maximum`, which is slow on the scheduler's plain numbers.
+        return self.per_prefill + self.per_token * paid_tokens * (paid_tokens > 0) + self.per_pair * pairs
 
     def prompt_work(self, calls: Arrivals) -> Array:
         """What each prompt adds to the steps that compute it."""
-        return self.work(calls.new_tokens, calls.pairs)
+        return np.asarray(self.work(calls.new_tokens, calls.pairs))
 
     def delay_of(self, calls: Arrivals | Job) -> Any:
         return self.delay + self.delay_per_token * calls.prompt

@@ -202,7 +202,7 @@ class Scheduler:
             chunk = min(job.prompt - job.computed, budget - tokens, cap)
             is_short = chunk > free_kv and not self._apart  # a prefill worker has a KV cache of its own
             if is_short and (newest := self._newest_to_preempt()):
-                free_kv = free_kv + self._preempt(newest)
+                free_kv += self._preempt(newest)
                 may_admit = False
             elif is_short and self._decoding:
                 break

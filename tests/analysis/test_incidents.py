@@ -9,7 +9,10 @@ import pytest
 from pytest import approx
 
 from otel_prefilltap import _names as names
-from otel_prefilltap._engine import Arrivals, SchedulerSettings, StepCost, run
+from otel_prefilltap._engine.calls import Arrivals
+from otel_prefilltap._engine.cost import StepCost
+from otel_prefilltap._engine.run import run
+from otel_prefilltap._engine.scheduler import SchedulerSettings
 from tests.load.servers import prefilltap
 from tests.support.floods import flood
 from tests.support.traces import EPOCH_S, call, numbered, served

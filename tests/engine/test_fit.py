@@ -4,17 +4,13 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from otel_prefilltap._engine import (
-    CARRIED,
-    Arrivals,
-    EngineCalls,
-    SchedulerSettings,
-    StepCost,
-    fit_engine,
-    judge,
-    run,
-    sample_stretches,
-)
+from otel_prefilltap._engine.calls import Arrivals, EngineCalls
+from otel_prefilltap._engine.cost import StepCost
+from otel_prefilltap._engine.fitting.fit import fit_engine
+from otel_prefilltap._engine.fitting.judge import judge
+from otel_prefilltap._engine.fitting.stretches import CARRIED, sample_stretches
+from otel_prefilltap._engine.run import run
+from otel_prefilltap._engine.scheduler import SchedulerSettings
 
 COST = StepCost(0.012, 6e-5, 1e-9, 3e-5, 3e-8, free_tokens=100, delay=0.004)
 USUAL = SchedulerSettings(token_budget=4096, ahead=True)

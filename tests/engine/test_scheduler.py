@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from otel_prefilltap._engine import Arrivals, Job, Scheduler, SchedulerSettings, StepCost, run
+from otel_prefilltap._engine.calls import Arrivals
+from otel_prefilltap._engine.cost import StepCost
+from otel_prefilltap._engine.run import run
+from otel_prefilltap._engine.scheduler import Scheduler, SchedulerSettings
+from otel_prefilltap._engine.waiting import Job
 
 COST = StepCost(floor=0.01, per_token=0.001)
 

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 from otel_prefilltap._analysis.slo import Slo
-from otel_prefilltap._engine import Job, Scheduler, SchedulerSettings, StepCost
+from otel_prefilltap._engine.cost import StepCost
+from otel_prefilltap._engine.scheduler import Scheduler, SchedulerSettings
+from otel_prefilltap._engine.waiting import Job
 from otel_prefilltap._load.figures.row import Row
 from otel_prefilltap._load.sweep.advice import CallLog
 from otel_prefilltap._load.sweep.findings import Findings

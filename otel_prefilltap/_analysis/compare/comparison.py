@@ -62,8 +62,8 @@ def _load_baseline(pattern: str, options: Options, progress: Progress) -> Baseli
     if not _is_saved_report(pattern):
         # A baseline is from another time, so the window does not apply to it.
         with analysed(Files([pattern]), replace(options, since=None, until=None), progress) as analysis:
-            warnings = analysis.warnings
-            (_, groups) = describe(analysis.store)
+            warnings = analysis.warnings  # this also sorts the calls into groups
+            _, groups = describe(analysis.store)
         return Baseline(analysis.source, options, groups, warnings)
     try:
         saved = json.loads(Path(pattern).read_bytes())

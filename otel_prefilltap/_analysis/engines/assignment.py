@@ -12,8 +12,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..._engine import Array, EngineCalls, StepCost
-from ..._engine.arrays import pairs_in_ranges
+from ..._engine.arrays import Array, pairs_in_ranges, running_total
+from ..._engine.calls import EngineCalls
+from ..._engine.cost import StepCost
 from ..._engine.fitting.estimate import SAME_STEP_SECONDS, first_token_times
 from ..._engine.fitting.regression import robust_fit
 from ..intervals import Intervals
@@ -63,12 +64,12 @@ class Equations:
         each call: the surprise of its being on each replica.
         """
         i, j, work, count = self._i, self._j, self._work, len(self._rank)
-        (floor, factor) = speed
+        floor, factor = speed
         prior = prior[self._order]
         excess = (self._decode - self._steps * floor) / factor
         noise = SAME_STEP_SECONDS + _OWN_NOISE * self._decode + _OTHERS_NOISE * excess.clip(0)
         bounds = np.searchsorted(i, np.arange(count + 1))
-        done = np.append(0, np.cumsum(work))
+        done = running_total(work)
         to_come = done[bounds[i + 1]] - done[1:]
         later = np.flatnonzero(j >= i)
         later = later[np.argsort(j[later], kind="stable")]

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine import Array, EngineFit
-from ..._engine.arrays import quantiles_by
+from ..._engine.arrays import Array, quantiles_by
 from ..._engine.fitting.estimate import estimate_alone
-from ..._engine.fitting.judge import MAX_DELAY_SECONDS, longest_alone
+from ..._engine.fitting.judge import MAX_DELAY_SECONDS, EngineFit, longest_alone
 from .table import QUICK_SHARE, CallTable, Route
 
 _MIN_CALLS_FOR_COST = 5  # of a tenant; with fewer, its prompts cost what the others' do

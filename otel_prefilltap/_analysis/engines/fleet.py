@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 
 from ... import _names as names
-from ..._engine import MIN_CALLS, Array
-from ..._engine.arrays import positions_by_value
+from ..._engine.arrays import Array, positions_by_value
+from ..._engine.fitting.fit import MIN_CALLS
 from ..._text import listed, name_of
 from ..._traces.calls import MICROSECONDS
 from ..store import Store
@@ -23,11 +23,11 @@ from .table import CallTable, Route, Stalls, read_calls, read_routes
 _SERVED = f"""
     CREATE OR REPLACE VIEW served AS
     SELECT calls.* REPLACE (
-            start_us - ahead_us::BIGINT AS start_us, coalesce(inferred_replica, replica) AS replica,
+            start_us - (ahead * 1e6)::BIGINT AS start_us, coalesce(inferred_replica, replica) AS replica,
             coalesce(queue + prefill + unsplit - fitted_prefill, queue) AS queue,
             coalesce(fitted_prefill, prefill) AS prefill, if(fitted_prefill IS NULL, unsplit, 0) AS unsplit,
             if(fitted_prefill IS NULL, source, '{names.FROM_MODEL}') AS source),
-        (start_us - ahead_us) / 1e6 AS start, row, engine_id, pool_id, is_one_engine
+        start_us / 1e6 - ahead AS start, row, engine_id, pool_id, is_one_engine
     FROM calls JOIN found ON calls.rowid = row JOIN engines USING (engine_id)"""
 _ENGINES = """
     CREATE OR REPLACE TABLE engines AS
@@ -54,11 +54,11 @@ def find_engines(store: Store, interest: Callable[[Route], float]) -> Fleet:
     positions = positions_by_value(table.route)
     modeller = Modeller(stalls)
 
-    def count_of(own: list[Route]) -> int:
-        return sum(len(positions.get(route["route"], ())) for route in own)
+    def positions_of(own: list[Route]) -> Array:
+        return np.concatenate([positions.get(route["route"], table.row[:0]) for route in own])
 
     def calls_of(own: list[Route]) -> CallTable:
-        at = np.sort(np.concatenate([positions.get(route["route"], table.row[:0]) for route in own]))
+        at = np.sort(positions_of(own))
         return table if len(at) == len(table) else table[at]
 
     # Each of `pending` is the routes to the same engines, the busiest first.
@@ -78,7 +78,7 @@ def find_engines(store: Store, interest: Callable[[Route], float]) -> Fleet:
                 it for it in rest if _agree(it[0], own[0], "server_id") and it[0]["route"] not in tried
             ]
             if len(stalls.of(calls)) >= MIN_CALLS:  # its pauses have spoken, for all but the smallest
-                adapters = [it for it in adapters if count_of(it) < MIN_CALLS]
+                adapters = [it for it in adapters if len(positions_of(it)) < MIN_CALLS]
             proxies = [it for it in rest if _agree(it[0], own[0], "model") and found[0].fit]
             tried |= {it[0]["route"] for it in adapters}
             for others in filter(None, [adapters, proxies[:1]]):
@@ -129,9 +129,9 @@ def _write_view(store: Store, engines: list[Engine], engine_id: Array, ahead: Ar
     for number, table in enumerate(engine.table for engine in engines):
         engine_id[table.row] = number
         prefill[table.row] = np.where(table.is_modelled, table.prefill, np.nan)
-    rows = np.arange(store.distinct)
-    ahead_us = ahead * MICROSECONDS
-    store.add_table("found", row=rows, engine_id=engine_id, fitted_prefill=prefill, ahead_us=ahead_us)
+    store.add_table(
+        "found", row=np.arange(store.distinct), engine_id=engine_id, fitted_prefill=prefill, ahead=ahead
+    )
     store.rows(
         _ENGINES,
         pools=[engine.pool_id for engine in engines],

@@ -11,10 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._engine import MAX_ERROR, EngineFit, fit_engine, judge, sample_stretches
 from ..._engine.arrays import positions_by_value
-from ..._engine.fitting.fit import MAX_FIT_CALLS, can_fit
-from ..._engine.fitting.judge import CLOSE_ERROR, HOPELESS_ERROR
+from ..._engine.fitting.fit import MAX_FIT_CALLS, can_fit, fit_engine
+from ..._engine.fitting.judge import CLOSE_ERROR, HOPELESS_ERROR, MAX_ERROR, EngineFit, judge
+from ..._engine.fitting.stretches import sample_stretches
 from .engine import Engine
 from .paces import find_slow_period, on_slow_replica
 from .replicas import around_slowest, has_one_queue, infer_replicas, seem_mixed

@@ -8,9 +8,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, Array, EngineCalls, joined
-from ..._engine.arrays import TINY, heaviest_run, pairs_in_ranges, sum_until
+from ..._engine.arrays import TINY, Array, heaviest_run, pairs_in_ranges, sum_until
+from ..._engine.calls import EngineCalls, joined
 from ..._engine.fitting.estimate import estimate_alone
+from ..._engine.fitting.fit import MIN_CALLS
 from .engine import Engine, Slowness
 from .table import CLEARLY_MORE, QUICK_SHARE, CallTable
 

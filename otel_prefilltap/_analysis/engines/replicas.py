@@ -7,9 +7,10 @@ taken to be alike: `paces.py` has already set a slow one apart.
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, Array, EngineCalls
-from ..._engine.arrays import sum_until
+from ..._engine.arrays import Array, sum_until
+from ..._engine.calls import EngineCalls
 from ..._engine.fitting.estimate import estimate_alone, estimate_cost, first_token_times
+from ..._engine.fitting.fit import MIN_CALLS
 from .assignment import Equations
 from .table import CallTable, Stalls
 
@@ -58,12 +59,12 @@ def infer_replicas(calls: EngineCalls, stalls: Stalls) -> Array:
     equations = Equations(some, stalls, cost)
     usual = np.array([_OWN_STEP_SHARE * cost.floor, 1])
     count = 1
-    (surprise, replica, speed) = _settle(equations, 1, usual)
+    surprise, replica, speed = _settle(equations, 1, usual)
     while (
         count < _MAX_REPLICAS and (tried := _settle(equations, count + 1, usual))[0] < _CLEAR_GAIN * surprise
     ):
-        count = count + 1
-        (surprise, replica, speed) = tried
+        count += 1
+        surprise, replica, speed = tried
     if count == 1:
         return all_on_one
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._engine import Array, EngineFit
+from ..._engine.arrays import Array
+from ..._engine.fitting.judge import EngineFit
 from ..._engine.fitting.split import split_waits
 from .engine import Engine
 from .table import CallTable

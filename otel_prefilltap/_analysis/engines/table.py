@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ... import _names as names
-from ..._engine import Array, EngineCalls
-from ..._engine.arrays import pairs_in_ranges
+from ..._engine.arrays import Array, pairs_in_ranges
+from ..._engine.calls import EngineCalls
 from ..._text import BYTES_PER_TOKEN
 from ..intervals import Intervals
 from ..store import Store

@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ..._engine import Array
-from ..._engine.arrays import largest_first
+from ..._engine.arrays import Array, largest_first
 from ..lost_time.engine import BEHIND_TENANTS
 from ..lost_time.table import LostTime
 from ..result import Blame, Remainder

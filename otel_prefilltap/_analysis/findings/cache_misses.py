@@ -10,7 +10,7 @@ from ..result import Finding
 def explain_misses(finding: Finding, misses: Fields, lost: LostTime) -> str:
     """Write the headline, the evidence and the figures. Return the fix. `misses` is a row of `BY_TENANT`."""
     tenant = misses["tenant_id"]
-    (because, fix) = REASONS[misses["reason"]]
+    because, fix = REASONS[misses["reason"]]
     name = name_of(lost.tenants[tenant])
     own = float(lost.seconds["cache_miss"][:, lost.tenant == tenant].sum())
     behind = float(sum(time.behind_misses(tenant).sum() for time in lost.engines))

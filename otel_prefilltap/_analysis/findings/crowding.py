@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ..._engine import Array
-from ..._engine.arrays import largest_first
+from ..._engine.arrays import Array, largest_first
 from ..._text import counted, duration, listed, name_of, percent, time_of_day
 from ..groups import EXAMPLES
 from ..lost_time.contention import WAITS

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._engine import Array
-from ..._engine.arrays import TINY, positions_by_value
+from ..._engine.arrays import TINY, Array, positions_by_value
 from ..._types import Fields
 from ..causes import CAUSES
 from ..lost_time.engine import BEHIND_TENANTS, EngineTime

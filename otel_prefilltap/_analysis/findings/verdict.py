@@ -24,7 +24,7 @@ _SYMPTOMS = {
 def diagnose_groups(troubles: Troubles, overall: Group, groups: list[Group]) -> None:
     """Give each its `bound_by` and `diagnosis`: its slow calls' largest cause, else where its time goes."""
     lost = troubles.lost
-    group_id = troubles.lost.calls["group_id"]
+    group_id = lost.calls["group_id"]
     for key, diagnosed in (group_id, groups), (np.minimum(group_id, 0), [overall]):
         largest, causes, place = troubles.largest_by(key), list(lost.seconds), key % (len(diagnosed) + 1)
         usual = np.argmax([np.bincount(place, lost.seconds[cause].sum(0)) for cause in causes], axis=0)

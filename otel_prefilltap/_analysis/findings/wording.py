@@ -5,8 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..._engine import Array
-from ..._engine.arrays import largest_first, weighted_quantile
+from ..._engine.arrays import Array, largest_first, weighted_quantile
 from ..._names import LOAD_SERVICE
 from ..._providers import HOSTED
 from ..._text import counted, duration, listed, moment, name_of, percent, time_of_day
@@ -95,7 +94,7 @@ def finding_of(trouble: Trouble, lost: LostTime) -> Finding:
     if trouble.engine:
         more, worst = name_culprit(finding, trouble, trouble.engine, lost)
         examples = np.append(worst, examples[:-1])
-        remedies = remedies + more
+        remedies += more
     elif trouble.misses:
         finding.changes = [explain_misses(finding, trouble.misses, lost)]
         examples = dated[-EXAMPLES:]

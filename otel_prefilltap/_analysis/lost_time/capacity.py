@@ -4,12 +4,9 @@ Neither limit is in the traces. The most that the engine held for any length of 
 believed only if calls waited mainly at that level. So no queue is claimed unless waits follow load.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
-from ..._engine import Array
-from ..._engine.arrays import TINY, weighted_quantile
+from ..._engine.arrays import TINY, Array, weighted_quantile
 from ..intervals import Intervals, Stretches
 from .visits import Visits
 
@@ -23,7 +20,8 @@ _MIN_SHARE_OF_WAITING = 0.1  # that no prefill explains, for a limit to be looke
 def when_full(
     visits: Visits, stretches: Stretches, queued: Intervals, behind_no_prompt: Array
 ) -> tuple[Array, Intervals]:
-    """Whether the engine was full in each stretch, and the running calls, weighted by what each holds of it.
+    """For each stretch, one over all that was held if the engine was full, and else 0. And the running calls,
+    weighted by what each holds.
 
     `behind_no_prompt` is the share of each stretch that no prefill accounts for.
     """
@@ -40,15 +38,11 @@ def when_full(
         for size in np.ones(len(began)), visits.context:
             level = np.rint(stretches.total(decoding, size[decoding.call]))
             limit = max(1, weighted_quantile(level, stretches.seconds * (level > 0), 1 - _BRIEF_SHARE))
-            held = np.rint(stretches.total(running, size[running.call]))
-            full = (held > 0) & (held + size[next_in_line] >= (1 - _TOLERANCE) * limit + 1)
+            running.weight = size[running.call]
+            held = stretches.total(running, running.weight)
+            full = (np.rint(held) > 0) & (held + size[next_in_line] >= (1 - _TOLERANCE) * limit + 1)
             if 2 * unexplained[full].sum() >= unexplained.sum():
-                return full, replace(running, weight=size[running.call])
-    return np.zeros(len(waiting), bool), running
-
-
-def slot_share(visits: Visits, stretches: Stretches, running: Intervals) -> Array:
-    """For each stretch, one over all that is held. Calls that the traces lack hold slots too."""
-    unfinished = np.interp(stretches.edges[:-1], visits.at, visits.untraced)
-    usual = running.weight.sum() / max(len(running), 1)
-    return np.asarray(1 / (stretches.total(running, running.weight) + usual * unfinished).clip(TINY))
+                # Calls that the traces lack hold slots too.
+                untraced = np.interp(stretches.edges[:-1], visits.at, visits.untraced) * running.weight.mean()
+                return full / (held + untraced).clip(TINY), running
+    return np.zeros(len(waiting)), running

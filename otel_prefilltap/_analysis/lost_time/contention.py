@@ -23,11 +23,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, Array
-from ..._engine.arrays import TINY
+from ..._engine.arrays import TINY, Array
+from ..._engine.fitting.fit import MIN_CALLS
 from ..engines.table import CLEARLY_MORE, Stalls
 from ..intervals import Intervals, Stretches, overlap
-from .capacity import slot_share, when_full
+from .capacity import when_full
 from .visits import AFTER, BEFORE, Visits
 
 # The kinds of wait behind other calls: how a finding says each, and its name in `remedies.py`.
@@ -63,7 +63,6 @@ class Contention:
         )
         arrived, began, first_token, ended, stalled_at, resumed_at = stretches.places
         prefill = visits.first_token - visits.began
-        decode = visits.ended - visits.first_token
         self.queued = Intervals.of_calls(arrived, began, ~visits.is_unstreamed)
         work = Intervals.of_calls(began, first_token, visits.alone / prefill.clip(TINY))
         decoding = Intervals.of_calls(first_token, ended, ~visits.is_unstreamed)
@@ -75,7 +74,7 @@ class Contention:
         moving, is_shared = _when_moving(visits, stretches, stalls, decoding)
         self.paused = (stretches.total(stalls) > 0) & ~moving
         behind_no_prompt = ~self.paused * (not is_sample) * (1 - busy)
-        full, running = when_full(visits, stretches, self.queued, behind_no_prompt)
+        slot_share, running = when_full(visits, stretches, self.queued, behind_no_prompt)
 
         def on_clock(kind: int, speed: Array, waits: Intervals, calls: Intervals) -> Obstruction:
             waits, calls = stretches.on_clock(speed, waits, calls)
@@ -85,13 +84,8 @@ class Contention:
         self.is_queue = not _waits_are_random(visits)
         if self.is_queue:
             self._obstructions += [
-                on_clock(
-                    SLOTS,
-                    slot_share(visits, stretches, running) * (full & ~self.paused) * (1 - busy * ~moving),
-                    self.queued,
-                    running,
-                ),
-                on_clock(PROMPTS, speed * ~(full & moving), self.queued, work),
+                on_clock(SLOTS, slot_share * ~self.paused * (1 - busy * ~moving), self.queued, running),
+                on_clock(PROMPTS, speed * ~((slot_share > 0) & moving), self.queued, work),
             ]
             longer_prefill = (prefill - visits.alone) * ~visits.is_unstreamed
             self._add_at_most(longer_prefill, _side_by_side(PROMPTS, *stretches.on_clock(speed, work)))
@@ -101,7 +95,7 @@ class Contention:
             _side_by_side(STREAMS, *stretches.on_clock(True, decoding)),
         ):
             load = np.bincount(each.waits.call, overlap(each.waits, each.obstacles) - each.own, self._size)
-            per_second = (seconds[decoding.call] / decode[decoding.call] for seconds in (load, slowed))
+            per_second = (seconds[decoding.call] / visits.decode[decoding.call] for seconds in (load, slowed))
             if is_modelled or _correlation(*per_second) > _MIN_CORRELATION:
                 self._add_at_most(slowed, each)
                 slowed = slowed - load
@@ -136,12 +130,13 @@ class Contention:
         """The seconds that other calls cost this one, by their position."""
         seconds = defaultdict[int, list[float]](lambda: [0.0, 0.0])
         for kind, waits, obstacles, latest_end in self._by_time:
-            for at in range(*np.searchsorted(waits.call, np.array([call, call + 1], waits.call.dtype))):
-                start = waits.start[at]
-                end = waits.end[at]
-                near = obstacles[latest_end.searchsorted(start) : obstacles.start.searchsorted(end)]
-                shares = (near.end.clip(None, end) - near.start.clip(start)) * near.weight * waits.weight[at]
-                for other, share in zip(near.call.tolist(), shares.tolist(), strict=True):
+            if own := waits[
+                slice(*np.searchsorted(waits.call, np.array([call, call + 1], waits.call.dtype)))
+            ]:
+                near = obstacles[
+                    latest_end.searchsorted(own.start[0]) : obstacles.start.searchsorted(own.end[-1])
+                ]
+                for other, share in zip(near.call.tolist(), overlap(near, own).tolist(), strict=True):
                     if share > TINY and other != call:
                         seconds[other][_PART[kind]] += share
         return seconds

@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine import Array
-from ..._engine.arrays import TINY, largest_first
+from ..._engine.arrays import TINY, Array, largest_first
 from ..engines.engine import Engine
 from ..engines.table import CLEARLY_MORE, Stalls
 from .contention import PROMPTS, STALLS, Contention

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, Array
-from ..._engine.arrays import heaviest_run, positions_by_value
+from ..._engine.arrays import Array, heaviest_run, positions_by_value
+from ..._engine.fitting.fit import MIN_CALLS
 from ..._names import OK
 from ..engines.table import CLEARLY_MORE
 from ..store import Store

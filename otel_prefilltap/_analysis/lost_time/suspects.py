@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..._engine import Array
-from ..._engine.arrays import TINY, largest_first, weighted_quantile
+from ..._engine.arrays import TINY, Array, largest_first, weighted_quantile
 from ..._engine.fitting.estimate import SAME_STEP_SECONDS
 from .contention import PROMPTS, STALLS
 from .visits import Visits

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..._engine import Array
+from ..._engine.arrays import Array
 from ..._providers import HOSTED
 from ..causes import CAUSES, SURELY_NOTICED_SECONDS
 from ..engines.fleet import Fleet

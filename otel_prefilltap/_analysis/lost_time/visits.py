@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._engine import MAX_ERROR, Array
+from ..._engine.arrays import Array, running_total
 from ..._engine.fitting.estimate import decoding_load
+from ..._engine.fitting.judge import MAX_ERROR
 from ..engines.engine import Engine
 from ..engines.table import CLEARLY_MORE, QUICK_SHARE, CallTable
 
@@ -28,7 +29,7 @@ class Visits(CallTable):
 
 def visits_of(engine: Engine) -> Visits:
     table = engine.table
-    tokens = engine.table.known_output
+    tokens = table.known_output
     first_token = table.at + table.waited
     began = first_token - table.prefill
     ended = first_token + table.decode
@@ -55,7 +56,7 @@ def visits_of(engine: Engine) -> Visits:
     began = np.where(table.is_unstreamed & (admitted < first_token), np.maximum(began, admitted), began)
 
     slowed = np.nan_to_num((table.step - quick_step) * (tokens - 1)).clip(0)
-    gone_missing = np.append(0, table.unfinished.cumsum(dtype=float))
+    gone_missing = running_total(table.unfinished)
     untraced = gone_missing[1:] - gone_missing[np.searchsorted(table.at, table.at - _LONGEST_CALL_SECONDS)]
     return Visits(
         **vars(table),

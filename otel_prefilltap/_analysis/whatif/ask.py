@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine import EngineFit
+from ..._engine.fitting.judge import EngineFit
 from ..._engine.fitting.search import FOUND_SETTINGS
 from ..._errors import UserError, check_tenants
 from ..._text import counted, listed, name_of
@@ -148,7 +148,7 @@ def _search(deployment: Deployment) -> Json:
     can_meet = np.any(~deployment.hopeless & (deployment.observed.judged > 0))
     return {
         "best_changes": [predict(deployment, each) for each in best_changes(deployment)[:_MAX_CHANGES]],
-        "headroom": headroom(deployment)._asdict() if can_meet else None,
-        "fewest_replicas": fewest_replicas(deployment)._asdict() if can_meet else None,
+        "headroom": headroom(deployment) if can_meet else None,
+        "fewest_replicas": fewest_replicas(deployment) if can_meet else None,
         "missing_when_idle": list(compress(deployment.tenants, deployment.hopeless)),
     }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..._engine import SchedulerSettings
+from ..._engine.scheduler import SchedulerSettings
 from ..._text import capitalised, counted, listed, name_of
 from ..._types import Json
 from ..remedies import software_shown

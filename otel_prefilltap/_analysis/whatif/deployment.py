@@ -8,9 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine import CARRIED, Array, EngineFit, SchedulerSettings, StepCost, joined, run
-from ..._engine.arrays import positions_by_value, sum_until
-from ..._engine.fitting.stretches import stretches_from
+from ..._engine.arrays import Array, positions_by_value, sum_until
+from ..._engine.calls import joined
+from ..._engine.cost import StepCost
+from ..._engine.fitting.judge import EngineFit
+from ..._engine.fitting.stretches import CARRIED, stretches_from
+from ..._engine.run import run
+from ..._engine.scheduler import SchedulerSettings
 from ..engines.engine import Engine
 from ..engines.table import CallTable
 from .change import Change

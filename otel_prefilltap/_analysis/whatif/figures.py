@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine import Array
-from ..._engine.arrays import quantiles_by
+from ..._engine.arrays import Array, quantiles_by
 from ..slo import PERCENTILES, USUAL_SHARE, is_missed, meets
 
 # With fewer, one slow call is a miss, so such tenants are judged together.
@@ -47,4 +46,4 @@ class Figures(NamedTuple):
         """The mean relative difference of the tenants' percentiles, each tenant weighted by its calls."""
         differences = np.abs(self.percentiles / other.percentiles - 1)
         weights = np.isfinite(differences) * self.calls[:, None]
-        return float(np.nansum(np.where(weights, differences, 0) * weights) / max(weights.sum(), 1))
+        return float(np.nansum(differences * weights) / max(weights.sum(), 1))

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine import MIN_CALLS, fit_engine, joined, judge, sample_stretches
 from ..._engine.arrays import quantiles_by
-from ..._engine.fitting.fit import MAX_FIT_CALLS, can_fit
-from ..._engine.fitting.judge import HOPELESS_ERROR
+from ..._engine.calls import joined
+from ..._engine.fitting.fit import MAX_FIT_CALLS, MIN_CALLS, can_fit, fit_engine
+from ..._engine.fitting.judge import HOPELESS_ERROR, judge
 from ..._engine.fitting.rivals import fits_alike
+from ..._engine.fitting.stretches import sample_stretches
 from ..._errors import UserError
 from ..._text import percent
 from ..analysis import Analysis
@@ -82,7 +83,7 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
         culprits=[it.tenant for it in analysis.troubles.all if it.engine and it.engine.engine in pool],
         miss_reasons={tenant: misses["reason"] for tenant, misses in analysis.troubles.misses.items()},
         targets=store.targets,
-        slo_share=analysis.options.slo_share,
+        slo_share=store.options.slo_share,
         software=software,
         max_calls=max_calls,
     )

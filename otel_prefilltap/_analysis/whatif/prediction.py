@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine import Array
-from ..._engine.arrays import largest_first
+from ..._engine.arrays import Array, largest_first
 from ..._text import duration, listed, name_of, percent
 from ..._types import Json
 from ..engines.table import CLEARLY_MORE

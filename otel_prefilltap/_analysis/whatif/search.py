@@ -9,10 +9,11 @@ Of values that do equally well, the mildest is given. One that lets their queue 
 from bisect import bisect_left
 from collections.abc import Iterator
 from math import log
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ..._types import Json
 from ..engines.table import NOTICED_SECONDS
 from ..remedies import MIN_CHUNK_TOKENS
 from .change import FLAGS, Change, likely_software
@@ -30,13 +31,6 @@ _LEAST_CHUNK_SHARE = 1 / 64  # of the power of two above that prompt
 _BUDGET_FACTORS = (1 / 8, 1 / 4, 1 / 2, 4, 2)  # times today's
 _SLOT_FACTORS = (8, 4, 2)
 _MOST_LIMITED_CALLS = 16  # or the slots, if there are more
-
-
-class Limit(NamedTuple):
-    """The furthest value that meets the SLO, or None. They differ where the KV cache's size would decide."""
-
-    likely: float | None
-    cautious: float | None
 
 
 def score(deployment: Deployment, outcome: Outcome) -> float:
@@ -64,20 +58,23 @@ def best_changes(deployment: Deployment) -> list[Change]:
     return [change for _, change in sorted(ranked, key=lambda each: -each[0])]
 
 
-def headroom(deployment: Deployment) -> Limit:
+def headroom(deployment: Deployment) -> Json:
     """The largest multiple of the traffic that meets the SLO."""
     end = MAX_TRAFFIC if deployment.meets(deployment.unchanged) else MIN_TRAFFIC
     multiples = np.geomspace(1, end, round(abs(log(end, _TRAFFIC_STEP)))).round(2).tolist()
     return _first_to_meet(deployment, {each: Change(traffic=each) for each in sorted(multiples)[::-1]})
 
 
-def fewest_replicas(deployment: Deployment) -> Limit:
+def fewest_replicas(deployment: Deployment) -> Json:
     changes = {count: Change(replicas=count) for count in range(1, MAX_REPLICAS + 1)}
     return _first_to_meet(deployment, changes | {len(deployment.fits): Change()})
 
 
-def _first_to_meet(deployment: Deployment, changes: dict[Any, Change]) -> Limit:
-    """By bisection, so each of `changes` must be easier on the engines than the one before."""
+def _first_to_meet(deployment: Deployment, changes: dict[Any, Change]) -> Json:
+    """The `likely` and the `cautious` value, or None. They differ where the KV cache's size would decide.
+
+    By bisection, so each of `changes` must be easier on the engines than the one before.
+    """
 
     def first(engines: Deployment) -> Any:
         at = bisect_left([*changes.values()], True, key=lambda change: deployment.meets(engines.run(change)))
@@ -85,7 +82,10 @@ def _first_to_meet(deployment: Deployment, changes: dict[Any, Change]) -> Limit:
 
     likely = first(deployment)
     known_tokens = likely and smallest_kv_cache(deployment, deployment.run(changes[likely]))
-    return Limit(likely, first(deployment.varied(kv_tokens=known_tokens)) if known_tokens else likely)
+    return {
+        "likely": likely,
+        "cautious": first(deployment.varied(kv_tokens=known_tokens)) if known_tokens else likely,
+    }
 
 
 def _candidates(deployment: Deployment) -> Iterator[list[Change]]:

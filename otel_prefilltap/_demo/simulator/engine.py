@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from ..._engine import Job, Scheduler, SchedulerSettings, StepCost
+from ..._engine.cost import StepCost
+from ..._engine.scheduler import Scheduler, SchedulerSettings
+from ..._engine.waiting import Job
 from .settings import Settings
 
 # A step that the event loop ends later than this is not made up for, or the next ones would come in a burst.

@@ -37,7 +37,7 @@ def fit_engine(
     `similar` is the fit of another replica, as one more starting point.
     """
     guessed = largest_first(np.bincount(calls.tenant, calls.prompt * calls.size_guessed))
-    (estimate, factors) = estimate_cost(calls, guessed[:_MAX_RESIZED_TENANTS])
+    estimate, factors = estimate_cost(calls, guessed[:_MAX_RESIZED_TENANTS])
     alone = estimate_alone(calls)
 
     def search_from(cost: StepCost, **settings: Any) -> Search:

@@ -1,6 +1,5 @@
 """A linear fit that outliers do not move, within bounds."""
 
-from operator import mul
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ def robust_fit(
     Least squares is reweighted a few times. Each round is solved whole, and then one coefficient at a time to
     bring it within the bounds.
     """
+    lower, upper, _ = np.broadcast_arrays(lower, upper, features.sum(0))
     weights = np.ones(len(features))
     for _ in range(_REWEIGHTINGS):
         gram = features.T * weights @ features
@@ -30,16 +30,9 @@ def robust_fit(
         scale = np.sqrt(gram.diagonal())
         free = np.linalg.solve(gram / scale / scale[:, None], moments / scale) / scale
         solution: Array = free.clip(lower, upper)
-        if (solution != free).any():
-            solution = _within(gram, *np.broadcast_arrays(lower, upper, moments, solution))
+        for _ in range(_SWEEPS if (solution != free).any() else 0):
+            for i, row in enumerate(gram):
+                best = solution[i] + (moments[i] - row @ solution) / row[i]
+                solution[i] = min(max(best, lower[i]), upper[i])
         weights = _NOISE / np.maximum(np.abs(features @ solution - targets), _NOISE)
     return solution
-
-
-def _within(gram: Array, lower: Array, upper: Array, moments: Array, start: Array) -> Array:
-    """In plain floats, which are twice as fast as numpy on so few."""
-    solution = start.tolist()
-    rows = list(enumerate(zip(*(each.tolist() for each in (lower, upper, gram, moments)), strict=True)))
-    for i, (least, most, row, moment) in rows * _SWEEPS:
-        solution[i] = min(max(solution[i] + (moment - sum(map(mul, row, solution))) / row[i], least), most)
-    return np.array(solution)

@@ -6,8 +6,10 @@ import numpy as np
 
 from ... import _names as names
 from ..._analysis.remedies import advise
-from ..._engine import MIN_CALLS, EngineCalls, EngineFit, fit_engine, sample_stretches
-from ..._engine.fitting.fit import MAX_FIT_CALLS
+from ..._engine.calls import EngineCalls
+from ..._engine.fitting.fit import MAX_FIT_CALLS, MIN_CALLS, fit_engine
+from ..._engine.fitting.judge import EngineFit
+from ..._engine.fitting.stretches import sample_stretches
 from ..._phases.breakdown import Breakdown
 from ..figures.row import Row
 from ..figures.warnings import PHASE_REMEDIES

@@ -6,7 +6,9 @@ import numpy as np
 
 from ..._analysis.slo import USUAL_SHARE
 from ..._analysis.whatif.change import FLAGS, Change, likely_software
-from ..._engine import EngineFit, Job, Scheduler
+from ..._engine.fitting.judge import EngineFit
+from ..._engine.scheduler import Scheduler
+from ..._engine.waiting import Job
 from ..._text import FIGURE_NAMES, duration
 
 _MAX_STREAMS = 512  # a run's time grows with their square

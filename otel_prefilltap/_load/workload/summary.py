@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from ..._engine import Array
+from ..._engine.arrays import Array
 from ..._text import counted, duration, escape_controls, listed, shorten
 from ..._types import Json
 from .arrivals import Workload

@@ -91,8 +91,8 @@ class Cadence:
     @property
     def interval(self) -> float | None:
         """The mean time between chunks, from the first read that was on time to the last."""
-        (last_at, last) = self._last_on_time
-        (first_at, first) = self._first_on_time or self._last_on_time
+        last_at, last = self._last_on_time
+        first_at, first = self._first_on_time or self._last_on_time
         return (last_at - first_at) / (last - first) if last - first >= _MIN_CHUNKS_FOR_INTERVAL else None
 
     @property

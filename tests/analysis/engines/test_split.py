@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from otel_prefilltap import _names as names
-from otel_prefilltap._engine import SchedulerSettings
+from otel_prefilltap._engine.scheduler import SchedulerSettings
 from otel_prefilltap._traces.calls import TracedCall
 from tests.support import recordings
 

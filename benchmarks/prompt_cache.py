@@ -23,7 +23,8 @@ from benchmarks.rig.agents import TENANTS
 from benchmarks.rig.runs import FAULTS, RUNS
 from benchmarks.whatif import rerun, whatif
 from otel_prefilltap._phases.prefix_memory import PrefixMemory
-from otel_prefilltap._wire import dialects_for, read_request
+from otel_prefilltap._wire.dialects import dialects_for
+from otel_prefilltap._wire.request import read_request
 from tests.support import recordings
 from tests.support.predictions import error, measured
 

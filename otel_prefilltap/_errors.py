@@ -13,6 +13,10 @@ class UserError(Exception):
     exit_code = 2  # as for a bad option. 1 is a result: a missed SLO, or a server that fails.
 
 
+class BadValue(UserError, ValueError):
+    """One that the Python API can raise too, where a ValueError is promised."""
+
+
 def check_tenants(present: Collection[str | None], without: Collection[str], *others: str | None) -> None:
     """Refuse options that name a tenant who made none of the calls, or that leave out every tenant."""
     if unknown := [name for name in (*without, *others) if name not in present]:

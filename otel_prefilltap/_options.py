@@ -13,7 +13,7 @@ from . import _process as process
 from ._guard import log_internal_error
 from ._tap.servers import Servers
 from ._tap.tap import Tap
-from ._telemetry import Telemetry
+from ._telemetry.telemetry import Telemetry
 from ._telemetry.tenants import DEFAULT_HEADER, check_header
 from ._telemetry.variables import read_variable
 
@@ -39,7 +39,7 @@ def _is_object_with(value: object, method: str) -> bool:
     return hasattr(value, method) and not isinstance(value, type)
 
 
-_HEADER = "the name of a header that holds no credential"
+_HEADER = ("the name of a header that holds no credential", lambda value: isinstance(value, str))
 _CHECKS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "tracer_provider": ("a TracerProvider", lambda value: _is_object_with(value, "get_tracer")),
     "meter_provider": ("a MeterProvider", lambda value: _is_object_with(value, "get_meter")),
@@ -47,8 +47,8 @@ _CHECKS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "endpoint": ("a URL such as 'http://localhost:4318'", lambda value: isinstance(value, str)),
     "file": ("a path that can be written to", lambda value: isinstance(value, str | os.PathLike)),
     "every_call": ("a path or a URL", lambda value: isinstance(value, str | os.PathLike)),
-    "replica_header": (_HEADER, lambda value: isinstance(value, str)),
-    "tenant_header": (_HEADER, lambda value: isinstance(value, str)),
+    "replica_header": _HEADER,
+    "tenant_header": _HEADER,
     "tenant_from": (
         "a plain function from a request to a tenant",
         lambda value: callable(value) and not iscoroutinefunction(value),

@@ -10,7 +10,7 @@ MISSING = "-"
 # Where a formula would begin. A spreadsheet that splits cells at semicolons ignores quotes within one.
 _BEFORE_FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@])')
 BYTES_PER_TOKEN = 4  # of English, for a prompt with no count
-FIGURE_NAMES = {"ttft": "TTFT", "tpot": "time per token", "total": "total time"}
+FIGURE_NAMES = {"ttft": "TTFT", "wait": "TTFT", "tpot": "time per token", "total": "total time"}
 
 
 def escape_controls(text: str) -> str:
@@ -49,6 +49,13 @@ def duration(seconds: float | None) -> str:
     if size < 0.9995:
         return f"{seconds * 1000:.{1 if 0 < size < 0.00995 else 0}f}ms"
     return f"{seconds:,.{2 if size < 9.995 else 1 if size < 99.95 else 0}f}s"
+
+
+def length_of_time(seconds: float) -> str:
+    """A `duration` that may be long, such as that of some traffic."""
+    if seconds < 600:
+        return duration(seconds)
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def number(value: float | None) -> str:

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 from string import digits
 
+from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._analysis.report import analyse
 from otel_prefilltap._traces.files import Files
 from tests.support import recordings
@@ -38,7 +39,7 @@ def main(noisy, quiet, sample, seeds, path):
         calls = recordings.load(name)
         for way, settings in ways.items():
             recordings.trace(calls, path, **settings)
-            report = analyse(Files([path]))
+            report = analyse(Files([path]), Options())
             is_right = accused(report) == ({"globex"} if name in noisy else set())
             wrong += not is_right
             print(

@@ -130,9 +130,9 @@ MISSES = """(
     FROM served AS turn LEFT JOIN served AS previous ON turn.previous_turn = previous.span_id)"""
 
 BY_TENANT = f"""
-    SELECT tenant_id, mode(miss_reason) AS reason, sum(missed_tokens)::BIGINT AS missed_tokens,
+    SELECT tenant_id, tenant, mode(miss_reason) AS reason, sum(missed_tokens)::BIGINT AS missed_tokens,
         sum(held_share * prompt_tokens) / sum(prompt_tokens) AS hit_rate,
         hit_rate + sum(missed_tokens) / sum(prompt_tokens) AS possible_hit_rate,
         count(cached_tokens) > 0 AS is_reported
-    FROM {MISSES} WHERE counted GROUP BY tenant_id HAVING sum(missed_tokens) > 0
+    FROM {MISSES} WHERE counted GROUP BY tenant_id, tenant HAVING sum(missed_tokens) > 0
     ORDER BY missed_tokens DESC"""

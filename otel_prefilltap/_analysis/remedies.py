@@ -134,9 +134,9 @@ def software_shown(named: str | None, found: SchedulerSettings) -> str | None:
     return named or ("sglang" if found.prefill_first else None)
 
 
-def chunk_tokens(long_prompt_tokens: float | None, prefill_tokens_per_second: float | None) -> int | None:
+def chunk_tokens(long_prompt_tokens: float, prefill_tokens_per_second: float | None) -> int | None:
     """How much of a long prompt to prefill in one step, as a power of two."""
-    if not long_prompt_tokens or not prefill_tokens_per_second:
+    if not prefill_tokens_per_second:
         return None
     tokens = min(prefill_tokens_per_second * _CHUNK_SECONDS, long_prompt_tokens / _MIN_CHUNKS)
     return 1 << int(math.log2(max(tokens, MIN_CHUNK_TOKENS)))

@@ -13,7 +13,6 @@ from .findings.verdict import MIN_GROUP_CALLS, diagnose_groups, usual_time, when
 from .findings.wording import finding_of
 from .groups import EXAMPLES
 from .lost_time.engine import BEHIND_TENANTS
-from .lost_time.table import LostTime
 from .options import Options
 from .result import Finding, Report
 from .statistics.describe import describe, period_of
@@ -44,8 +43,11 @@ def make_report(analysis: Analysis) -> Report:
     _predict_changes(analysis, told)
     findings = list(told.values())
     if not any(trouble.seconds.any() for trouble in told):  # no call is slow
-        all_is_well = when_all_is_well(overall, groups)
-        findings = [all_is_well, *findings] if all_is_well else findings or [_usual_finding(lost)]
+        if all_is_well := when_all_is_well(overall, groups):
+            findings.insert(0, all_is_well)
+        elif not findings:
+            findings = [finding_of(usual_time(lost), lost)]
+            findings[0].evidence += " No SLO judges them, so this is only where most of the time goes."
     pairs, other_causes, unexplained = blame.add_up(lost)
     warnings = analysis.warnings
     return Report(
@@ -72,12 +74,6 @@ def make_report(analysis: Analysis) -> Report:
     )
 
 
-def _usual_finding(lost: LostTime) -> Finding:
-    finding = finding_of(usual_time(lost), lost)
-    finding.evidence += " No SLO judges them, so this is only where most of the time goes."
-    return finding
-
-
 def _predict_changes(analysis: Analysis, findings: dict[Trouble, Finding]) -> None:
     """Where the model fits, its predictions replace the general advice, and follow a cache's fix."""
     pools = defaultdict(list)
@@ -90,7 +86,7 @@ def _predict_changes(analysis: Analysis, findings: dict[Trouble, Finding]) -> No
             for trouble in [it for it in troubles if not it.misses][:1]:
                 _predict_best(deployment, findings[trouble])
             for trouble in [it for it in troubles if it.misses][:_MAX_FIXES]:
-                prediction = predict(deployment, deployment.cache_fix(trouble.tenant))
+                prediction = predict(deployment, deployment.cache_fix(deployment.tenants[trouble.tenant]))
                 finding = findings[trouble]
                 finding.predictions = [prediction]
                 finding.changes[0] += f" Predicted: {prediction['effect']}."

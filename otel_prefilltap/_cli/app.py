@@ -6,6 +6,8 @@ from importlib import import_module
 
 import click
 
+from .._errors import UserError
+from .._text import escape_controls
 from . import NEEDS
 
 COMMANDS = tuple(NEEDS)
@@ -21,11 +23,18 @@ class _LazyGroup(click.Group):
         command: click.Command = import_module(f".{cmd_name}", __package__).command
         return command
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            click.ClickException(escape_controls(str(error))).show()
+            ctx.exit(error.exit_code)
+
 
 @click.group(
     cls=_LazyGroup,
     commands=[click.Command(name) for name in COMMANDS],  # what click suggests for a misspelt one
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Example: prefilltap demo && prefilltap report traces.jsonl",
 )
 @click.version_option(package_name="otel-prefilltap")

@@ -3,12 +3,12 @@
 import click
 
 from .load import api_key_option
-from .options import Command
+from .options import url
 
 
-@click.command(cls=Command, epilog="Example: prefilltap demo --endpoint http://localhost:4318")
+@click.command(epilog="Example: prefilltap demo --endpoint http://localhost:4318")
 @click.option("--endpoint", metavar="OTLP_URL", help="Also send the spans to Jaeger, Tempo or a Collector.")
-@click.option("--base-url", metavar="URL", help="Call this OpenAI-compatible server, not the simulated one.")
+@click.option("--base-url", type=url, help="Call this OpenAI-compatible server, not the simulated one.")
 @click.option("--model", metavar="NAME", help="The model to ask --base-url for.")
 @api_key_option
 @click.option(
@@ -35,8 +35,5 @@ def command(
 
     if bool(base_url) != bool(model):
         raise click.UsageError("--base-url and --model go together.")
-    try:
-        address = Address(base_url, api_key) if base_url else None
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
+    address = Address(base_url, api_key) if base_url else None
     run_demo(address, model, endpoint=endpoint, seconds=seconds or (30 if address else 10), as_json=as_json)

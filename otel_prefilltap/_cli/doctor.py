@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @click.command(epilog="Example: prefilltap doctor --endpoint http://localhost:4318")
 @click.option("--endpoint", metavar="OTLP_URL", help="As your app passes it to instrument().")
 @click.option("--file", metavar="PATH", help="As your app passes it to instrument(). It is appended to.")
-@click.option("--timeout", type=duration, default="5s", show_default=True, help="How long to wait.")
+@click.option("--timeout", type=duration, default="5s", help="How long to wait.")
 @json_option
 def command(endpoint: str | None, file: str | None, timeout: float, as_json: bool) -> None:
     """Find out why you see no spans.

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from .options import Command, json_option, when
+from .options import json_option, when
 from .source import select_source, source_options
 
 
@@ -16,7 +16,6 @@ def _trace_id(text: str) -> str:
 
 
 @click.command(
-    cls=Command,
     epilog="\b\nExamples:\n  prefilltap explain traces.jsonl --tenant acme --at 14:05\n"
     "  prefilltap explain --jaeger http://localhost:16686 --trace 4bf92f3577b34da6a3ce929d0e0e4736",
 )

@@ -7,12 +7,13 @@ from typing import Any
 
 import click
 
-from .options import Command, OutputFile, duration, json_option, together, url
+from .options import OutputFile, duration, json_option, together, url
 
 _INTERRUPTED = 130  # the exit status after Ctrl-C
 MAX_TOKENS = 10_000_000
-TOKENS, SAMPLES = click.IntRange(1, MAX_TOKENS), click.IntRange(1, 1_000_000)
-COUNT: dict[str, Any] = {"metavar": "N", "show_default": True}
+TOKENS = click.IntRange(1, MAX_TOKENS)
+SAMPLES = click.IntRange(1, 1_000_000)
+COUNT: dict[str, Any] = {"type": click.IntRange(1, 10**8), "metavar": "N"}
 
 
 api_key_option = click.option(
@@ -34,12 +35,17 @@ server_options = together(
     ),
     click.option("--model", help="By default, the server is asked."),
     api_key_option,
-    click.option("--timeout", type=duration, default="10m", show_default=True, help="For one call."),
+    click.option("--timeout", type=duration, default="10m", help="For one call."),
     click.option("--endpoint", metavar="OTLP_URL", help="Export the measured calls as traces."),
     json_option,
 )
 output_length_option = click.option(
-    "--output-length", "--max-tokens", type=TOKENS, default=64, help="Tokens to ask for in a reply.", **COUNT
+    "--output-length",
+    "--max-tokens",
+    type=TOKENS,
+    default=64,
+    help="Tokens to ask for in a reply.",
+    metavar="N",
 )
 traces_option = click.option(
     "--traces", type=OutputFile(".jsonl", ".json"), help="Add the measured calls to this trace file."
@@ -76,7 +82,7 @@ def factor(text: str) -> float:
     return float(match[1])
 
 
-class LoadCommand(Command):
+class LoadCommand(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         from .._show.status import warn
 

@@ -1,4 +1,4 @@
-"""What several commands share: option types, and how an error is shown."""
+"""The options and option types that several commands share."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,8 +9,7 @@ from typing import Any
 
 import click
 
-from .._errors import UserError
-from .._text import escape_controls, moment
+from .._text import moment
 
 _UNIT_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,9}(?:\.\d+)?|\.\d+)\s*(us|ms|min|[smhd])\s*"
@@ -19,15 +18,6 @@ _TTFT_HELP = "Target for the time to first token: a time, or chat (500ms), searc
 _TPOT_HELP = "Target for the time per token, such as 50ms."
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-
-class Command(click.Command):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except UserError as error:
-            click.ClickException(escape_controls(str(error))).show()
-            ctx.exit(error.exit_code)
 
 
 def together(*options: Decorator) -> Decorator:

@@ -29,11 +29,11 @@ def _prompt(text: str) -> str:
     "--prompt", type=_prompt, metavar="TEXT", help="Send this, not a made-up prompt. - reads standard input."
 )
 @click.option(
-    "--input-length", type=load.TOKENS, default=256, help="Tokens in the made-up prompt.", **load.COUNT
+    "--input-length", type=load.TOKENS, default=256, help="Tokens in the made-up prompt.", metavar="N"
 )
 @load.output_length_option
 @click.option(
-    "--samples", type=load.SAMPLES, default=1, help="Calls to make, one after another.", **load.COUNT
+    "--samples", type=load.SAMPLES, default=1, help="Calls to make, one after another.", metavar="N"
 )
 @click.option(
     "--network-rtt-ms",

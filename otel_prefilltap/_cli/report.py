@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .options import Command, OutputFile, json_option, slo_settings, traced_slo_options, url, when
+from .options import OutputFile, json_option, slo_settings, traced_slo_options, url, when
 from .source import select_source, source_options
 
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ def _share(text: str) -> float:
 
 
 @click.command(
-    cls=Command,
     epilog="\b\nExamples:\n  prefilltap report traces.jsonl --ttft-slo chat --html report.html\n"
     "  prefilltap report --jaeger http://localhost:16686 --ttft-slo 500ms --ttft-slo batch=10s --follow\n"
     "  prefilltap report after.jsonl --compare before.jsonl --fail-on-regression",
@@ -48,7 +47,7 @@ def _share(text: str) -> float:
     default=["tenant"],
     callback=_dimensions,
     metavar="KEY[,KEY]",
-    help=f"Group by {', '.join(_DIMENSIONS)}, or several. The default is tenant.",
+    help=f"Group by {', '.join(_DIMENSIONS)}, or several.",
 )
 @traced_slo_options
 @click.option("--details", is_flag=True, help="Print every finding and table, not one screen.")

@@ -8,15 +8,13 @@ import click
 
 from .load import COUNT, factor
 
-_SIZE = click.IntRange(1, 10**7)
-
 
 @click.command(
     short_help="Serve a simulated engine, to try things without a GPU.",
     epilog="Example: prefilltap simulate --slots 16 --speed 2 --replicas 2",
 )
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks one.")
-@click.option("--slots", "--max-num-seqs", type=_SIZE, default=4, help="Calls that run at once.", **COUNT)
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 picks one.")
+@click.option("--slots", "--max-num-seqs", default=4, help="Calls that run at once.", **COUNT)
 @click.option(
     "--speed",
     type=factor,
@@ -24,12 +22,12 @@ _SIZE = click.IntRange(1, 10**7)
     metavar="X",
     help="At 1, a step takes 10 ms and 0.2 ms a prompt token.",
 )
-@click.option("--replicas", type=click.IntRange(1, 64), default=1, help="They take calls in turn.", **COUNT)
-@click.option("--max-num-batched-tokens", "token_budget", type=_SIZE, metavar="N", help="Tokens in a step.")
 @click.option(
-    "--long-prefill-token-threshold", "chunk_cap", type=_SIZE, metavar="N", help="Of one prompt in a step."
+    "--replicas", type=click.IntRange(1, 64), default=1, help="They take calls in turn.", metavar="N"
 )
-@click.option("--context-tokens", type=_SIZE, default=8192, help="Of a prompt and its reply.", **COUNT)
+@click.option("--max-num-batched-tokens", "token_budget", help="Tokens in a step.", **COUNT)
+@click.option("--long-prefill-token-threshold", "chunk_cap", help="Of one prompt in a step.", **COUNT)
+@click.option("--context-tokens", default=8192, help="Of a prompt and its reply.", **COUNT)
 @click.option(
     "--timings/--no-timings", "report_metrics", default=True, help="Report queue and prefill times."
 )

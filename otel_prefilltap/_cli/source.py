@@ -33,7 +33,6 @@ source_options = together(
         "--traces-per-query",
         type=click.IntRange(2, 100_000),
         default=1000,
-        show_default=True,
         metavar="N",
         help="At most the backend's limit on search results.",
     ),
@@ -61,7 +60,8 @@ def select_source(given: dict[str, Any], **asked: Any) -> tuple["Source", "Optio
     if files:
         return Files(files, since, until), options
 
-    from .._traces.backends import Jaeger, Tempo
+    from .._traces.backends.jaeger import Jaeger
+    from .._traces.backends.tempo import Tempo
 
     kind = Jaeger if jaeger else Tempo
     lines = given["header"]

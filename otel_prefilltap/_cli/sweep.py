@@ -30,7 +30,6 @@ def _counts_option(name: str, maximum: int, default: str, help: str) -> Decorato
         name,
         type=lambda text: _counts(maximum, text),
         default=default,
-        show_default=True,
         metavar="N,N,...",
         help=help,
     )
@@ -59,7 +58,7 @@ def _counts_option(name: str, maximum: int, default: str, help: str) -> Decorato
     type=click.IntRange(0, 1000),
     default=1,
     help="Calls that are not measured, before each input length.",
-    **load.COUNT,
+    metavar="N",
 )
 @slo_options
 @click.option(

@@ -5,22 +5,21 @@ from typing import Any
 
 import click
 
-from .load import factor, tenant_limit
-from .options import Command, json_option, slo_settings, traced_slo_options
+from .load import COUNT, factor, tenant_limit
+from .options import json_option, slo_settings, traced_slo_options
 from .source import select_source, source_options
 
-_COUNT: dict[str, Any] = {"type": click.IntRange(1, 10**8), "metavar": "N"}
 _TENANTS: dict[str, Any] = {"multiple": True, "metavar": "TENANT"}
 _REPLICAS = click.IntRange(1, 1000)
 _MAX_WORKERS = 64  # for prefill; the time of a run grows with them
 _CURRENT: dict[str, tuple[str, Any]] = {  # the name of each in the model, and its type
-    "max-num-seqs": ("slots", _COUNT["type"]),
-    "max-num-batched-tokens": ("token_budget", _COUNT["type"]),
+    "max-num-seqs": ("slots", COUNT["type"]),
+    "max-num-batched-tokens": ("token_budget", COUNT["type"]),
     "long-prefill-token-threshold": ("chunk_cap", click.IntRange(0, 10**8)),
-    "kv-tokens": ("kv_tokens", _COUNT["type"]),
+    "kv-tokens": ("kv_tokens", COUNT["type"]),
     "async-scheduling": ("ahead", click.BOOL),
-    "max-running-requests": ("slots", _COUNT["type"]),
-    "chunked-prefill-size": ("token_budget", _COUNT["type"]),
+    "max-running-requests": ("slots", COUNT["type"]),
+    "chunked-prefill-size": ("token_budget", COUNT["type"]),
     "enable-mixed-chunk": ("prefill_first", lambda text: not click.BOOL(text)),
     "prefill-workers": ("prefill_workers", click.IntRange(0, _MAX_WORKERS)),
     "replicas": ("replicas", _REPLICAS),
@@ -35,7 +34,6 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 @click.command(
-    cls=Command,
     short_help="Predict what a change would do to each tenant.",
     epilog="\b\nExamples:\n"
     "  prefilltap whatif traces.jsonl --ttft-slo 1s\n"
@@ -58,12 +56,12 @@ def _setting(text: str) -> tuple[str, Any]:
 )
 @click.option("--traffic", type=factor, metavar="FACTOR", help="The calls arrive this many times as fast.")
 @click.option(
-    "--max-num-seqs", "--max-running-requests", "slots", help="Calls that a replica runs at once.", **_COUNT
+    "--max-num-seqs", "--max-running-requests", "slots", help="Calls that a replica runs at once.", **COUNT
 )
 @click.option(
-    "--max-num-batched-tokens", "--chunked-prefill-size", "token_budget", help="Tokens in a step.", **_COUNT
+    "--max-num-batched-tokens", "--chunked-prefill-size", "token_budget", help="Tokens in a step.", **COUNT
 )
-@click.option("--long-prefill-token-threshold", "chunk_cap", help="Tokens of one prompt in a step.", **_COUNT)
+@click.option("--long-prefill-token-threshold", "chunk_cap", help="Tokens of one prompt in a step.", **COUNT)
 @click.option("--enable-mixed-chunk", "mixed_chunk", is_flag=True, help="SGLang: decode beside prompts.")
 @click.option(
     "--current",

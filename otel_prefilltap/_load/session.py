@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from .._errors import UserError
 from .._names import LOAD_SERVICE
 from .._show.status import print_json, progress, warn
-from .._telemetry import Telemetry
+from .._telemetry.telemetry import Telemetry
 from .._types import Json
 from .client.address import Address
 from .client.connection import HttpxConnection
@@ -39,8 +39,18 @@ class ServerOptions:
     api_key: str | None
     timeout: float
     endpoint: str | None
+    as_json: bool
     traces: Path | None = None  # a file to append to
     tenant_header: str | None = None
+
+    def show(self, result: Json, print_text: Callable[[], object]) -> None:
+        """Print a command's result in the form that was asked for, and then its warnings."""
+        if self.as_json:
+            print_json(result)
+        else:
+            print_text()
+        for warning in result.get("warnings", ()):
+            warn(warning)
 
 
 def run_load(server: ServerOptions, load: Callable[[Target], Awaitable[None]]) -> None:
@@ -70,16 +80,6 @@ def run_load(server: ServerOptions, load: Callable[[Target], Awaitable[None]]) -
     finally:
         if telemetry:
             telemetry.close()  # which logs how many calls each destination lacks, and why
-
-
-def show(result: Json, print_text: Callable[[], object], *, as_json: bool) -> None:
-    """Print a command's result in one form or the other, and then its warnings."""
-    if as_json:
-        print_json(result)
-    else:
-        print_text()
-    for warning in result.get("warnings", ()):
-        warn(warning)
 
 
 def run_loop(main: Coroutine[Any, Any, _Result]) -> _Result:

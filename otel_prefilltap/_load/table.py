@@ -69,13 +69,13 @@ class SavedTable:
         """Read about this many more characters of rows. Return whether the file has ended."""
         with open(self._copy, "a", encoding="utf-8") as copy:  # DuckDB reads only files, and few encodings
             while text := self._unread + self._file.read(_MAX_LINE_CHARS):
-                text = text + self._file.readline(_MAX_LINE_CHARS)
+                text += self._file.readline(_MAX_LINE_CHARS)
                 self._unread = ""
                 text = text.removesuffix("\n") + "\n"
                 # DuckDB would skip a blank line, and so number the later ones wrongly.
                 copy.write(re.sub(r"(?m)^ *\n", self._separator + "\n", text.replace("\ufeff", "")))
-                chars = chars - len(text)
-                self._quotes = self._quotes + text.count('"')
+                chars -= len(text)
+                self._quotes += text.count('"')
                 self._lines += text.count("\n")
                 if chars <= 0 and self._quotes % 2 == 0:  # not inside a quoted cell
                     break

@@ -6,7 +6,8 @@ import msgspec
 
 from .._names import DECODE, LAG, NETWORK, PREFILL, QUEUE, UNKNOWN, UNSPLIT
 from .._types import Gap
-from .._wire import Reply, Request
+from .._wire.reply import Reply
+from .._wire.request import Request
 from .prefix_memory import Reuse
 from .timeline import Timeline
 

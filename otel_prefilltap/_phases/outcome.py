@@ -1,7 +1,8 @@
 """How a call ended."""
 
 from .._names import CANCELLED, ERROR, OK, TRUNCATED
-from .._wire import Reply, Request
+from .._wire.reply import Reply
+from .._wire.request import Request
 from .timeline import Ending, Timeline
 
 

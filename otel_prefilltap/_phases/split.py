@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from .. import _names as names
 from .._names import DECODE, LAG, NETWORK, POOL_WAIT, PREFILL, QUEUE, SERVER
-from .._wire import Reply, Request
+from .._wire.reply import Reply
+from .._wire.request import Request
 from .arrivals import FirstToken, date_end, date_first_token
 from .breakdown import Breakdown
 from .estimator.estimator import Sender, Watch

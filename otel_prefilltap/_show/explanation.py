@@ -10,8 +10,8 @@ from . import waterfall
 from .screen import Screen
 from .sentences import split_statement
 from .tables import Table
+from .waterfall import MAX_LISTED
 
-MAX_LISTED = 6  # calls in the way; a burst is plain from its first few
 _MAX_EXPLAINED = 3  # of a trace's calls; the rest have a bar and a row
 _MIN_SECONDS = 0.001  # less would be shown as 0ms
 
@@ -88,7 +88,7 @@ def _print_call(screen: Screen, call: Explanation, label: str) -> None:
     screen.say(why, "bold")
     screen.say(usual)
     screen.say()
-    _print_waterfall(screen, waterfall.with_calls_in_the_way(call, MAX_LISTED), call)
+    _print_waterfall(screen, waterfall.with_calls_in_the_way(call), call)
     screen.say(facts(call), "dim")
     screen.show(in_the_way(call))
     if rest := remainder(call):

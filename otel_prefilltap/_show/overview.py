@@ -5,9 +5,10 @@ rank for as long as they fit, so no input can make the screen longer, and a smal
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from itertools import chain, repeat
+from typing import Any, NamedTuple
 
 from rich.text import Text
 
@@ -24,7 +25,6 @@ MAX_LINES = 40
 _MAX_PARAGRAPH_LINES, _MAX_WORD_WIDTH = 5, 60  # names can make a sentence of any length
 _MAX_ROWS = 24  # a day of hours
 _FIRST_ROWS = 5  # these are kept in preference to a second finding
-_FIRST_WARNINGS = _FIRST_HEADLINES = 3
 _IN_OWN_ORDER = {"hour", "day", "prompt_length"}
 
 
@@ -83,20 +83,21 @@ def _clipped(screen: Screen, text: str, style: str = "", label: str = "") -> lis
 
 
 def _verdict(screen: Screen, report: Report, comparison: Comparison | None) -> Iterator[_Paragraph]:
-    for number, warning in enumerate(report.warnings):
-        rank = _Rank.IMPORTANT if number < _FIRST_WARNINGS else _Rank.USEFUL
-        lines = _clipped(screen, warning, "yellow", "! ")
-        yield _Paragraph(rank if number else _Rank.ESSENTIAL, lines, "warning")
-    for number, line in enumerate(comparison.verdict if comparison else ()):
-        rank = _Rank.USEFUL if number < _FIRST_HEADLINES else _Rank.OPTIONAL
-        yield _Paragraph(rank if number else _Rank.ESSENTIAL, _clipped(screen, line, "bold"), "comparison")
-    for number, finding in enumerate(report.findings):
+    for rank, warning in _ranked(report.warnings, _Rank.IMPORTANT, _Rank.USEFUL):
+        yield _Paragraph(rank, _clipped(screen, warning, "yellow", "! "), "warning")
+    for rank, line in _ranked(comparison.verdict if comparison else (), _Rank.USEFUL, _Rank.OPTIONAL):
+        yield _Paragraph(rank, _clipped(screen, line, "bold"), "comparison")
+    for rank, finding in _ranked(report.findings, _Rank.USEFUL, _Rank.OPTIONAL):
         lines = _clipped(screen, finding.headline, headline_style(finding))
         lines += _clipped(screen, finding.evidence, label="  ") if finding.evidence else []
-        rank = _Rank.USEFUL if number < _FIRST_HEADLINES else _Rank.OPTIONAL
-        yield _Paragraph(rank if number else _Rank.ESSENTIAL, lines, "finding")
+        yield _Paragraph(rank, lines, "finding")
     for change in [change for finding in report.findings for change in finding.changes][:1]:
         yield _Paragraph(_Rank.ESSENTIAL, [Text(), *_clipped(screen, change, "cyan", "Best change: ")])
+
+
+def _ranked(items: Iterable[Any], next_two: int, rest: int) -> Iterator[tuple[int, Any]]:
+    """The first of each kind is essential."""
+    return zip(chain([_Rank.ESSENTIAL, next_two, next_two], repeat(rest)), items, strict=False)
 
 
 def _figures(screen: Screen, report: Report, comparison: Comparison | None) -> Iterator[_Paragraph]:

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from .. import _names as names
 from .._analysis.result import Report
-from .._analysis.slo import Slo
-from .._text import counted, duration, listed, name_of, percent, shorten
+from .._text import counted, duration, length_of_time, listed, name_of, percent, shorten
 
 HARMLESS_KINDS = ("within_slo", "too_few")  # of findings
 _TARGETS = {"ttft": "first token within {}", "tpot": "{} a token", "total": "whole call within {}"}
@@ -20,11 +19,10 @@ _MAX_SOURCE_LENGTH = 200  # a glob may have expanded to thousands of files
 
 
 def summary(report: Report) -> str:
-    seconds = (report.end - report.start).total_seconds()
-    long = f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    length = length_of_time((report.end - report.start).total_seconds())
     whose = f" of {name_of(report.options.tenant)}" if report.options.tenant else ""
     return (
-        f"{counted(report.requests, 'call')}{whose} over {duration(seconds) if seconds < 600 else long} "
+        f"{counted(report.requests, 'call')}{whose} over {length} "
         f"from {report.start:%Y-%m-%d %H:%M:%S} UTC, in {shorten(report.source, _MAX_SOURCE_LENGTH)}"
     )
 
@@ -39,8 +37,11 @@ def slo_statement(report: Report) -> str:
     options = report.options
     if not options.slo_targets:
         return "No SLO was given. Add one, such as --ttft-slo 500ms, to see only what misses it."
-    common = _targets(options.slo_for(None))
-    own = [f"{name_of(tenant)}: {_targets(options.slo_for(tenant))}" for tenant in options.tenant_slos]
+    common = targets_in_words(options.slo_for(None).targets)
+    own = [
+        f"{name_of(tenant)}: {targets_in_words(options.slo_for(tenant).targets)}"
+        for tenant in options.tenant_slos
+    ]
     targets = f"{common} ({listed(own)})" if common and own else common or listed(own)
     verdicts = [group.misses("all", options.slo_share) for group in report.groups]
     judged = counted(len(verdicts) - verdicts.count(None), group_noun(report))
@@ -53,8 +54,8 @@ def slo_statement(report: Report) -> str:
     return f"SLO: {targets}, for {options.slo_share * 100:g}% of calls. {result}"
 
 
-def _targets(slo: Slo) -> str:
-    return ", ".join(_TARGETS[name].format(_exact(seconds)) for name, seconds in slo.targets.items())
+def targets_in_words(targets: Mapping[str, float]) -> str:
+    return ", ".join(_TARGETS[name].format(_exact(seconds)) for name, seconds in targets.items())
 
 
 def _exact(seconds: float) -> str:

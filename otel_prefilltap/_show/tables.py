@@ -50,10 +50,10 @@ def overview_table(report: Report, groups: Sequence[Group]) -> Table:
     """The few figures that matter most, as the app saw them. Columns that would be empty are left out."""
     overall = report.overall
     columns = {
-        "calls": _count("app.calls"),
-        "failed": _count("app.errors"),
-        "gave up": overall.gave_up and _count("gave_up"),
-        "running": overall.running and _count("running"),
+        "calls": count_of("app.calls"),
+        "failed": count_of("app.errors"),
+        "gave up": overall.gave_up and count_of("gave_up"),
+        "running": overall.running and count_of("running"),
         "met\nSLO": overall.slo and _slo(report, "all"),
         "TTFT\np50": overall.ttft.n and _time("app.ttft.p50"),
         "TTFT\np95": overall.ttft.n and _time("app.ttft.p95"),
@@ -68,10 +68,10 @@ def overview_table(report: Report, groups: Sequence[Group]) -> Table:
 def detail_tables(report: Report, groups: Sequence[Group]) -> list[Table]:
     overall = report.overall
     counts = {
-        "calls": _count("requests"),
-        "errors": _count("errors"),
-        "cancelled": _count("cancelled"),
-        "gave up": _count("gave_up"),
+        "calls": count_of("requests"),
+        "errors": count_of("errors"),
+        "cancelled": count_of("cancelled"),
+        "gave up": count_of("gave_up"),
     }
     phases = {
         phase: _PHASE_HEADINGS.get(phase, phase)
@@ -85,11 +85,11 @@ def detail_tables(report: Report, groups: Sequence[Group]) -> list[Table]:
     others = {
         "output\ntokens/s": lambda group: number(group.output_tokens_per_second),
         "cache\nhits": lambda group: percent(group.cache_hit_rate),
-        "stalls": _count("stalls"),
+        "stalls": count_of("stalls"),
         "stalled": _time("stall_seconds"),
         **{heading: _share("split", source) for source, heading in SOURCE_NAMES.items()},
     }
-    in_app = {"retried": _count("retried"), "client\nlag": _time("client_lag_seconds")}
+    in_app = {"retried": count_of("retried"), "client\nlag": _time("client_lag_seconds")}
     slos = {f"met\n{target}": _slo(report, target) for target in overall.slo if target != "all"}
     tables = {
         "Each attempt, and its time to first token": counts | _spread("ttft", "TTFT"),
@@ -134,9 +134,10 @@ def _bound_by(group: Group) -> str:
     return _BOUND_WORDS.get(group.bound_by, group.bound_by.replace("_", " "))
 
 
-def _count(field: str) -> _Cell:
+def count_of(field: str) -> Callable[[object], str]:
+    """The cell for a count that each row has."""
     value = attrgetter(field)
-    return lambda group: f"{value(group):,}"
+    return lambda row: f"{value(row):,}"
 
 
 def _time(field: str) -> _Cell:
@@ -161,7 +162,7 @@ def _slo(report: Report, target: str) -> _Cell:
 
 def _spread(field: str, heading: str) -> dict[str, _Cell]:
     return {
-        f"{heading}\n{statistic}": (_count if statistic == "n" else _time)(f"{field}.{statistic}")
+        f"{heading}\n{statistic}": (count_of if statistic == "n" else _time)(f"{field}.{statistic}")
         for statistic in Spread.__struct_fields__
     }
 

@@ -14,6 +14,7 @@ from .._analysis.groups import UNREAD, WAIT_PHASES
 from .._text import duration, name_of
 from .screen import shorten_apart
 
+MAX_LISTED = 6  # calls in the way; a burst is plain from its first few
 STALL = "stall"
 # Each has a texture too, for output without colour.
 _LOOKS = {
@@ -74,18 +75,18 @@ def whole(bars: list[Bar]) -> Waterfall:
     return Waterfall(bars, 0, max((part.end for bar in bars for part in bar.segments), default=0) or 1)
 
 
-def with_calls_in_the_way(call: Explanation, max_listed: int) -> Waterfall:
+def with_calls_in_the_way(call: Explanation) -> Waterfall:
     """The axis is of the call's delays, which a long reply or a long neighbour would squeeze out of view."""
     own = bar_of(call, "this call")
     # Their own stalls would only hide their prefill, which is what delays others.
     others = [
         bar_of(replace(other, stalls=[]), f"{number}. {name_of(other.tenant)}", other.start - call.start)
-        for number, other in enumerate(call.delayed_by[:max_listed], start=1)
+        for number, other in enumerate(call.delayed_by[:MAX_LISTED], start=1)
     ]
     if not others:
         return whole([own])
     delayed_until = max((part.end for part in own.segments if part.phase != names.DECODE), default=call.total)
-    earliest = min(other.start - call.start for other in call.delayed_by[:max_listed])
+    earliest = min(other.start - call.start for other in call.delayed_by[:MAX_LISTED])
     start = max(min(earliest, 0), -delayed_until * _TAIL_SHARE)
     return Waterfall([own, *others], start, min(call.total, delayed_until * (1 + _TAIL_SHARE)))
 

@@ -1,9 +1,10 @@
 """What `prefilltap whatif` prints, from the same data as its `--json`."""
 
 from .._analysis.whatif.search import MAX_REPLICAS, MAX_TRAFFIC, MIN_TRAFFIC
-from .._text import FIGURE_NAMES, counted, duration, listed, name_of, percent
+from .._text import counted, duration, listed, name_of, percent
 from .._types import Json
 from .screen import Screen
+from .sentences import targets_in_words
 from .tables import Table, slo_share
 
 _MAX_TENANTS = 15
@@ -67,10 +68,9 @@ def _found(deployment: Json) -> str:
 
 
 def _slo(slo: Json) -> str:
-    targets = [f"{FIGURE_NAMES[name]} within {duration(seconds)}" for name, seconds in slo["targets"].items()]
-    own = [f"targets of their own for {listed(map(name_of, slo['tenants']))}"] if slo["tenants"] else []
+    own = slo["tenants"] and f"targets of their own for {listed(map(name_of, slo['tenants']))}"
     return (
-        f"{listed([*targets, *own])}, for 95% of each tenant's calls. "
+        f"{listed(filter(None, [targets_in_words(slo['targets']), own]))}, for 95% of each tenant's calls. "
         "Set it with --ttft-slo, --tpot-slo or --total-slo."
     )
 

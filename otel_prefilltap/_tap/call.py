@@ -12,8 +12,10 @@ from .._phases.timeline import Ending, Timeline
 from .._process import clock
 from .._providers import hosted_provider
 from .._types import Header, HostAndPort
-from .._wire import Reply, Request, replica_name
+from .._wire.headers import replica_name
 from .._wire.prompt import Prompt
+from .._wire.reply import Reply
+from .._wire.request import Request
 from . import lifetime
 from .heartbeat import find_heartbeat
 from .network import Network

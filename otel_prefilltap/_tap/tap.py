@@ -11,11 +11,13 @@ import msgspec
 
 from .. import _process as process
 from .._guard import log_internal_error
-from .._telemetry import Telemetry, Trace
 from .._telemetry.exclusions import excluded_urls, suppressed
+from .._telemetry.running import Trace
+from .._telemetry.telemetry import Telemetry
 from .._telemetry.tenants import find_tenant
 from .._types import Header, HostAndPort
-from .._wire import dialects_for, read_request
+from .._wire.dialects import dialects_for
+from .._wire.request import read_request
 from .call import Call
 from .network import Network
 from .servers import Servers

@@ -12,7 +12,7 @@ from opentelemetry import trace
 from .. import _names as names
 from .._process import PerProcess, clock, exits, shutdown
 from .._types import HostAndPort
-from .._wire import Request
+from .._wire.request import Request
 from .app_provider import AppProvider, AppSpan
 from .metrics import Metrics
 from .retries import link_attempt

@@ -12,7 +12,7 @@ from .._phases.breakdown import Breakdown
 from .._phases.prefix_memory import Reuse
 from .._providers import hosted_provider
 from .._types import Attributes, HostAndPort, known
-from .._wire import Request
+from .._wire.request import Request
 
 Event = tuple[str, int, Attributes]
 

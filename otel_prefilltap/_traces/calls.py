@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from .. import _names as names
-from .._errors import UserError
+from .._errors import BadValue
 from .._text import counted
 from .._types import Fields
 
@@ -26,8 +26,8 @@ def microseconds(moment: datetime) -> int:
     return round(moment.timestamp() * MICROSECONDS)
 
 
-class SourceError(UserError, ValueError):
-    """A source cannot be read, or holds no calls. `report()` promises a ValueError for that."""
+class SourceError(BadValue):
+    """A source cannot be read, or holds no calls."""
 
 
 class TracedCall(msgspec.Struct, omit_defaults=True, tag=True, gc=False):

@@ -10,6 +10,7 @@ from otel_prefilltap import _names as names
 from otel_prefilltap._analysis.analysis import analysed
 from otel_prefilltap._analysis.findings import blame
 from otel_prefilltap._analysis.intervals import Intervals, overlap
+from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._text import percent
 from otel_prefilltap._traces.files import Files
 from tests.support.traces import bursts, call, numbered, served, spaced, timed_out
@@ -215,7 +216,7 @@ def test_overlap_equals_the_sum_over_all_pairs(each, others):
 @pytest.mark.parametrize("seed", range(4))
 def test_each_second_of_a_call_has_exactly_one_cause(seed, write):
     calls = served(poisson(random.Random(seed), "abc", rate=2, seconds=20), slots=1 + seed)
-    with analysed(Files([write(calls)])) as analysis:
+    with analysed(Files([write(calls)]), Options()) as analysis:
         by_cause = sum(seconds.sum(0) for seconds in analysis.lost.seconds.values())
         totals = analysis.store.arrays("SELECT total FROM calls ORDER BY rowid")["total"]
         [time] = analysis.lost.engines
@@ -226,7 +227,7 @@ def test_each_second_of_a_call_has_exactly_one_cause(seed, write):
 
 
 def test_a_servers_figure_stays_for_a_call_that_found_the_engine_idle(write):
-    with analysed(Files([write(bursts())])) as analysis:
+    with analysed(Files([write(bursts())]), Options()) as analysis:
         assert analysis.fleet.engines[0].fit
         first = analysis.store.rows("SELECT source, queue FROM served ORDER BY start_us LIMIT 5")
 

@@ -5,6 +5,7 @@ import pytest
 from otel_prefilltap import _names as names
 from otel_prefilltap._analysis.analysis import analysed
 from otel_prefilltap._analysis.explain.calls import explain_rows
+from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._traces.files import Files
 from tests.support import recordings
 from tests.support.planted.situations import Planter
@@ -175,7 +176,7 @@ def test_calls_with_no_tenant_come_with_the_likely_reason(unnamed, reason, repor
 def test_the_first_call_named_for_the_slowest_chat_calls_was_really_in_their_way(tmp_path):
     truths = recordings.trace("rig/bursts", tmp_path / "traces.jsonl", workers=4)
     chats = [truth for truth in truths.values() if truth.tenant in ("acme", "initech")]
-    with analysed(Files([tmp_path / "traces.jsonl"])) as analysis:
+    with analysed(Files([tmp_path / "traces.jsonl"]), Options()) as analysis:
         span_ids = analysis.store.column("SELECT span_id FROM calls ORDER BY rowid")
         slowest = sorted(chats, key=lambda truth: -truth.ttft)[:20]
         explained = explain_rows(analysis.lost, [span_ids.index(truth.span_id) for truth in slowest], 1)

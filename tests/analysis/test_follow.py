@@ -7,7 +7,7 @@ import pytest
 from otel_prefilltap._analysis import follow as following
 from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._traces import recent
-from otel_prefilltap._traces.backends import Jaeger
+from otel_prefilltap._traces.backends.jaeger import Jaeger
 from otel_prefilltap._traces.files import Files
 from tests.support.traces import EPOCH_S, bursts, call, in_flight, lines, spaced
 from tests.traces.fakes import FakeJaeger, serving

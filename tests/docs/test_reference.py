@@ -13,8 +13,10 @@ from otel_prefilltap._options import TapOptions
 from otel_prefilltap._phases.breakdown import Breakdown
 from otel_prefilltap._phases.prefix_memory import Reuse
 from otel_prefilltap._phases.timeline import Timeline
-from otel_prefilltap._telemetry import Telemetry
-from otel_prefilltap._wire import Reply, dialects_for, read_request
+from otel_prefilltap._telemetry.telemetry import Telemetry
+from otel_prefilltap._wire.dialects import dialects_for
+from otel_prefilltap._wire.reply import Reply
+from otel_prefilltap._wire.request import read_request
 from tests.support.spans import Spans
 
 from .pages import ROOT

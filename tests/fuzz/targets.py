@@ -13,8 +13,10 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from otel_prefilltap import TapTransport, _guard
 from otel_prefilltap._phases.prefix_memory import PrefixMemory
-from otel_prefilltap._wire import ReplyReader, dialects_for, read_request
+from otel_prefilltap._wire.dialects import dialects_for
 from otel_prefilltap._wire.fields import IN_BODY, IN_HEADERS, IN_SERVER_TIMING
+from otel_prefilltap._wire.reader import ReplyReader
+from otel_prefilltap._wire.request import read_request
 from otel_prefilltap._wire.values import loads
 from tests.wire.bedrock import BEDROCK, frame
 from tests.wire.harness import document, facts, sse

@@ -15,7 +15,7 @@ from otel_prefilltap._load.client.connection import HttpxConnection
 from otel_prefilltap._load.client.direct import DirectConnection
 from otel_prefilltap._load.client.sender import ChatSender
 from otel_prefilltap._load.session import run_loop
-from otel_prefilltap._telemetry import Telemetry
+from otel_prefilltap._telemetry.telemetry import Telemetry
 from tests.load.servers import chat_server, prefilltap
 from tests.support.server import DONE, FINISH, REPLY, ROLE, Script, serve, token
 from tests.support.spans import Spans

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from otel_prefilltap import _names as names
 from otel_prefilltap._analysis.analysis import analysed
 from otel_prefilltap._analysis.explain.calls import explain_rows
+from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._cli.explain import command
 from otel_prefilltap._traces.files import Files
 from tests.show.samples import HOSTILE, retried
@@ -49,7 +50,7 @@ def test_on_a_real_scheduler_the_first_call_named_was_in_the_way(timings, tmp_pa
     chats = [truth for truth in truths.values() if truth.tenant in ("acme", "initech")]
     slowest = sorted(chats, key=lambda truth: -truth.ttft)[:20]
     # As the command does for each, but reading the traces once.
-    with analysed(Files([str(path)])) as analysis:
+    with analysed(Files([str(path)]), Options()) as analysis:
         row_of = {
             row["span_id"]: row["rowid"] for row in analysis.store.rows("SELECT rowid, span_id FROM calls")
         }

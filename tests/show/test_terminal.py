@@ -9,6 +9,7 @@ from rich.console import Console
 
 from otel_prefilltap import _names as names
 from otel_prefilltap._analysis import follow
+from otel_prefilltap._analysis.options import Options
 from otel_prefilltap._analysis.report import analyse
 from otel_prefilltap._show.overview import overview
 from otel_prefilltap._show.screen import Screen, shorten_apart
@@ -66,7 +67,7 @@ def test_many_tenants_fit_and_the_rest_are_counted(run, write):
 
 @pytest.mark.parametrize("width", [30, 60, 80, 100])
 def test_no_amount_of_findings_and_warnings_overflows_the_screen(width, hostile):
-    report = analyse(Files([str(hostile)]))
+    report = analyse(Files([str(hostile)]), Options())
     report.findings *= 30
     report.warnings = report.notes = ["word " * 400] * 30
     screen = Screen(Console(width=width, file=io.StringIO()))

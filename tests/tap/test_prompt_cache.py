@@ -13,7 +13,8 @@ from pytest import approx
 
 from otel_prefilltap import instrument
 from otel_prefilltap._phases.prefix_memory import MAX_CHECKSUMS, PrefixMemory
-from otel_prefilltap._wire import dialects_for, read_request
+from otel_prefilltap._wire.dialects import dialects_for
+from otel_prefilltap._wire.request import read_request
 from tests.support.clients import mock_call, mock_client
 from tests.support.server import DONE, event, token, usage
 from tests.support.spans import Spans

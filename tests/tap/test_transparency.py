@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from opentelemetry.sdk.trace import Span, Tracer
 
 from otel_prefilltap import flush, instrument, uninstrument
-from otel_prefilltap._wire import ReplyReader
+from otel_prefilltap._wire.reader import ReplyReader
 from tests.support.clients import FLAVOURS, MOCK_URL, PLAIN, mock_call, mock_client
 from tests.support.server import CHAT, DONE, FINISH, REPLY, ROLE, Script, event, serve, token, usage
 from tests.support.spans import Spans

@@ -7,7 +7,8 @@ from functools import partial
 import pytest
 
 from otel_prefilltap import _names as names
-from otel_prefilltap._traces.backends import Jaeger, Tempo
+from otel_prefilltap._traces.backends.jaeger import Jaeger
+from otel_prefilltap._traces.backends.tempo import Tempo
 from otel_prefilltap._traces.calls import ReadSummary
 from otel_prefilltap._traces.documents import calls_among
 from tests.support.traces import EPOCH_S, call, figures, in_flight, mixed, spaced

@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from otel_prefilltap._tap import call
-from otel_prefilltap._wire import ReplyReader, skim
+from otel_prefilltap._wire import skim
+from otel_prefilltap._wire.reader import ReplyReader
 
 from .harness import facts, reported
 from .streams import APIS, WORD

@@ -7,7 +7,9 @@ import openai
 import pytest
 from google import genai
 
-from otel_prefilltap._wire import ReplyReader, dialects_for, read_request
+from otel_prefilltap._wire.dialects import dialects_for
+from otel_prefilltap._wire.reader import ReplyReader
+from otel_prefilltap._wire.request import read_request
 from tests.support import server
 
 from .harness import document, facts

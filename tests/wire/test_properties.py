@@ -8,7 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_prefilltap._wire import ReplyReader, dialects_for, read_request, reader
+from otel_prefilltap._wire import reader
+from otel_prefilltap._wire.dialects import dialects_for
+from otel_prefilltap._wire.reader import ReplyReader
+from otel_prefilltap._wire.request import read_request
 
 from .harness import Tracer, document, facts, in_pieces, sse
 from .streams import APIS, DONE, WORD, unstreamed

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import chain, product
 from typing import Any
 
-from ..._text import duration, percent
+from ..._text import FIGURE_NAMES, duration, percent
 from ..findings.verdict import MIN_GROUP_CALLS
 from ..groups import Group
 from ..slo import PERCENTILES
@@ -23,7 +23,6 @@ _NOTABLE_RATIO, _NOTABLE_SECONDS, _NOTABLE_FAILED_SHARE = 1.2, 0.001, 0.005
 # Percentiles improve when the slowest calls drop out of them, so this many more failures make a run worse
 # even where chance could explain them.
 _ALARMING_FAILED_SHARE = 0.04
-_SUBJECTS = {"wait": "TTFT", "tpot": "time per token", "total": "total time"}
 
 
 @dataclass
@@ -84,7 +83,7 @@ def _failure_move(before: Group, after: Group) -> Move:
 
 def _percentile_moves(before: Group, after: Group) -> Iterator[Move]:
     # Total time speaks only for calls that have no first token: it also grows with the length of the reply.
-    figures = list(_SUBJECTS) if after.total.n > after.ttft.n else ["wait", "tpot"]
+    figures = ["wait", "tpot", "total"] if after.total.n > after.ttft.n else ["wait", "tpot"]
     for figure, (statistic, quantile) in product(figures, reversed(PERCENTILES.items())):
         spreads = getattr(before, figure), getattr(after, figure)
         old, new = (getattr(spread, statistic) for spread in spreads)
@@ -96,7 +95,7 @@ def _percentile_moves(before: Group, after: Group) -> Iterator[Move]:
             ranks = sum(2 * LIKELY_ERRORS * math.sqrt(it.n * quantile * (1 - quantile)) for it in spreads)
             shift = math.log(new / old)
             yield Move(
-                _SUBJECTS[figure],
+                FIGURE_NAMES[figure],
                 statistic,
                 duration(old),
                 duration(new),

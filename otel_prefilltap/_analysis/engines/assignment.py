@@ -31,8 +31,7 @@ class Equations:
 
     def __init__(self, calls: EngineCalls, stalls: Stalls, cost: StepCost) -> None:
         first_at = first_token_times(calls)
-        order = np.argsort(first_at, kind="stable")
-        self._order = order
+        self._order = order = np.argsort(first_at, kind="stable")
         self._rank = np.argsort(order)
         calls = calls[order]
         first_at = first_at[order]
@@ -45,16 +44,15 @@ class Equations:
         stop = np.searchsorted(first_at, ended_at + SAME_STEP_SECONDS)
         self._timed = calls.is_paced & (stop - position <= _MAX_WINDOW)
 
-        i, j = pairs_in_ranges(self._oldest, np.where(self._timed, stop, self._oldest))
+        self._i, self._j = i, j = pairs_in_ranges(self._oldest, np.where(self._timed, stop, self._oldest))
         meanwhile = first_at[j] - first_at[i]
         prompt_work = np.minimum(cost.prompt_work(calls)[j], meanwhile)
         beside = (np.minimum(ended_at[i], ended_at[j]) - np.maximum(first_at[i], first_at[j])).clip(0)
         per_step = cost.per_decode + cost.per_context * calls.prompt
-        work = (
+        self._work = (
             prompt_work * (meanwhile > SAME_STEP_SECONDS)
             + beside / self._decode[i] * self._steps[i] * per_step[j]
         )
-        self._i, self._j, self._work = i, j, work
         self._links = _links(stalls.of(calls), calls.tenant, self._oldest)
 
     def solve(self, speed: Array, prior: Array, beam_width: int) -> tuple[float, Array]:

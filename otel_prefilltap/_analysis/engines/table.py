@@ -77,7 +77,7 @@ _CALLS = f"""
         if(is_timed AND made > 1 AND abs(chunks - made) <= {_CHUNK_TOLERANCE} * made,
             (decode - stall_seconds) / (made - 1), 'nan')::FLOAT AS step,
         waited::FLOAT AS waited, decode::FLOAT AS decode,
-        NOT (has_first_token OR no_first_token) AS is_unstreamed,
+        has_first_token OR no_first_token AS is_streamed,
         if(no_first_token, 0, prefill + unsplit)::FLOAT AS prefill,
         source = '{names.UNKNOWN}' AS is_unsplit,
         is_unsplit OR source = '{names.ESTIMATED}' AS is_guess,
@@ -113,7 +113,7 @@ class CallTable(EngineCalls):
     gave_up: Array
     step: Array  # its seconds a token without its stalls, where each step sent one; else NaN
     has_first_token: Array
-    is_unstreamed: Array  # it was answered with no first token, so its prefill has only bounds
+    is_streamed: Array  # if not, it was answered with no first token, so its prefill has only bounds
     waited: Array  # from its arrival to its first token, or to its end if it has none
     prefill: Array  # the last of that time; all that is not known to be queue
     # How the line between the two is known.

@@ -11,7 +11,7 @@ def explain_misses(finding: Finding, misses: Fields, lost: LostTime) -> str:
     """Write the headline, the evidence and the figures. Return the fix. `misses` is a row of `BY_TENANT`."""
     tenant = misses["tenant_id"]
     because, fix = REASONS[misses["reason"]]
-    name = name_of(lost.tenants[tenant])
+    name = name_of(misses["tenant"])
     own = float(lost.seconds["cache_miss"][:, lost.tenant == tenant].sum())
     behind = float(sum(time.behind_misses(tenant).sum() for time in lost.engines))
     finding.about = list(dict.fromkeys([name, *finding.about]))

@@ -49,10 +49,7 @@ class Troubles:
         # A tenant's share is given of this, as in the tables of who waited for whom.
         self._waited = np.sum([self._seconds[cause] for cause in (BEHIND_TENANTS, *BEHIND_NO_CALL)], axis=0)
         self.all: list[Trouble] = []
-        # By tenant, those that lose most first.
-        self.misses = (
-            {it["tenant_id"]: it for it in lost.store.rows(BY_TENANT)} if lost.has_missed.any() else {}
-        )
+        self.misses = lost.store.rows(BY_TENANT) if lost.has_missed.any() else []
         named_pools = self._add_cache_misses(pool_ids)
         for pool_id in {time.engine.pool_id for time in lost.engines}:
             if self._name_tenants(pool := lost.pool(pool_id)):
@@ -93,7 +90,8 @@ class Troubles:
         lost, own, waited = self.lost, self._seconds["cache_miss"], self._seconds[BEHIND_TENANTS]
         del self._seconds["cache_miss"]
         before = np.bincount(pool_ids, waited)
-        for tenant, misses in self.misses.items():
+        for misses in self.misses:
+            tenant = misses["tenant_id"]
             is_own = lost.tenant == tenant
             seconds = own * is_own
             for time in lost.engines:

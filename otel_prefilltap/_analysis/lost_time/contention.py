@@ -63,9 +63,9 @@ class Contention:
         )
         arrived, began, first_token, ended, stalled_at, resumed_at = stretches.places
         prefill = visits.first_token - visits.began
-        self.queued = Intervals.of_calls(arrived, began, ~visits.is_unstreamed)
+        self.queued = Intervals.of_calls(arrived, began, visits.is_streamed)
         work = Intervals.of_calls(began, first_token, visits.alone / prefill.clip(TINY))
-        decoding = Intervals.of_calls(first_token, ended, ~visits.is_unstreamed)
+        decoding = Intervals.of_calls(first_token, ended, visits.is_streamed)
         stalls = replace(stalls, start=stalled_at, end=resumed_at)[visits.stall_count[stalls.call] > 0]
 
         # `busy` is the share of each stretch that the prompts then under way can account for.
@@ -87,7 +87,7 @@ class Contention:
                 on_clock(SLOTS, slot_share * ~self.paused * (1 - busy * ~moving), self.queued, running),
                 on_clock(PROMPTS, speed * ~((slot_share > 0) & moving), self.queued, work),
             ]
-            longer_prefill = (prefill - visits.alone) * ~visits.is_unstreamed
+            longer_prefill = (prefill - visits.alone) * visits.is_streamed
             self._add_at_most(longer_prefill, _side_by_side(PROMPTS, *stretches.on_clock(speed, work)))
         slowed = visits.slowed
         for each in (

@@ -47,9 +47,7 @@ class EngineTime:
 
         # A prefill may take somewhat longer than its cost with nothing in its way.
         own_prefill = np.minimum(calls.first_token - calls.began, CLEARLY_MORE * calls.alone)
-        self._lost = np.maximum(
-            self._seen, [(calls.waited - own_prefill) * ~calls.is_unstreamed, calls.stalled]
-        )
+        self._lost = np.maximum(self._seen, [(calls.waited - own_prefill) * calls.is_streamed, calls.stalled])
         self._at_usual_speed = np.ones(len(calls), bool)
         if engine.slowness:
             self._at_usual_speed[engine.slowness.calls] = False
@@ -140,7 +138,7 @@ class EngineTime:
         What held calls up behind no traced call leaves a backlog too, which is not the fault of those in it.
         There is none if a model reproduces the waits from the traced calls alone.
         """
-        in_line = np.flatnonzero(~self.calls.is_unstreamed & (self.scale <= 1))
+        in_line = np.flatnonzero(self.calls.is_streamed & (self.scale <= 1))
         direct = list(map(self._directly_behind, self.suspects))
         behind_nothing = (self._lost - self.explained).clip(0) * ~(self._is_early | self.engine.trusted)
         saved = np.array([*direct, behind_nothing])

@@ -97,7 +97,7 @@ def _find_rise(visits: Visits, own: Array, harm: Array) -> Rise | None:
 
 def is_out_of_order(visits: Visits, own: Array) -> bool:
     """Whether first tokens often come out of order between the marked calls and the others next to them."""
-    in_line = own | ~visits.is_unstreamed
+    in_line = own | visits.is_streamed
     meet = np.diff(own[in_line])
     is_swapped = np.diff(visits.first_token[in_line]) < -SAME_STEP_SECONDS
     return bool(is_swapped[meet].sum() > _MIN_SWAPPED_SHARE * meet.sum())

@@ -42,7 +42,7 @@ def visits_of(engine: Engine) -> Visits:
         quick_step = min(quick_step, engine.fit.cost.step(0, 0, *load))
 
     # A call that is not streamed had its first token at least its quickest decode before its end.
-    first_token -= table.is_unstreamed * np.minimum(tokens * quick_step, table.prefill - alone)
+    first_token -= ~table.is_streamed * np.minimum(tokens * quick_step, table.prefill - alone)
     # Engines work on prompts just before their first tokens. So where the split is unknown or a guess, a call
     # was queued for as long as its prompt and the later ones could still be done in time.
     order = np.argsort(first_token, kind="stable")
@@ -53,7 +53,7 @@ def visits_of(engine: Engine) -> Visits:
     began = np.where(is_guess, np.maximum(began, latest[np.argsort(order)] - work), began)
     # They admit calls in order, so one that is not streamed began after those that came before it.
     admitted = np.maximum.accumulate(np.where(table.has_first_token, began, -np.inf))
-    began = np.where(table.is_unstreamed & (admitted < first_token), np.maximum(began, admitted), began)
+    began = np.where(~table.is_streamed & (admitted < first_token), np.maximum(began, admitted), began)
 
     slowed = np.nan_to_num((table.step - quick_step) * (tokens - 1)).clip(0)
     gone_missing = running_total(table.unfinished)

@@ -86,8 +86,7 @@ def _choose_pool(analysis: Analysis, model: str | None, server: str | None) -> i
 def _check_tenants(deployment: Deployment, change: Change) -> None:
     present = [deployment.tenants[tenant] for tenant in np.unique(deployment.calls.tenant)]
     check_tenants(present, change.without, *change.limits, *change.low_priority, *change.fix_cache)
-    missing = [deployment.tenants[tenant] for tenant in deployment.miss_reasons]
-    if healthy := [name for name in change.fix_cache if name not in missing]:
+    if healthy := [name for name in change.fix_cache if name not in deployment.miss_reasons]:
         raise UserError(f"--fix-cache changes nothing: the traces show no cache misses of {healthy[0]!r}.")
 
 

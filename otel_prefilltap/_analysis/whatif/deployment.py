@@ -43,7 +43,7 @@ class Deployment:
     engines: Sequence[Engine]
     tenants: Sequence[str | None]  # by tenant id
     culprits: Sequence[int]  # the tenants that the report names; all others are their victims
-    miss_reasons: dict[int, str]  # by tenant id, those that lose most first
+    miss_reasons: dict[str | None, str]  # by tenant, those that lose most first
     targets: Array  # see `Figures.of`
     slo_share: float
     software: str | None
@@ -132,12 +132,11 @@ class Deployment:
                 runs.append(np.array([first_token, ended]))
         return Outcome(self._figures(joined(served), *np.hstack(runs)), peak, backlog)
 
-    def cache_fix(self, tenant: int) -> Change:
+    def cache_fix(self, tenant: str | None) -> Change:
         """A change to the router or the cache mends all the tenants that miss for that reason."""
         reason = self.miss_reasons[tenant]
-        alike = [each for each in self.miss_reasons if self.miss_reasons[each] == reason]
-        mended = alike if reason in ("other_replica", "evicted") else [tenant]
-        return Change(fix_cache=tuple(self.tenants[each] for each in mended))
+        alike = tuple(each for each, why in self.miss_reasons.items() if why == reason)
+        return Change(fix_cache=alike if reason in ("other_replica", "evicted") else (tenant,))
 
     def alone(self) -> Figures:
         """As if each call had an engine to itself."""

@@ -32,7 +32,7 @@ class Figures(NamedTuple):
         met, judged = (np.bincount(tenant, marks, count) for marks in (met == 1, np.isfinite(met)))
         return cls(np.bincount(tenant, minlength=count), np.hstack(percentiles), met, judged)
 
-    def share_met(self, tenants: Array | slice | int = slice(None)) -> float | None:
+    def share_met(self, tenants: slice | int = slice(None)) -> float | None:
         judged = self.judged[tenants].sum()
         return float(self.met[tenants].sum() / judged) if judged else None
 

@@ -31,10 +31,7 @@ def predict(deployment: Deployment, change: Change) -> Json:
     possible = [then, *(other.run(change).figures for others in doubts.values() for other in others)]
     estimates = np.array([each.percentiles for each in possible])
     bounds = {"low": estimates.min(0), "high": estimates.max(0)} if possible[1:] else {}
-    reasons = deployment.miss_reasons.items()
-    fixes = {
-        f": {REASONS[why].fix}" for tenant, why in reasons if deployment.tenants[tenant] in change.fix_cache
-    }
+    fixes = {f": {REASONS[deployment.miss_reasons[tenant]].fix}" for tenant in change.fix_cache}
 
     def figures(of: Figures, tenant: int) -> Json | None:
         return (

@@ -113,9 +113,8 @@ def _candidates(deployment: Deployment) -> Iterator[list[Change]]:
         yield [Change(limits=dict.fromkeys(culprits, replicas * 2**power)) for power in powers]
         if software in FLAGS["low_priority"]:
             yield [Change(low_priority=tuple(culprits))]
-    if missing := list(deployment.miss_reasons):
-        everyone = Change(fix_cache=tuple(deployment.tenants[tenant] for tenant in missing))
-        yield [everyone, deployment.cache_fix(missing[0])]
+    if missing := tuple(deployment.miss_reasons):
+        yield [Change(fix_cache=missing), deployment.cache_fix(missing[0])]
     if np.count_nonzero(deployment.observed.calls) > 1:
         yield [Change(fair=True)]
     if replicas > 1:

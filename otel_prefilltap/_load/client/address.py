@@ -10,6 +10,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from ... import _names as names
+from ..._errors import BadValue
 from ..._urls import http_url, without_secrets
 
 CONNECT_SECONDS = 10.0
@@ -37,7 +38,7 @@ class Address:
 
         key = (_key_from_environment(url) if api_key is None else api_key).strip()
         if not (key.isascii() and key.isprintable()):
-            raise ValueError("The API key must be one line of plain ASCII.")
+            raise BadValue("The API key must be one line of plain ASCII.")
         login = b64encode(f"{url.username}:{url.password}".encode()).decode() if url.userinfo else ""
         self.headers = {"user-agent": f"prefilltap/{names.VERSION}", "accept-encoding": "identity"}
         if login or key:

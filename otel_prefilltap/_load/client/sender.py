@@ -14,14 +14,15 @@ from ..._phases.timeline import Ending, Timeline
 from ..._process import clock
 from ..._tap.call import Call
 from ..._tap.servers import Servers
-from ..._wire import dialects_for, read_request
+from ..._wire.dialects import dialects_for
+from ..._wire.request import read_request
 from .address import Address
 from .connection import ChatConnection
 from .errors import LoadError, explain
 from .round_trip import with_round_trip
 
 if TYPE_CHECKING:
-    from ..._telemetry import Telemetry
+    from ..._telemetry.telemetry import Telemetry
 
 DEFAULT_TIMEOUT = 600.0
 EXACT_LENGTH_FIELDS = ("min_tokens", "ignore_eos")  # make an engine generate all of max_tokens

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ... import _names as names
 from ..._analysis.remedies import advise
 from ..._text import duration, listed, percent
+from ..._types import Json
 from ..client.target import TOLERANCE
 from .row import Row
 
@@ -21,8 +22,10 @@ _CACHE_BLOCK_TOKENS = 16
 SHORT_REPLY_SHARE = 0.9
 
 
-def served_by(model: str | None, engine: str | None, version: str | None) -> str:
-    return " ".join(filter(None, [model or "A model", engine and f"on {engine}", version]))
+def served_by(facts: Json) -> str:
+    """From `Target.facts`, which every result and every row of a sweep has."""
+    engine = facts["engine"] and f"on {facts['engine']}"
+    return " ".join(filter(None, [facts["model"] or "A model", engine, facts["engine_version"]]))
 
 
 def lag_warning(seconds: float, where: str = "") -> str:

@@ -7,7 +7,7 @@ from ..._show.status import progress
 from ..._text import BYTES_PER_TOKEN
 from ..client.target import Target
 from ..figures.tally import Tally
-from ..session import ServerOptions, run_load, show
+from ..session import ServerOptions, run_load
 from .summary import print_summary, summarise
 
 
@@ -18,7 +18,6 @@ class ProbeOptions(ServerOptions):
     output_length: int
     samples: int
     network_rtt_ms: float | None
-    as_json: bool
 
 
 def run_probe(options: ProbeOptions) -> None:
@@ -40,7 +39,7 @@ def run_probe(options: ProbeOptions) -> None:
         finally:
             if tally.succeeded:
                 summary = summarise(target, tally, *lengths, own_prompt=bool(prompt))
-                show(summary, partial(print_summary, summary), as_json=options.as_json)
+                options.show(summary, partial(print_summary, summary))
         tally.require_success()
 
     run_load(options, probe)

@@ -34,7 +34,7 @@ def summarise(
     return {
         "base_url": str(target.sender.address),
         **target.facts,
-        "served_by": served_by(row.model, row.engine, row.engine_version),
+        "served_by": served_by(target.facts),
         "samples": tally.sent,
         "errors": tally.errors,
         "warm_up_calls": target.warm_up_calls - target.calibration_calls,

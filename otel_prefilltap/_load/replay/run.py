@@ -23,7 +23,7 @@ from ..._types import Json
 from ..client.errors import LoadError
 from ..client.target import WARM_UP_OUTPUT_TOKENS, Target
 from ..figures.warnings import served_by
-from ..session import ServerOptions, run_load, show
+from ..session import ServerOptions, run_load
 from ..workload.arrivals import Calls, Shape, Window
 from ..workload.reader import read_workload
 from ..workload.rows import TableOptions
@@ -38,7 +38,6 @@ class ReplayOptions(ServerOptions, TableOptions, Window, Shape):
     ttft_slo: float | None
     tpot_slo: float | None
     dry_run: bool
-    as_json: bool
 
 
 def run_replay(options: ReplayOptions) -> None:
@@ -50,7 +49,7 @@ def run_replay(options: ReplayOptions) -> None:
     for note in workload.notes:
         warn(note)
     if options.dry_run:
-        show(summary, partial(print, *description, sep="\n"), as_json=options.as_json)
+        options.show(summary, partial(print, *description, sep="\n"))
         return
     output = _choose_output(options.traces, options.path)
     for line in description:
@@ -80,7 +79,7 @@ def run_replay(options: ReplayOptions) -> None:
             report = _analyse(output, options)
             result |= {"workload": summary, "output": str(output), "interrupted": interrupted}
             result["report"] = report and report.to_dict()
-            show(result, partial(_print, result, report), as_json=options.as_json)
+            options.show(result, partial(_print, result, report))
         elif not existed:
             output.unlink(missing_ok=True)
 
@@ -140,8 +139,7 @@ def _print(result: Json, report: Report | None) -> None:
     screen.say()
     screen.say(
         f"Sent {result['sent']:,} of {counted(result['planned'], 'call')} to "
-        f"{served_by(result['model'], result['engine'], result['engine_version'])} "
-        f"in {duration(result['seconds'])}, open loop: "
+        f"{served_by(result)} in {duration(result['seconds'])}, open loop: "
         f"{result['succeeded']:,} succeeded, {result['errors']:,} failed{unfinished}."
     )
     for message, count in result["failures"].items():

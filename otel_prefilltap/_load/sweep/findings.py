@@ -8,8 +8,8 @@ import msgspec
 from ... import _names as names
 from ..._analysis.slo import Slo
 from ..._show.screen import Screen
-from ..._show.sentences import split_statement
-from ..._show.tables import SOURCE_NAMES, Table
+from ..._show.sentences import split_statement, targets_in_words
+from ..._show.tables import SOURCE_NAMES, Table, count_of
 from ..._text import FIGURE_NAMES, MISSING, duration, listed, number
 from ..._types import Json
 from ..figures.row import Row
@@ -28,11 +28,11 @@ class Findings:
         self.cliffs = find_cliffs(rows, slo)
         self.changes = changes_for(self.cliffs, rows, log)
         self.warnings = list(warnings_about(rows))
-        self.title = listed({served_by(row.model, row.engine, row.engine_version): None for row in rows})
-        targets = listed(
-            f"{FIGURE_NAMES[name]} p95 within {duration(at)}" for name, at in slo.targets.items()
+        self.title = listed(dict.fromkeys(map(served_by, msgspec.to_builtins(rows))))
+        targets = targets_in_words(slo.targets)
+        self.goal = (
+            f"The cliff, for {targets} at p95" if targets else "Give --ttft-slo to have the cliff named."
         )
-        self.goal = f"The cliff, for {targets}" if targets else "Give --ttft-slo to have the cliff named."
 
     def notes(self) -> Iterator[str]:
         first = self.rows[0]
@@ -65,10 +65,10 @@ class Findings:
 
     def tables(self) -> list[Table]:
         load: _Columns = {
-            "input": lambda row: f"{row.input_length:,}",
-            "at\nonce": lambda row: f"{row.concurrency:,}",
+            "input": count_of("input_length"),
+            "at\nonce": count_of("concurrency"),
         }
-        counts: _Columns = {"calls": lambda row: f"{row.samples:,}", "errors": lambda row: f"{row.errors:,}"}
+        counts: _Columns = {"calls": count_of("samples"), "errors": count_of("errors")}
         rates: _Columns = {
             "tokens/s\nof one": _decode_rate,
             "tokens/s\nof all": lambda row: number(row.output_tokens_per_second),

@@ -13,7 +13,7 @@ from ..client.sender import Sent
 from ..client.target import Target
 from ..figures.row import Row, make_row
 from ..figures.tally import Tally
-from ..session import ServerOptions, run_load, show
+from ..session import ServerOptions, run_load
 from .advice import CallLog
 from .file import read_rows, write_row
 from .findings import Findings
@@ -35,7 +35,6 @@ class SweepOptions(ServerOptions):
     html: Path | None
     saved: Path | None
     decimal: str | None
-    as_json: bool
 
     def samples_at(self, concurrency: int) -> int:
         """With fewer calls than streams, the concurrency would never be reached."""
@@ -102,7 +101,7 @@ async def _measure(options: SweepOptions, keep: Callable[[Row], None], log: Call
 
 def _show(rows: list[Row], log: CallLog | None, options: SweepOptions, *, complete: bool) -> None:
     findings = Findings(rows, Slo(options.ttft_slo, options.tpot_slo), log)
-    show(findings.to_dict() | {"complete": complete}, findings.print, as_json=options.as_json)
+    options.show(findings.to_dict() | {"complete": complete}, findings.print)
     if options.html:
         with output_file(options.html) as file:
             file.write(sweep_page(findings))

@@ -1,12 +1,11 @@
 """What a workload will ask of a server, in figures and in words."""
 
 from collections import Counter
-from datetime import timedelta
 
 import numpy as np
 
 from ..._engine.arrays import Array
-from ..._text import counted, duration, escape_controls, listed, shorten
+from ..._text import counted, escape_controls, length_of_time, listed, shorten
 from ..._types import Json
 from .arrivals import Workload
 
@@ -31,7 +30,7 @@ def summarise(workload: Workload) -> tuple[Json, list[str]]:
         "tenants": dict(tenants.most_common(_MAX_TENANTS)),
         "notes": workload.notes,
     }
-    length = duration(seconds) if seconds < 600 else str(timedelta(seconds=round(seconds)))
+    length = length_of_time(seconds)
     pace = (
         f"over {length}, {rate:.3g} a second on average and {busiest:,} in the busiest second" if rate else ""
     )

@@ -5,7 +5,8 @@ from itertools import repeat
 from math import inf
 from operator import getitem
 
-from ..._wire import ReplyReader, Request
+from ..._wire.reader import ReplyReader
+from ..._wire.request import Request
 from ..lag import LateReads, Pause
 from ..timeline import Timeline
 from .cadence import Cadence, really_waited
@@ -84,7 +85,7 @@ class Follower:
     def _take_run(self, reads: list[bytes], waits: list[float], arrivals: list[float]) -> None:
         """Count plain output in bulk. Around any other event, halve the run until that succeeds."""
         if self.cadence and (chunks := self.reader.skim(reads)):
-            waits[0] = waits[0] + self._waited * (waits[0] >= 0)
+            waits[0] += self._waited * (waits[0] >= 0)
             self._waited = 0.0
             self.cadence.add(
                 waits, arrivals, [1] * chunks if chunks == len(reads) else _share_out(chunks, reads)

@@ -72,7 +72,7 @@ def _data(
     slow = slow_calls(analysis.store, min(len(groups) + _EXPLAINED_BESIDES_ONE_A_GROUP, max_explained))
     cited = calls_of_traces(analysis.store, [trace for finding in findings for trace in finding.trace_ids])
     rows = list(dict.fromkeys([*(call["row"] for call in slow), *cited.values()]))
-    explained = explain_rows(analysis.lost, rows, explanation.MAX_LISTED)
+    explained = explain_rows(analysis.lost, rows, waterfall.MAX_LISTED)
 
     return {
         "heading": name_heading(report),
@@ -117,7 +117,7 @@ def _group(group: Group, report: Report) -> Json:
 
 def _explained(call: Explanation) -> Json:
     """What `explain` prints, with places on the time axis in thousandths of its length, or beyond it."""
-    drawing = waterfall.with_calls_in_the_way(call, explanation.MAX_LISTED)
+    drawing = waterfall.with_calls_in_the_way(call)
 
     def place(seconds: float) -> int:
         return round(1000 * (seconds - drawing.start) / (drawing.end - drawing.start))

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._guard import log_internal_error
 from ..._phases.timeline import Ending
-from ..._wire import dialects_for
+from ..._wire.dialects import dialects_for
 from ..network import Network
 from ..tap import Attempt, Tap
 from .aiohttp_streams import TappedContent

@@ -9,7 +9,7 @@ from inspect import CO_COROUTINE
 from typing import TYPE_CHECKING, Any
 
 from ..._guard import log_internal_error
-from ..._wire import dialects_for
+from ..._wire.dialects import dialects_for
 from ..network import Network
 from ..tap import network_being_timed
 

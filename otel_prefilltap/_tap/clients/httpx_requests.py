@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from ..._guard import log_internal_error
 from ..._phases.timeline import Ending
 from ..._process import clock
-from ..._wire import dialects_for
+from ..._wire.dialects import dialects_for
 from ..tap import Attempt, Outgoing, Tap
 from .httpcore_steps import StepListener
 from .httpx_streams import package_of, watch_body

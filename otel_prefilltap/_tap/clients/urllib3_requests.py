@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ..._guard import log_internal_error
-from ..._wire import dialects_for
+from ..._wire.dialects import dialects_for
 from ..tap import Attempt, Tap
 from .outgoing import describe, encode_headers
 from .urllib3_streams import watch_body

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx
@@ -20,9 +21,11 @@ _RETRY_PAUSES_SECONDS = (0.1, 0.5, 2, 4, 8)  # a quarter of a minute in all
 _MAX_RETRY_AFTER_SECONDS = 60
 
 
+@dataclass
 class Connection:
-    def __init__(self, client: httpx.Client, name: str, usual_port: int) -> None:
-        self._client, self._name, self._usual_port = client, name, usual_port
+    _client: httpx.Client
+    _name: str
+    _usual_port: int
 
     def get(self, path: str, params: Mapping[str, Any] | None = None) -> httpx.Response:
         pauses = list(_RETRY_PAUSES_SECONDS)

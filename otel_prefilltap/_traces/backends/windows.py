@@ -39,7 +39,7 @@ class Walk:
     def through(self, first_us: int, last_us: int) -> Iterator[tuple[float, Iterable[Record]]]:
         """The share of the time that is done, and the records of the latest window."""
         first_us = self._start_by(first_us)
-        last_us = last_us + -last_us % self._tick_us
+        last_us += -last_us % self._tick_us
         starts = sorted({self._start_by(start) for start in range(first_us, last_us, _LONGEST_WINDOW_US)})
         windows = list(pairwise([*starts, last_us]))[::-1]
         largest = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Sized
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ...tree import PlainSpan
@@ -18,17 +19,14 @@ class Sender(Protocol):
         """Return how many spans the receiver rejected, though it took the rest."""
 
 
+@dataclass(eq=False)
 class ExportError(Exception):
     """`cause` is ours to word: a library's or a server's message may quote a credential."""
 
-    def __init__(
-        self, cause: str, *, retry: bool = False, retry_after: float = 0.0, too_large: bool = False
-    ) -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.retry = retry
-        self.retry_after = retry_after  # seconds, if the receiver asked for a pause
-        self.too_large = too_large
+    cause: str
+    retry: bool = False
+    retry_after: float = 0.0  # seconds, if the receiver asked for a pause
+    too_large: bool = False
 
     @classmethod
     def of(cls, error: Exception) -> ExportError:

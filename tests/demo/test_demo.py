@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from rich.console import Console
 
-from otel_prefilltap._cli.demo import command
+from otel_prefilltap._cli.app import app
 from otel_prefilltap._demo.run import choose_file
 from otel_prefilltap._demo.simulator import MODEL, simulated_server
 from otel_prefilltap._demo.summary import draw_calls
@@ -144,7 +144,7 @@ def test_endpoint_that_is_down_fails_after_the_report(tmp_path, dead_url):
 def test_bad_input_gets_one_error_and_keeps_the_last_run(arguments, message, first_run, dead_url, tmp_path):
     (tmp_path / "traces.jsonl").write_bytes(first_run[1].read_bytes())
     with simulated_server() as live_url:
-        result = CliRunner().invoke(command, arguments.format(dead=dead_url, live=live_url).split())
+        result = CliRunner().invoke(app, ["demo", *arguments.format(dead=dead_url, live=live_url).split()])
 
     assert isinstance(result.exception, SystemExit)
     assert message in result.output.partition("Error: ")[2]

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import otel_prefilltap
 from otel_prefilltap._analysis.remedies import advise, chunk_tokens
-from otel_prefilltap._cli.replay import command
+from otel_prefilltap._cli.app import app
 from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load.client.prompts import Prompts
 from otel_prefilltap._load.replay import open_loop
@@ -60,7 +60,9 @@ def write(rows):
 
 
 def run(url, *options, workload="w.csv", exit_code=0):
-    result = CliRunner().invoke(command, [workload, "--base-url", url, *options], catch_exceptions=False)
+    result = CliRunner().invoke(
+        app, ["replay", workload, "--base-url", url, *options], catch_exceptions=False
+    )
     assert result.exit_code == exit_code, result.output
     return result
 

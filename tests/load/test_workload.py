@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otel_prefilltap import _names as names
-from otel_prefilltap._cli.replay import command
+from otel_prefilltap._cli.app import app
 from otel_prefilltap._load.client.errors import LoadError
 from otel_prefilltap._load.workload import arrivals
 from otel_prefilltap._load.workload import rows as table_rows
@@ -380,9 +380,9 @@ def test_a_dry_run_needs_no_server_and_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("w.csv").write_text(CLEAN.replace("acme", "\x1b[2Jacme"), encoding="utf-8")
 
-    text = CliRunner().invoke(command, ["w.csv", "--dry-run"], color=True).stdout
+    text = CliRunner().invoke(app, ["replay", "w.csv", "--dry-run"], color=True).stdout
     summary = json.loads(
-        CliRunner().invoke(command, ["w.csv", "--dry-run", "--speed", "2x", "--json"]).stdout
+        CliRunner().invoke(app, ["replay", "w.csv", "--dry-run", "--speed", "2x", "--json"]).stdout
     )
 
     assert "3 calls over 62.2s" in text and r"\x1b[2Jacme (1)" in text

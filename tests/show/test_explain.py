@@ -11,7 +11,7 @@ from otel_prefilltap import _names as names
 from otel_prefilltap._analysis.analysis import analysed
 from otel_prefilltap._analysis.explain.calls import explain_rows
 from otel_prefilltap._analysis.options import Options
-from otel_prefilltap._cli.explain import command
+from otel_prefilltap._cli.app import app
 from otel_prefilltap._traces.files import Files
 from tests.show.samples import HOSTILE, retried
 from tests.support import recordings
@@ -27,7 +27,7 @@ USUAL = spaced(10, every=10, attributes={names.OUTPUT_TOKENS: 11})
 def explain(write):
     def explain(*arguments, exit_code=0):
         arguments = [write(argument) if isinstance(argument, list) else argument for argument in arguments]
-        result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+        result = CliRunner().invoke(app, ["explain", *map(str, arguments)], catch_exceptions=False)
         assert result.exit_code == exit_code, result.output
         return json.loads(result.stdout)["calls"] if "--json" in arguments else result.output
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from otel_prefilltap._cli.report import command
+from otel_prefilltap._cli.app import app
 from tests.support.traces import lines
 
 
@@ -22,7 +22,7 @@ def run():
     """Run the command as a user would. A traceback fails the test."""
 
     def run(*arguments, exit_code=0, **given):
-        result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False, **given)
+        result = CliRunner().invoke(app, ["report", *map(str, arguments)], catch_exceptions=False, **given)
         assert result.exit_code == exit_code, result.output
         return result
 

@@ -28,7 +28,7 @@ class Findings:
         self.cliffs = find_cliffs(rows, slo)
         self.changes = changes_for(self.cliffs, rows, log)
         self.warnings = list(warnings_about(rows))
-        self.title = listed(dict.fromkeys(map(served_by, msgspec.to_builtins(rows))))
+        self.title = listed({served_by(msgspec.structs.asdict(row)): None for row in rows})
         targets = targets_in_words(slo.targets)
         self.goal = (
             f"The cliff, for {targets} at p95" if targets else "Give --ttft-slo to have the cliff named."

@@ -1,4 +1,4 @@
-"""What a command refuses, or fails to do."""
+"""What a command refuses or fails to do, and the causes of any exception."""
 
 from collections.abc import Collection, Iterator
 
@@ -19,8 +19,9 @@ class BadValue(UserError, ValueError):
 
 def check_tenants(present: Collection[str | None], without: Collection[str], *others: str | None) -> None:
     """Refuse options that name a tenant who made none of the calls, or that leave out every tenant."""
-    if unknown := [name for name in (*without, *others) if name not in present]:
-        known = listed(sorted(map(name_of, present)), _MAX_TENANTS_NAMED)
+    named = sorted(filter(None, present))
+    if unknown := [name for name in (*without, *others) if name not in named]:
+        known = listed(map(name_of, named), _MAX_TENANTS_NAMED) or "none"
         raise UserError(f"The traffic has no tenant {unknown[0]!r}. It has {known}.")
     if set(present) <= set(without):
         raise UserError("--without leaves no call.")

@@ -21,7 +21,7 @@ from .._text import duration, listed, name_of, percent
 
 class Cause(NamedTuple):
     headline: str
-    where: str  # ends "20 slow calls lost 2s on average ...", and `explain`'s "2s of it ..."
+    where: str  # ends "20 slow calls lost 2s on average ...", and for a phase, `explain`'s "2s of it ..."
     remedies: str  # names in `remedies.py`
     before: str = "0"
     after: str = "0"

@@ -4,7 +4,6 @@ from datetime import datetime
 
 import msgspec
 
-from .._text import listed
 from .._types import Json
 from .groups import Group
 from .options import Options
@@ -69,15 +68,3 @@ class Report(msgspec.Struct, kw_only=True):
         del plain["overall"]["key"]
         plain["groups"] = [{**group.pop("key"), **group} for group in plain["groups"]]
         return plain
-
-    def slo_failure(self) -> str | None:
-        """Why these calls do not meet the SLO, or cannot confirm it. None if every group meets it."""
-        if not self.overall.slo["all"].judged:
-            return "The SLO cannot be confirmed, because no call has the figures that it is about."
-        share = self.options.slo_share
-        missed = [
-            f"{group.name} ({group.slo['all'].met:,} of {group.slo['all'].judged:,})"
-            for group in self.groups
-            if group.misses("all", share)
-        ]
-        return f"Under {share * 100:g}% of calls met the SLO for {listed(missed)}." if missed else None

@@ -107,7 +107,8 @@ _CALLS = f"""
         coalesce(ttft, if(lag_before_first_token > 0 AND named.decode > 0,
             pool_wait + network + unsplit, NULL))
             + if(retried, NULL, retry_elapsed + lag_before_first_token) AS app_ttft,
-        if(retried OR deferred OR outcome != '{OK}', NULL, retry_elapsed + total) AS app_total,
+        retry_elapsed + total AS so_far,
+        if(retried OR deferred OR outcome != '{OK}', NULL, so_far) AS app_total,
         input_tokens, output_tokens, reasoning_tokens, max_tokens, chunks, request_bytes, acceptance_rate,
         if(reports_cache AND input_tokens IS NOT NULL, coalesce(cached_tokens, 0), NULL) AS cached_tokens,
         prompt_tokens, held_share, previous_turn, prompt_fault, has_expired,
@@ -127,7 +128,7 @@ _CALLS = f"""
         -- A call that is running, or that the app cancelled, has only its time so far. That can show a miss,
         -- but not that a target was met. An app that hangs up before the first token is due, as on a race's
         -- loser, was not kept waiting.
-        retry_elapsed + total AS so_far, failed OR (gave_up AND coalesce(so_far > ttft_slo, true)) AS is_lost,
+        failed OR (gave_up AND coalesce(so_far > ttft_slo, true)) AS is_lost,
         if(is_eligible AND streamed, if(is_lost OR (no_first_token AND so_far > ttft_slo), 'inf', app_ttft)
             <= ttft_slo, NULL) AS ttft_met,
         if(is_eligible AND streamed, if(is_lost, 'inf', per_token) <= tpot_slo, NULL) AS tpot_met,

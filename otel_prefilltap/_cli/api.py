@@ -24,8 +24,24 @@ from .._analysis.store import Store
 from .._traces.parsing import may_start_workers
 from .report import command, read_options
 
-_SOURCE = ("jaeger", "tempo", "service", "since", "until", "hosted", "header", "token", "org_id")
-_KEYWORDS = {*_SOURCE, "traces_per_query", "tenant", "by", "compare", "ttft_slo", "tpot_slo", "total_slo"}
+_KEYWORDS = {
+    "jaeger",
+    "tempo",
+    "service",
+    "since",
+    "until",
+    "hosted",
+    "header",
+    "token",
+    "org_id",
+    "traces_per_query",
+    "tenant",
+    "by",
+    "compare",
+    "ttft_slo",
+    "tpot_slo",
+    "total_slo",
+}
 
 
 class Result(Report, dict=True, weakref=True, kw_only=True, omit_defaults=True):

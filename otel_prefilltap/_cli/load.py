@@ -31,6 +31,7 @@ server_options = together(
         required=True,
         envvar="OPENAI_BASE_URL",
         show_envvar=True,
+        show_default=False,  # `needs_no_server` sets one
         help="An OpenAI-compatible API, such as http://localhost:8000/v1.",
     ),
     click.option("--model", help="By default, the server is asked."),

@@ -9,6 +9,7 @@ import click
 from . import load
 from .options import OutputFile, duration, slo_options
 
+_COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 _FACTOR: dict[str, Any] = {"type": load.factor, "default": "1", "metavar": "X"}
 _TIME_FORMATS = click.Choice(["s", "ms", "us", "ns", "min", "days", "day-first", "month-first"])
 
@@ -56,8 +57,8 @@ def _header_name(text: str) -> str:
 @click.option("--uniform", is_flag=True, help="Send the same calls evenly spaced, over the same time.")
 @click.option("--input-scale", help="Multiply the prompts' lengths.", **_FACTOR)
 @click.option("--output-scale", help="Multiply the replies' lengths.", **_FACTOR)
-@click.option("--max-input-tokens", help="Cut longer prompts, after scaling.", **load.COUNT)
-@click.option("--max-output-tokens", help="Cut longer replies, after scaling.", **load.COUNT)
+@click.option("--max-input-tokens", help="Cut longer prompts, after scaling.", **_COUNT)
+@click.option("--max-output-tokens", help="Cut longer replies, after scaling.", **_COUNT)
 @click.option("--tenant-column", metavar="NAME", help="The column to take as the tenant.")
 @click.option("--time-column", metavar="NAME", help="The column that says when each call arrives.")
 @click.option("--time-format", type=_TIME_FORMATS, help="How to read the times, if that is in doubt.")

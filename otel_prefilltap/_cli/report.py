@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._text import listed
 from .options import OutputFile, json_option, slo_settings, traced_slo_options, url, when
 from .source import select_source, source_options
 
 if TYPE_CHECKING:
     from .._analysis.options import Options
+    from .._analysis.result import Report
     from .._traces.source import Source
 
 _DIMENSIONS = ("tenant", "model", "server", "replica", "service", "host", "prompt-length", "hour", "day")
@@ -108,11 +110,24 @@ def command(**given: Any) -> None:
     if (fail_under or fail_on_regression) and not report.complete:
         raise click.ClickException("A pass cannot be confirmed, because the traces are cut off.")
     failures = [
-        report.slo_failure() if fail_under else None,
+        _slo_failure(report) if fail_under else None,
         comparison.regression() if comparison and fail_on_regression else None,
     ]
     if any(failures):
         raise click.ClickException(" ".join(filter(None, failures)))
+
+
+def _slo_failure(report: "Report") -> str | None:
+    """Why these calls do not meet the SLO, or cannot confirm it. None if every group meets it."""
+    if not report.overall.slo["all"].judged:
+        return "The SLO cannot be confirmed, because no call has the figures that it is about."
+    share = report.options.slo_share
+    missed = [
+        f"{group.name} ({group.slo['all'].met:,} of {group.slo['all'].judged:,})"
+        for group in report.groups
+        if group.misses("all", share)
+    ]
+    return f"Under {share * 100:g}% of calls met the SLO for {listed(missed)}." if missed else None
 
 
 def read_options(given: dict[str, Any]) -> tuple["Source", "Options"]:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from . import load
-from .options import Decorator, OutputFile, slo_options
+from .options import OutputFile, slo_options
 
 _MAX_CONCURRENCY = 20_000
 
@@ -25,16 +25,6 @@ def _counts(maximum: int, text: str) -> list[int]:
     return sorted(counts)
 
 
-def _counts_option(name: str, maximum: int, default: str, help: str) -> Decorator:
-    return click.option(
-        name,
-        type=lambda text: _counts(maximum, text),
-        default=default,
-        metavar="N,N,...",
-        help=help,
-    )
-
-
 @click.command(
     cls=load.LoadCommand,
     short_help="Measure each input length at each concurrency.",
@@ -44,8 +34,20 @@ def _counts_option(name: str, maximum: int, default: str, help: str) -> Decorato
     "  prefilltap sweep --from sweep.csv --ttft-slo 1s",
 )
 @load.server_options
-@_counts_option("--input-lengths", load.MAX_TOKENS, "64,512", "In the server's tokens. 4k is 4096.")
-@_counts_option("--concurrencies", _MAX_CONCURRENCY, "1,4,16", "Calls under way at once.")
+@click.option(
+    "--input-lengths",
+    type=lambda text: _counts(load.MAX_TOKENS, text),
+    default="64,512",
+    metavar="N,N,...",
+    help="In the server's tokens. 4k is 4096.",
+)
+@click.option(
+    "--concurrencies",
+    type=lambda text: _counts(_MAX_CONCURRENCY, text),
+    default="1,4,16",
+    metavar="N,N,...",
+    help="Calls under way at once.",
+)
 @click.option(
     "--samples",
     type=load.SAMPLES,

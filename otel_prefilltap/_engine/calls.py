@@ -9,7 +9,7 @@ import numpy as np
 from .arrays import Array
 
 Table = TypeVar("Table", bound="Columns")
-Calls = TypeVar("Calls", bound="EngineCalls")
+SomeCalls = TypeVar("SomeCalls", bound="EngineCalls")
 
 
 @dataclass
@@ -68,7 +68,7 @@ class EngineCalls(Arrivals):
     total: Array
     longest_gap: Array  # between two tokens
 
-    def resized(self: Calls, factors: Mapping[int, float]) -> Calls:
+    def resized(self: SomeCalls, factors: Mapping[int, float]) -> SomeCalls:
         """With the guessed sizes of each of these tenants corrected by its factor."""
         for tenant, factor in factors.items():
             scale = np.where(self.size_guessed & (self.tenant == tenant), factor, 1)

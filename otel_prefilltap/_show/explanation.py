@@ -55,8 +55,10 @@ def in_the_way(call: Explanation) -> Table:
     rows = [
         [
             f"{number}. {name_of(other.tenant)}",
-            duration(other.seconds - other.stalled) if other.seconds - other.stalled >= _MIN_SECONDS else "",
-            duration(other.stalled) if other.stalled >= _MIN_SECONDS else "",
+            *(
+                duration(it) if it >= _MIN_SECONDS else ""
+                for it in (other.seconds - other.stalled, other.stalled)
+            ),
             MISSING if other.input_tokens is None else f"{other.input_tokens:,}",
             escape_controls(other.trace_id),
         ]

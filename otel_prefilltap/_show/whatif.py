@@ -68,10 +68,10 @@ def _found(deployment: Json) -> str:
 
 
 def _slo(slo: Json) -> str:
-    own = slo["tenants"] and f"targets of their own for {listed(map(name_of, slo['tenants']))}"
+    own = f"targets of their own for {listed(map(name_of, slo['tenants']))}" if slo["tenants"] else ""
     return (
-        f"{listed(filter(None, [targets_in_words(slo['targets']), own]))}, for 95% of each tenant's calls. "
-        "Set it with --ttft-slo, --tpot-slo or --total-slo."
+        f"{'; '.join(filter(None, [targets_in_words(slo['targets']), own]))}, for 95% of each tenant's "
+        "calls. Set it with --ttft-slo, --tpot-slo or --total-slo."
     )
 
 

@@ -49,7 +49,7 @@ class Call(ReadLog):
         self._key = server, request.model  # under which `servers` knows what to expect of this call
         self._hosted = hosted_provider(server[0]) is not None
         self._request = request
-        self._prompt: Prompt | None = prompt  # it may be large, so it is held only until the first token
+        self._prompt: Prompt | None = prompt  # it may be large, so it goes at the first token or the end
         self._follower = Follower(request, timeline)
         self._reuse: Reuse | None = None
         self._watch: Watch | None = None
@@ -145,6 +145,7 @@ class Call(ReadLog):
 
     def _release(self) -> None:
         self._prompt = self.network.socket = None
+        del self._servers  # used only with the prompt; the app may keep a response after `uninstrument()`
         self._heartbeat.leave(self)
 
     def _read_batch(self, *, is_last: bool = False) -> None:

@@ -195,7 +195,7 @@ class ReadSummary:
 
     @property
     def skipped(self) -> list[str]:
-        """A sentence for each kind of thing that was."""
+        """A sentence if lines were skipped, and one if spans were."""
         counts = {
             f"Skipped {counted(self.skipped_lines, 'incomplete or unreadable line')}.": self.skipped_lines,
             f"Skipped {counted(self.skipped_spans, 'span')} with {_UNUSABLE}.": self.skipped_spans,

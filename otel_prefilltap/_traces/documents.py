@@ -196,8 +196,7 @@ def ids(trace_id: str, span_id: str) -> dict[str, str]:
     """Lower-case hex of full length, from base64 or from hex that has lost its leading zeros."""
     if trace_id.endswith("=="):
         with suppress(ValueError):  # Ids of any spelling still tell calls apart.
-            trace_id = base64.b64decode(trace_id).hex()
-            span_id = base64.b64decode(span_id).hex()
+            trace_id, span_id = (base64.b64decode(each).hex() for each in (trace_id, span_id))
     return {"trace_id": trace_id.lower().zfill(32), "span_id": span_id.lower().zfill(16)}
 
 

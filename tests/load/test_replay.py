@@ -170,6 +170,12 @@ def test_a_tenant_option_that_cannot_apply_is_refused(url, option, words):
     assert words in run(url, *option, exit_code=2).stderr
 
 
+def test_an_empty_name_does_not_leave_out_the_calls_with_no_tenant(url):
+    write([(0, 60, 3, "acme"), (0.1, 60, 3, "")])
+
+    assert "has no tenant ''. It has acme." in run(url, "--without", "", exit_code=2).stderr
+
+
 def test_mooncakes_calls_share_the_prefixes_that_it_names():
     calls = [(0, 1300, [0, 1, 2]), (100, 1100, [0, 1, 3]), (200, 600, [0, 4]), (300, 600, [5, 6])]
     keys = ("timestamp", "input_length", "hash_ids")

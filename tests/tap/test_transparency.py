@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from opentelemetry.sdk.trace import Span, Tracer
 
 from otel_prefilltap import flush, instrument, uninstrument
+from otel_prefilltap._tap.clients import hook
 from otel_prefilltap._wire.reader import ReplyReader
 from tests.support.clients import FLAVOURS, MOCK_URL, PLAIN, mock_call, mock_client
 from tests.support.server import CHAT, DONE, FINISH, REPLY, ROLE, Script, event, serve, token, usage
@@ -230,6 +231,16 @@ def test_a_finished_call_does_not_hold_on_to_the_response():
 
     assert flush()
     assert [reference() for reference in references] == [None, None]
+
+
+def test_a_response_that_is_kept_does_not_hold_on_to_what_was_learned():
+    instrument(tracer_provider=Spans().provider)
+    learned = weakref.ref(hook.tap._servers.get())
+    response = PLAIN.fetch(MOCK_URL, transport=PLAIN.mock())
+    uninstrument()
+    gc.collect()
+
+    assert response.status_code == 200 and learned() is None
 
 
 def test_one_garbage_collection_frees_a_requests_body(spans):

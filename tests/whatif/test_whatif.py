@@ -227,6 +227,10 @@ def with_unseen_load():
         (lambda: one_at_a_time(arrivals(60, 1), **{names.SERVER_ADDRESS: "api.openai.com"}), "hosted API"),
         (lambda: numbered(one_at_a_time(arrivals(600, 0.2)))[::10], "every_call"),
         (lambda: spaced(5), "at least 20"),
+        (
+            lambda: spaced(30, server=0.01, outcome="error", attributes={names.ERROR_TYPE: "429"}),
+            "at least 20",
+        ),
         (with_unseen_load, "does not reproduce the traces"),
     ],
 )

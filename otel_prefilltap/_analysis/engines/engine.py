@@ -18,7 +18,7 @@ _COSTED_CALLS = 5000  # spread over the traffic; more do not make the estimate b
 class Slowness(NamedTuple):
     cause: str  # in `causes.py`
     factor: float
-    calls: slice = slice(None)  # the positions of those that it slowed
+    calls: Array  # marks those that it slowed
 
 
 @dataclass(eq=False)

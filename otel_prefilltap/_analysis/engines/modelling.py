@@ -85,8 +85,7 @@ class Modeller:
         """That period and the other times must each have a model, which does not fit the other."""
         if not (slowness := find_slow_period(table)):
             return None
-        is_slow = np.zeros(len(table), bool)
-        is_slow[slowness.calls] = True
+        is_slow = slowness.calls
         usual = self._fit(table[~is_slow])
         slow = self._fit(table[is_slow])
         for one, other in (usual, slow), (slow, usual):
@@ -97,7 +96,7 @@ class Modeller:
             others = sample_stretches(other.table, _FIRST_FIT_CALLS)
             if judge(others, one.fit.cost, one.fit.settings).worst_error <= MAX_ERROR:
                 return None
-        latest, covered = (usual, ~is_slow) if slowness.calls.stop else (slow, is_slow)
+        latest, covered = (slow, is_slow) if is_slow[-1] else (usual, ~is_slow)
         assert latest.fit
         return replace(
             latest, table=table.resized(latest.fit.size_factors), covered=covered, slowness=slowness

@@ -45,7 +45,9 @@ def compare_replicas(engines: list[Engine]) -> None:
             for engine in pool[name] if max(prompt, 1 / prompt) <= 2 * CLEARLY_MORE else ():
                 is_known = not engine.is_inferred or engine.is_certain or engine.trusted
                 if is_known and pace > CLEARLY_MORE >= max(calls, calls * prompt):
-                    engine.slowness = engine.slowness or Slowness("slow_replica", pace)
+                    engine.slowness = engine.slowness or Slowness(
+                        "slow_replica", pace, np.ones(len(engine.table), bool)
+                    )
                 elif calls > CLEARLY_MORE:
                     engine.busier_by = calls
 
@@ -99,7 +101,9 @@ def find_slow_period(table: CallTable) -> Slowness | None:
     ):
         return None
     has_ended = len(timed) - period.stop >= MIN_CALLS
-    return Slowness("slowdown", float(factor), slice(slow[0], slow[-1] + 1 if has_ended else None))
+    is_slow = np.zeros(len(table), bool)
+    is_slow[slow[0] : slow[-1] + 1 if has_ended else None] = True
+    return Slowness("slowdown", float(factor), is_slow)
 
 
 def _between_parts(values: Array) -> Array:

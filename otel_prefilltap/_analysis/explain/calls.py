@@ -29,7 +29,7 @@ _USUAL = f"""
         SELECT {_KIND} AS kind, count(*) AS calls, median(waited) AS wait,
             quantile_cont(waited, 0.95) AS wait_p95, median(per_token) AS tpot,
             median(input_tokens) AS input_tokens, median(output_tokens) AS output_tokens
-        FROM (SELECT *, coalesce(app_ttft, so_far) AS waited FROM calls)
+        FROM (SELECT *, retry_elapsed + coalesce(ttft + lag_before_first_token, total) AS waited FROM calls)
         WHERE outcome = '{names.OK}' GROUP BY kind)
     SELECT * FROM kinds JOIN usual ON kinds.kind IS NOT DISTINCT FROM usual.kind"""
 

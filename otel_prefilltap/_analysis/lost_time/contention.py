@@ -130,9 +130,8 @@ class Contention:
         """The seconds that other calls cost this one, by their position."""
         seconds = defaultdict[int, list[float]](lambda: [0.0, 0.0])
         for kind, waits, obstacles, latest_end in self._by_time:
-            if own := waits[
-                slice(*np.searchsorted(waits.call, np.array([call, call + 1], waits.call.dtype)))
-            ]:
+            first, stop = np.searchsorted(waits.call, np.array([call, call + 1], waits.call.dtype))
+            if own := waits[first:stop]:  # they follow one another
                 near = obstacles[
                     latest_end.searchsorted(own.start[0]) : obstacles.start.searchsorted(own.end[-1])
                 ]

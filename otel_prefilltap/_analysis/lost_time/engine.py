@@ -48,9 +48,7 @@ class EngineTime:
         # A prefill may take somewhat longer than its cost with nothing in its way.
         own_prefill = np.minimum(calls.first_token - calls.began, CLEARLY_MORE * calls.alone)
         self._lost = np.maximum(self._seen, [(calls.waited - own_prefill) * calls.is_streamed, calls.stalled])
-        self._at_usual_speed = np.ones(len(calls), bool)
-        if engine.slowness:
-            self._at_usual_speed[engine.slowness.calls] = False
+        self._at_usual_speed = ~engine.slowness.calls if engine.slowness else True
         # Calls that came while the first of the traces still waited may have met a backlog from before them.
         self._is_early = np.logical_and.accumulate(calls.at <= np.roll(np.maximum.accumulate(calls.began), 1))
         self.explained = self._scaled(self._seen)
@@ -62,7 +60,7 @@ class EngineTime:
         slowness = self.engine.slowness
         own = (np.array([calls.waited, calls.decode]) - self._lost).clip(0)
         if slowness:
-            yield slowness.cause, BOTH, (self._lost + own * (1 - 1 / slowness.factor)) * ~self._at_usual_speed
+            yield slowness.cause, BOTH, (self._lost + own * (1 - 1 / slowness.factor)) * slowness.calls
             own[:, slowness.calls] /= slowness.factor
         yield "prefill", BEFORE, own[BEFORE] * ~calls.is_unsplit
         yield "unknown", BEFORE, own[BEFORE] * calls.is_unsplit

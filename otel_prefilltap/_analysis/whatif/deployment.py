@@ -88,7 +88,7 @@ class Deployment:
         return self.alone().missing(self.slo_share)
 
     def meets(self, outcome: Outcome) -> bool:
-        """Whether all the other tenants are within their SLOs."""
+        """Whether every tenant but the hopeless is within its SLO."""
         return self.keeps_up(outcome) and not np.any(outcome.figures.missing(self.slo_share) & ~self.hopeless)
 
     def keeps_up(self, outcome: Outcome) -> bool:

@@ -63,7 +63,7 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
     replicas = [Engine(calls[calls.route == number], fit) for number, fit in enumerate(found)]
     if known:
         replicas = [_refit(replica, settings) for replica in replicas]
-    if has_pauses := not all(replica.trusted for replica in replicas):
+    if needs_second_try := not all(replica.trusted for replica in replicas):
         why = _why_untrusted(pool, replicas)
         replicas = [_refit(_without_slowest(replica), settings, if_near=True) for replica in replicas]
         if not all(replica.trusted for replica in replicas):
@@ -77,7 +77,7 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
         rest=np.array([*store.arrays(_REST, pool_id=pool_id).values()]),
         fits=[best, *others],
         rivals=[[rival, *(replace(it, settings=rival.settings) for it in others)] for rival in rivals],
-        has_pauses=has_pauses,
+        has_pauses=needs_second_try,
         engines=engines,
         tenants=store.tenants,
         culprits=[it.tenant for it in analysis.troubles.all if it.engine and it.engine.engine in pool],
@@ -96,8 +96,8 @@ def _refit(replica: Engine, known: Mapping[str, Any], *, if_near: bool = False) 
     """Its fit is one more starting point. With `if_near`, that must not be hopeless on these calls."""
     sample = sample_stretches(replica.table, MAX_FIT_CALLS)
     fit = replica.fit
-    is_near = not if_near or (fit and judge(sample, fit.cost, fit.settings).decode_error < HOPELESS_ERROR)
-    return Engine(replica.table, fit_engine(sample, known, fit) if can_fit(sample) and is_near else None)
+    is_worth_it = not if_near or (fit and judge(sample, fit.cost, fit.settings).decode_error < HOPELESS_ERROR)
+    return Engine(replica.table, fit_engine(sample, known, fit) if can_fit(sample) and is_worth_it else None)
 
 
 def _without_slowest(replica: Engine) -> Engine:
@@ -107,7 +107,7 @@ def _without_slowest(replica: Engine) -> Engine:
     calls = replica.table
     tenant = calls.tenant
     timed = np.isfinite(calls.ttft)
-    p95s = quantiles_by(tenant[timed], calls.ttft[timed], [USUAL_SHARE], tenant.max() + 1)
+    p95s = quantiles_by(tenant[timed], calls.ttft[timed], [USUAL_SHARE], tenant.max(initial=0) + 1)
     is_slowest = calls.ttft > p95s[tenant, 0]
     ttft, total, gap = np.where(is_slowest, np.nan, [calls.ttft, calls.total, calls.longest_gap])
     return Engine(replace(calls, ttft=ttft, total=total, longest_gap=gap), replica.fit)

@@ -21,7 +21,7 @@ def robust_fit(
     Least squares is reweighted a few times. Each round is solved whole, and then one coefficient at a time to
     bring it within the bounds.
     """
-    lower, upper, _ = np.broadcast_arrays(lower, upper, features.sum(0))
+    lower, upper = (np.full(features.shape[1], bound) for bound in (lower, upper))
     weights = np.ones(len(features))
     for _ in range(_REWEIGHTINGS):
         gram = features.T * weights @ features

@@ -3,14 +3,14 @@
 import numpy as np
 
 from ..arrays import Array
-from ..calls import Calls, joined
+from ..calls import SomeCalls, joined
 
 CARRIED = -1  # the `row` of a call that a stretch takes over from before its start
 _STRETCHES = 3  # in a sample: one around the longest wait, and the others spread evenly
 _LEAD = 4  # at least one in so many of a stretch's calls come before the call that it is around
 
 
-def stretch(calls: Calls, start: int, stop: int, ended_at: Array) -> Calls:
+def stretch(calls: SomeCalls, start: int, stop: int, ended_at: Array) -> SomeCalls:
     """The calls at these positions, after what remains of the earlier calls that were then under way."""
     begins_at = calls.at[start]
     under_way = np.flatnonzero(ended_at[:start] > begins_at)
@@ -29,7 +29,7 @@ def stretch(calls: Calls, start: int, stop: int, ended_at: Array) -> Calls:
     return part
 
 
-def stretches_from(calls: Calls, starts: Array, length: int) -> list[Calls]:
+def stretches_from(calls: SomeCalls, starts: Array, length: int) -> list[SomeCalls]:
     """Stretches of `length` calls. Each begins soon after one of `starts`, when the engine was emptiest."""
     count = len(calls)
     ended_at = calls.ended_at
@@ -47,7 +47,7 @@ def stretches_from(calls: Calls, starts: Array, length: int) -> list[Calls]:
     return parts if 2 * len(parts) > len(starts) else [stretch(calls, 0, length * len(starts), ended_at)]
 
 
-def sample_stretches(calls: Calls, max_calls: int) -> Calls:
+def sample_stretches(calls: SomeCalls, max_calls: int) -> SomeCalls:
     """About `max_calls` at most, in stretches that are moved apart so that none overlaps the next."""
     if len(calls) <= max_calls:
         return calls

@@ -18,6 +18,7 @@ PHASE_REMEDIES: dict[str, list[str]] = {
     names.UNSPLIT: ["timings"],
     names.DECODE: ["decode"],
 }
+PHASE_NAMES = {names.UNSPLIT: "the wait at the server (queue and prefill)"}  # the others need no more words
 _CACHE_BLOCK_TOKENS = 16
 SHORT_REPLY_SHARE = 0.9
 

@@ -11,7 +11,7 @@ from ..._types import Json
 from ..client.target import Target
 from ..figures.row import make_row
 from ..figures.tally import CHUNK_INTERVAL, RTT, TOTAL, TPOT, TTFT, Tally
-from ..figures.warnings import PHASE_REMEDIES, served_by, warnings_about
+from ..figures.warnings import PHASE_NAMES, PHASE_REMEDIES, served_by, warnings_about
 
 _ALWAYS_LISTED = (names.NETWORK, names.QUEUE, names.PREFILL, names.DECODE)
 _BAR_WIDTH = 24
@@ -37,7 +37,7 @@ def summarise(
         "served_by": served_by(target.facts),
         "samples": tally.sent,
         "errors": tally.errors,
-        "warm_up_calls": target.warm_up_calls - target.calibration_calls,
+        "warm_up_calls": target.warm_up_calls - target.calibration_calls,  # a probe counts the two apart
         "calibration_calls": target.calibration_calls,
         "total_ms": _ms(total),
         "durations_ms": {phase: _ms(seconds) for phase, seconds in durations.items()},
@@ -78,7 +78,7 @@ def print_summary(summary: Json) -> None:
     for label, text in _facts(summary).items():
         screen.say(text, label=f"{label:<13}")
     screen.say()
-    name = "the wait at the server (queue and prefill)" if largest == names.UNSPLIT else largest
+    name = PHASE_NAMES.get(largest, largest)
     screen.say(
         f"The largest phase is {name}: {percent(summary['share'][largest])} of the total.", "bold yellow"
     )
@@ -92,7 +92,7 @@ def _table(summary: Json, title: str) -> Table:
         share = summary["share"].get(name, 1)
         figures = [MISSING, MISSING, MISSING, MISSING, "0"]
         if spread := summary["percentiles_ms"].get(name):
-            p50, p95, calls = spread.values()
+            p50, p95, calls = spread.values()  # in the order of `percentiles_ms` above
             figures = [f"{mean:,.1f}", percent(share), f"{p50:,.1f}", f"{p95:,.1f}", f"{calls:,}"]
         bar = ("█" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "·")
         rows.append([name, *figures[: len(header)], "" if name == TOTAL else bar])

@@ -14,7 +14,7 @@ from ..._text import FIGURE_NAMES, MISSING, duration, listed, number
 from ..._types import Json
 from ..figures.row import Row
 from ..figures.tally import TOTAL, TPOT, TTFT, WAIT
-from ..figures.warnings import served_by, warnings_about
+from ..figures.warnings import PHASE_NAMES, served_by, warnings_about
 from .advice import CallLog, changes_for
 from .cliff import ERRORS, UNMEASURED, Cliff, breach, find_cliffs
 
@@ -31,7 +31,9 @@ class Findings:
         self.title = listed({served_by(msgspec.structs.asdict(row)): None for row in rows})
         targets = targets_in_words(slo.targets)
         self.goal = (
-            f"The cliff, for {targets} at p95" if targets else "Give --ttft-slo to have the cliff named."
+            f"The cliff (SLO for 95% of calls: {targets})"
+            if targets
+            else "Give --ttft-slo to have the cliff named."
         )
 
     def notes(self) -> Iterator[str]:
@@ -150,11 +152,10 @@ def verdict(cliff: Cliff) -> str:
 
 
 def _broken(good: Row | None, bad: Row, phase: str) -> str:
-    name = "the wait at the server (queue or prefill)" if phase == names.UNSPLIT else phase
     before = good.seconds(phase, 95) if good else None
     after = duration(bad.seconds(phase, 95))
     change = f"its p95 is {after}" if before is None else f"its p95 goes from {duration(before)} to {after}"
-    return f", and {name} breaks first: {change}"
+    return f", and {PHASE_NAMES.get(phase, phase)} breaks first: {change}"
 
 
 def _spread(name: str, heading: str = "") -> _Columns:

@@ -91,9 +91,8 @@ def read_table(file: TextIO, window: Window, options: TableOptions) -> Workload:
                 break
         else:
             raise ValueError(f"It is over {_PASSES[-1] >> 30} GB before the chosen part ends. Split it.")
-        calls = window.select(
-            Calls(times, inputs, outputs, *map(table.texts, ("tenant", "hash_ids")))[served]
-        )
+        every = Calls(times, inputs, outputs, tenant=table.texts("tenant"), blocks=table.texts("hash_ids"))
+        calls = window.select(every[served])
         if "tenant" in table.positions:
             why = "is not UTF-8. Give the file's --encoding, such as cp1252"
             table.refuse_any(table.select("contains(coalesce(tenant, ''), '\ufffd')"), "tenant", why)

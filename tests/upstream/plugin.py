@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
-from otel_prefilltap import _guard, _wire, flush, instrument
+from otel_prefilltap import _guard, flush, instrument
+from otel_prefilltap._wire.dialects import dialects_for
+from otel_prefilltap._wire.request import read_request
 
 MODE = os.environ["PREFILLTAP_MODE"]
 LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
@@ -58,13 +60,13 @@ class CallCounter(SpanProcessor):
 
 
 def take_every_post_for_a_call():
-    chat, find, read = _wire.dialects_for("/chat/completions"), _wire.dialects_for, _wire.read_request
+    chat = dialects_for("/chat/completions")
     for name, module in list(sys.modules.items()):
         if name.startswith("otel_prefilltap._tap"):
-            if vars(module).get("dialects_for") is find:
+            if vars(module).get("dialects_for") is dialects_for:
                 module.dialects_for = lambda path: chat
-            if vars(module).get("read_request") is read:
-                module.read_request = lambda candidates, body: read(chat, b'{"stream": true}')
+            if vars(module).get("read_request") is read_request:
+                module.read_request = lambda candidates, body: read_request(chat, b'{"stream": true}')
 
 
 socket.socket.bind = bind

@@ -100,7 +100,8 @@ def test_a_server_that_became_slower_for_good_is_not_queue():
     fitted = in_turn(100, slowed_from=60).fit()
 
     (engine,) = fitted.fleet.engines
-    assert (engine.slowness.calls, engine.slowness.factor) == (slice(60, None), approx(2, rel=0.05))
+    assert engine.slowness.calls.tolist() == [False] * 60 + [True] * 40
+    assert engine.slowness.factor == approx(2, rel=0.05)
     assert engine.fit.trusted
     assert queue_share(fitted.rows) < 0.05
 

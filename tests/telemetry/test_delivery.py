@@ -197,7 +197,8 @@ def test_a_loss_is_charged_to_its_own_destination_with_its_cause(tmp_path, caplo
     (loss,) = filter(None, (each.loss() for each in hook.tap.telemetry.outboxes.get()))
     assert loss.destination == receiver.url + "/v1/traces"
     assert (loss.calls, loss.cause) == (1, cause)
-    assert caplog.record_tuples == [("otel_prefilltap", logging.WARNING, f"otel-prefilltap: {loss}")]
+    line = f"otel-prefilltap: {loss.describe('1 call(s)')}"
+    assert caplog.record_tuples == [("otel_prefilltap", logging.WARNING, line)]
 
 
 def test_a_running_app_hears_of_a_loss_without_a_flush(told, monkeypatch):

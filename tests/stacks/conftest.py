@@ -22,7 +22,8 @@ QUIET = {
 
 @pytest.fixture(scope="session")
 def base_url():
-    with engines.llamacpp(threads=engines.THREADS_IN_TESTS) as url:
+    # The tests count on all of `max_tokens`, and a sampled reply now and then ends before that.
+    with engines.llamacpp("--temp", "0", threads=engines.THREADS_IN_TESTS) as url:
         yield f"{url}/v1"
 
 

@@ -1,5 +1,8 @@
+import base64
 import csv
+import gzip
 import json
+import re
 
 import pytest
 
@@ -31,7 +34,10 @@ def test_demo_and_report(install):
     tenants = {"acme", "globex", "initech"}
     assert {group["tenant"] for group in report["groups"]} == tenants
     assert report["blame"]
-    for text in (shown, *((install.folder / name).read_text() for name in files[1::2])):
+    page, table = ((install.folder / name).read_text() for name in files[1::2])
+    # The page's text names only the tenants of the verdict. All are in its data, which is gzip in base64.
+    data = gzip.decompress(base64.b64decode(re.search(r"H4sI[\w+/=]{200,}", page)[0])).decode()
+    for text in (shown, data, table):
         assert all(tenant in text for tenant in tenants)
 
 

@@ -15,6 +15,8 @@ PREFILL = "prefill"
 DECODE = "decode"
 SERVER = "server"
 PHASES = (POOL_WAIT, NETWORK, QUEUE, PREFILL, DECODE, SERVER)
+MAIN_PHASES = (NETWORK, QUEUE, PREFILL, DECODE)  # shown even where they took no time
+UNSPLIT = "unsplit"  # in place of queue and prefill, for a wait whose SOURCE is unknown. It is no span.
 LAG = "client_lag"  # a child that is no phase: before the request left, or after the reply had come
 
 # Values of OUTCOME. No span has RUNNING: a report gives it to the calls that IN_FLIGHT_SPAN lists.
@@ -67,8 +69,7 @@ OUTCOME = "prefilltap.outcome"
 TENANT = "prefilltap.tenant"
 SOURCE = "prefilltap.source"
 ENGINE = "prefilltap.engine"
-DURATION = {phase: f"prefilltap.{phase}.duration" for phase in PHASES}
-UNSPLIT_DURATION = "prefilltap.unsplit.duration"
+DURATION = {phase: f"prefilltap.{phase}.duration" for phase in (*PHASES, UNSPLIT)}
 REPLICA = "prefilltap.replica"
 REQUEST_ID = "prefilltap.request_id"
 CACHE = "prefilltap.cache."  # + a field of `Reuse`
@@ -126,5 +127,4 @@ PROMPT_TOKENS = "prefilltap.prompt_tokens"
 CACHE_RESULT = "prefilltap.cache.result"
 IN_FLIGHT = "prefilltap.calls_in_flight"
 PHASE = "prefilltap.phase"
-UNSPLIT = "unsplit"  # the PHASE of a wait whose SOURCE is unknown
 OVERFLOW = "__overflow__"

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 from typing import TextIO
 
@@ -31,14 +31,12 @@ def shorten(text: str, width: int) -> str:
     return f"{text[: width - 1 - tail]}…{text[len(text) - tail :]}"
 
 
-def write_csv(file: TextIO, rows: Sequence[Mapping[str, object]]) -> None:
-    """Write rows that share their keys. Text that a spreadsheet would run gets a leading apostrophe."""
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerows(rows[:1])
-    writer.writerows([csv_cell(value) for value in row.values()] for row in rows)
+def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    """Text that a spreadsheet would run gets a leading apostrophe."""
+    csv.writer(file, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
 
 
-def csv_cell(value: object) -> object:
+def _csv_cell(value: object) -> object:
     return _BEFORE_FORMULA.sub(r"\1'", escape_controls(value)) if isinstance(value, str) else value
 
 

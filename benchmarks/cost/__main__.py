@@ -28,6 +28,8 @@ EARLIER = "afae6f4"  # release 0.2.0; no size may cost more than it did then
 # Each has a job and its rounds.
 COMPARISONS = {
     "paced": ({"chunks": 256, "gap_ms": 8, "at_once": 16, "calls": 16}, 41),
+    # No other call shares what we spend by the second: the heartbeat, and an export.
+    "alone": ({"chunks": 64, "gap_ms": 15, "calls": 2}, 21),
     "16": ({"chunks": 16, "calls": 100}, 21),
     "256": ({"chunks": 256, "calls": 40}, 15),
     "2048": ({"chunks": 2048, "calls": 5}, 15),
@@ -44,7 +46,6 @@ CASES = {
         "ours",
         {"chunks": 16, "calls": 1000, "at_once": 1000, "gap_ms": 50},
     ),
-    "a chunk every 2 ms, 64 chunks": ("ours", {"chunks": 64, "calls": 8, "gap_ms": 2}),
     "not sampled": ("ours_unsampled", USUAL),
     "metrics on": ("ours_with_metrics", USUAL),
     "to a file": ("ours_to_file", USUAL),

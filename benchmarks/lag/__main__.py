@@ -52,7 +52,7 @@ def score(app, truths, spans):
         if not blocked:
             continue
         phase = {name: span.get(key, 0) for name, key in names.DURATION.items()}
-        wait = phase["queue"] + phase["prefill"] + phase["server"] + span.get(names.UNSPLIT_DURATION, 0)
+        wait = phase["queue"] + phase["prefill"] + phase["server"] + phase["unsplit"]
         errors = wait - (first_at - received_at), phase["decode"] - (last_at - first_at)
         delay = received_at - sent_at + max(first_seen_at - first_at, end_seen_at - last_at)
         sums.update(

@@ -35,7 +35,7 @@ class Analysis:
     @cached_property
     def fleet(self) -> Fleet:
         fleet = find_engines(self.store, self.interest)
-        group_calls(self.store, self.store.options.by)
+        group_calls(self.store)
         return fleet
 
     @cached_property

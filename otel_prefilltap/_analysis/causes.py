@@ -37,7 +37,8 @@ class Cause(NamedTuple):
 WAIT = "queue"
 SURELY_NOTICED_SECONDS = 1.0  # of a delay, however long the reply takes
 _ESTIMATED = "The split between queue and prefill is an estimate for {estimated} of them."
-_NO_BLAME = "{hosted} is a hosted API, shared with callers that we cannot see, so no tenant is blamed."
+SHARED_API = "a hosted API is shared with callers that these traces cannot show"
+_NO_BLAME = "On {hosted} no tenant is blamed: " + SHARED_API + "."
 _FOR_A_TICKET = "For a ticket, one request id is {request_id}."
 
 CAUSES = {

@@ -7,6 +7,7 @@ prompt. That gives the exact tokens that could have been cached, and where and w
 
 from typing import NamedTuple
 
+from .._phases.estimator.constants import CACHE_BLOCK_TOKENS
 from .._text import BYTES_PER_TOKEN
 
 
@@ -51,7 +52,6 @@ REASONS = {
     ),
 }
 
-_BLOCK_TOKENS = 128  # caches hold whole blocks, of up to about this size
 _MIN_HOSTED_TOKENS = 1024  # providers cache no shorter prompt
 _LIFETIME_SECONDS = 300  # the shortest that providers promise
 _BYTES_ERROR = 1.5  # as a factor, where tokens are reckoned from bytes: code is denser than prose
@@ -76,14 +76,14 @@ CACHE_USE = f"""
                 WHEN 2 * coalesce(hit, 0) < (repeated_bytes + reusable_bytes) * per_byte
                     THEN changed || '_changed' END AS fault
         FROM named JOIN servers USING (server) WHERE prompt_bytes > 0
-        QUALIFY max(reusable_bytes) OVER (PARTITION BY caller) > {_BLOCK_TOKENS}),
+        QUALIFY max(reusable_bytes) OVER (PARTITION BY caller) > {CACHE_BLOCK_TOKENS}),
     turns AS (
         SELECT turn.*, previous.span_id AS previous_turn, previous.tokens AS previous_tokens,
             previous.start_us AS previous_us
         FROM prompts AS turn ASOF LEFT JOIN prompts AS previous ON turn.caller = previous.caller
             AND turn.earlier_bytes = previous.prompt_bytes AND turn.start_us > previous.start_us),
     possible AS (
-        SELECT *, avg(coalesce(is_same OR changed IS NOT NULL OR hit > previous_tokens - {_BLOCK_TOKENS},
+        SELECT *, avg(coalesce(is_same OR changed IS NOT NULL OR hit > previous_tokens - {CACHE_BLOCK_TOKENS},
                 false)::INT) FILTER (earlier_bytes > 0) OVER own > {_MIN_PROVEN_SHARE} AS has_sessions,
             -- Text that is new in each system prompt could not be cached, wherever it stood.
             avg(greatest(earlier_bytes - reusable_bytes, 0)) FILTER (changed IS NOT NULL) OVER own AS varying,
@@ -96,12 +96,12 @@ CACHE_USE = f"""
     -- A worker that saw none of a session's earlier turns goes by what the others found for its tenant.
     faults AS (
         SELECT *, coalesce(fault, if(is_same AND earlier_bytes > 0, '', NULL)) AS found,
-            coalesce(mode(found) FILTER (could - hit > {_BLOCK_TOKENS}) OVER own, mode(found) OVER own)
+            coalesce(mode(found) FILTER (could - hit > {CACHE_BLOCK_TOKENS}) OVER own, mode(found) OVER own)
                 AS usual_fault,
             coalesce(fault, if(is_same, '', usual_fault)) AS prompt_fault,
             coalesce(hit, CASE coalesce(prompt_fault, '') WHEN '' THEN could WHEN 'not_marked' THEN 0
                 ELSE repeated_bytes * per_byte END) AS held,
-            if(could - held > {_BLOCK_TOKENS} AND could >= is_hosted::INT * {_MIN_HOSTED_TOKENS}
+            if(could - held > {CACHE_BLOCK_TOKENS} AND could >= is_hosted::INT * {_MIN_HOSTED_TOKENS}
                 AND (previous_turn IS NOT NULL OR prompt_fault != '' OR could > {_BYTES_ERROR} * held)
                 -- A session may well begin on a replica that has not seen its tenant yet.
                 AND (earlier_bytes > 0 OR prompt_fault != '' OR has_sessions IS NOT TRUE),

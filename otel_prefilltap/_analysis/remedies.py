@@ -76,6 +76,13 @@ _REMEDIES = {
     "reader": "Read streams promptly: move slow work out of the loop that reads them",
     "buffering": "Turn off response buffering in the proxy (in nginx: proxy_buffering off)",
 }
+# On vLLM a lower priority goes first, and on SGLang a higher one.
+PRIORITY_FLAGS = {
+    "vllm": "--scheduling-policy priority, and priority 10 in that tenant's requests",
+    "sglang": (
+        "--enable-priority-scheduling --default-priority-value 0, and priority -1 in that tenant's requests"
+    ),
+}
 # With which setting, on the engines that have one.
 _SETTINGS = {
     "slots": {
@@ -89,13 +96,7 @@ _SETTINGS = {
     "prefill_wait": {
         "vllm": "--long-prefill-token-threshold {chunk}, with --max-num-batched-tokens many times that"
     },
-    "priority": {
-        "vllm": "--scheduling-policy priority; lower goes first, so send priority 10 with heavy calls",
-        "sglang": (
-            "--enable-priority-scheduling --default-priority-value 0; higher goes first, so send priority "
-            "-1 with heavy calls"
-        ),
-    },
+    "priority": PRIORITY_FLAGS,
     "prefill": {
         "vllm": "leave prefix caching on; raise --max-num-batched-tokens or --tensor-parallel-size",
         "sglang": "leave --disable-radix-cache off; raise --chunked-prefill-size",

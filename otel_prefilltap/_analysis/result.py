@@ -9,17 +9,15 @@ from .groups import Group
 from .options import Options
 
 
-class Blame(msgspec.Struct):
+class Delay(msgspec.Struct):
     victim: str | None
-    cause: str | None
     seconds: float
+
+
+class Blame(Delay):
+    cause: str | None
     queued: float
     stalled: float
-
-
-class Remainder(msgspec.Struct):
-    victim: str | None
-    seconds: float
 
 
 class Finding(msgspec.Struct, kw_only=True):
@@ -58,8 +56,8 @@ class Report(msgspec.Struct, kw_only=True):
     overall: Group
     groups: list[Group]
     blame: list[Blame]
-    blame_other_causes: list[Remainder]
-    unexplained: list[Remainder]
+    blame_other_causes: list[Delay]
+    unexplained: list[Delay]
     blame_withheld: dict[str, str]  # the reason, by server
 
     def to_dict(self) -> Json:

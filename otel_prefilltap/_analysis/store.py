@@ -23,6 +23,8 @@ from .missing_calls import DURATION, IN_WINDOW
 from .options import Options
 from .prompt_cache import CACHE_USE
 
+# Traces with less of the calls are a sample. Calls under way at a window's end leave small gaps too.
+MIN_SEEN_SHARE = 0.9
 _SAME_SECONDS = 0.002  # times that differ by less were one time before they were rounded
 
 _DROP_UNSELECTED = f"""
@@ -120,8 +122,8 @@ _CALLS = f"""
             - shown_reasoning AS unshown,
         if(unshown BETWEEN shown_reasoning / 2 AND 2 * unsplit, unshown, 0) AS hidden_reasoning,
         -- How long its user saw nothing new: until the first token or the reply, or in an average stall.
-        greatest(retry_elapsed + coalesce(wait + lag_before_first_token, total),
-            stall_seconds / greatest(stall_count, 1)) AS slowness,
+        retry_elapsed + coalesce(wait + lag_before_first_token, total) AS app_wait,
+        greatest(app_wait, stall_seconds / greatest(stall_count, 1)) AS slowness,
 
         -- Whether it met each target, as `slo.py` defines that. NULL where it cannot be judged.
         counted AND NOT (retried OR deferred) AS is_eligible,

@@ -10,15 +10,13 @@ from .._errors import UserError
 from .._text import escape_controls
 from . import NEEDS
 
-COMMANDS = tuple(NEEDS)
-
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(NEEDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in NEEDS:
             return None
         command: click.Command = import_module(f".{cmd_name}", __package__).command
         return command
@@ -33,7 +31,7 @@ class _LazyGroup(click.Group):
 
 @click.group(
     cls=_LazyGroup,
-    commands=[click.Command(name) for name in COMMANDS],  # what click suggests for a misspelt one
+    commands=[click.Command(name) for name in NEEDS],  # what click suggests for a misspelt one
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Example: prefilltap demo && prefilltap report traces.jsonl",
 )

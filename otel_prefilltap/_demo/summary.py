@@ -30,7 +30,7 @@ def draw_calls(screen: Screen, calls: list[TracedCall]) -> None:
         shown["burst"] = max(bursts, key=lambda call: call.prefill)
     bars = [waterfall.Bar(f"{call.tenant}, {which}", _segments(call)) for which, call in shown.items()]
     if bars:
-        screen.write([*waterfall.draw(waterfall.whole(bars), screen.width), waterfall.key(bars)])
+        waterfall.show(screen, waterfall.whole(bars))
         screen.say(f"First tokens at {', '.join(duration(call.ttft) for call in shown.values())}.", "dim")
 
 

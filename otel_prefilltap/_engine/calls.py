@@ -48,6 +48,11 @@ class Arrivals(Columns):
         return np.asarray(self.new_tokens * (self.prompt + self.cached) / 2)
 
     @property
+    def steps(self) -> Array:
+        """Those that decode: the first token comes from the prompt's own."""
+        return self.output - 1
+
+    @property
     def known_output(self) -> Array:
         """0 for a call that is known only to have stayed until some time."""
         return np.where(np.isinf(self.patience), self.output, 0)
@@ -92,7 +97,7 @@ class EngineCalls(Arrivals):
     @property
     def paces(self) -> Array:
         """The seconds a token, of those calls that show it."""
-        return np.asarray(self.after_first[self.is_paced] / (self.output[self.is_paced] - 1))
+        return np.asarray(self.after_first[self.is_paced] / self.steps[self.is_paced])
 
     @property
     def ended_at(self) -> Array:

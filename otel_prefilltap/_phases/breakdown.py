@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from .._names import DECODE, LAG, NETWORK, PREFILL, QUEUE, UNKNOWN, UNSPLIT
+from .._names import LAG, MAIN_PHASES, PREFILL, QUEUE, UNKNOWN, UNSPLIT
 from .._types import Gap
 from .._wire.reply import Reply
 from .._wire.request import Request
@@ -81,4 +81,4 @@ class Breakdown(msgspec.Struct, gc=False):
         """Each phase's part of their sum. With `source` unknown, prefill includes any queue."""
         total = sum(self.durations.values()) or 1.0
         shares = {phase: seconds / total for phase, seconds in self.durations.items()}
-        return dict.fromkeys((NETWORK, QUEUE, PREFILL, DECODE), 0.0) | shares
+        return dict.fromkeys(MAIN_PHASES, 0.0) | shares

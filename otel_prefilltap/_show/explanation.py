@@ -1,7 +1,5 @@
 """What `explain` prints. The page shows the same heading, sentences, waterfall and table."""
 
-from rich.text import Text
-
 from .. import _names as names
 from .._analysis.explain.lookup import Answer
 from .._analysis.explain.result import Explanation
@@ -9,11 +7,10 @@ from .._text import MISSING, counted, duration, escape_controls, moment, name_of
 from . import waterfall
 from .screen import Screen
 from .sentences import split_statement
-from .tables import Table
+from .tables import MIN_SHOWN_SECONDS, Table
 from .waterfall import MAX_LISTED
 
 _MAX_EXPLAINED = 3  # of a trace's calls; the rest have a bar and a row
-_MIN_SECONDS = 0.001  # less would be shown as 0ms
 
 
 def print_answer(answer: Answer) -> None:
@@ -56,7 +53,7 @@ def in_the_way(call: Explanation) -> Table:
         [
             f"{number}. {name_of(other.tenant)}",
             *(
-                duration(it) if it >= _MIN_SECONDS else ""
+                duration(it) if it >= MIN_SHOWN_SECONDS else ""
                 for it in (other.seconds - other.stalled, other.stalled)
             ),
             MISSING if other.input_tokens is None else f"{other.input_tokens:,}",
@@ -77,7 +74,7 @@ def remainder(call: Explanation) -> str:
     count = call.other_calls + len(unlisted)
     seconds = call.other_seconds + sum(it.seconds for it in unlisted)
     sentences = [f"{counted(count, 'more call')} delayed it by {duration(seconds)} in all."] * bool(count)
-    if call.unexplained >= _MIN_SECONDS:
+    if call.unexplained >= MIN_SHOWN_SECONDS:
         sentences.append(f"{duration(call.unexplained)} of its delay is unexplained.")
     return " ".join(sentences)
 
@@ -90,7 +87,7 @@ def _print_call(screen: Screen, call: Explanation, label: str) -> None:
     screen.say(why, "bold")
     screen.say(usual)
     screen.say()
-    _print_waterfall(screen, waterfall.with_calls_in_the_way(call), call)
+    waterfall.show(screen, waterfall.with_calls_in_the_way(call), call)
     screen.say(facts(call), "dim")
     screen.show(in_the_way(call))
     if rest := remainder(call):
@@ -113,14 +110,9 @@ def _print_trace(screen: Screen, calls: list[Explanation]) -> None:
     ]
     pairs = list(zip(calls, labels, strict=True))
     bars = [waterfall.bar_of(call, label, call.start - start) for call, label in pairs]
-    _print_waterfall(screen, waterfall.whole(bars))
+    waterfall.show(screen, waterfall.whole(bars))
     rows = [
         [label, name_of(call.outcome), *map(duration, (call.ttft, call.phases.get(names.QUEUE), call.total))]
         for call, label in pairs
     ]
     screen.show(Table("Each call", ["model", "outcome", "TTFT", "queue", "total"], rows))
-
-
-def _print_waterfall(screen: Screen, drawing: waterfall.Waterfall, call: Explanation | None = None) -> None:
-    screen.write([*waterfall.draw(drawing, screen.width), Text()])
-    screen.write(waterfall.key(drawing.bars, call).wrap(screen.console, screen.width))

@@ -6,11 +6,12 @@ from pathlib import Path
 from .._analysis.analysis import Analysis
 from .._analysis.compare.comparison import Comparison
 from .._analysis.result import Report
-from .spreadsheet import write_calls, write_groups
-from .status import output_file, print_json, warn
+from .._analysis.statistics.call_table import call_table
+from .._text import write_csv
+from .spreadsheet import write_groups
+from .status import STANDARD_OUTPUT, output_file, print_json, warn
 from .terminal import print_details, print_report
 
-_STANDARD_OUTPUT = Path("-")
 _USUAL_DATA_SOURCE = "tempo"  # the uid in Tempo's own examples, and in ours
 
 
@@ -28,7 +29,7 @@ class Outputs:
     @property
     def printed_formats(self) -> int:
         """How many would take standard output in place of the screen."""
-        return self.as_json + [self.csv_path, self.calls_path].count(_STANDARD_OUTPUT)
+        return self.as_json + [self.csv_path, self.calls_path].count(STANDARD_OUTPUT)
 
     def write(self, analysis: Analysis, report: Report, comparison: Comparison | None) -> None:
         if self.html_path:
@@ -42,7 +43,7 @@ class Outputs:
                 write_groups(file, report)
         if self.calls_path:  # last of the files, since it fits the healthy engines too
             with output_file(self.calls_path) as file:
-                write_calls(file, analysis)
+                write_csv(file, call_table(analysis.store))
 
         if self.as_json:
             compared = {"compare": comparison.to_dict()} if comparison else {}

@@ -32,6 +32,13 @@ def group_noun(report: Report) -> str:
     return "group" if rest else first.replace("_", " ")
 
 
+def groups_left_out(report: Report, max_groups: int) -> list[str]:
+    """A sentence if there are more groups than are shown."""
+    count = len(report.groups)
+    sentence = f"Shown: the worst {max_groups:,} of {count:,} {group_noun(report)}s. --csv has all."
+    return [sentence] if count > max_groups else []
+
+
 def slo_statement(report: Report) -> str:
     """Its value, and how many groups miss it."""
     options = report.options

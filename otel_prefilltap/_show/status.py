@@ -14,6 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from .._errors import UserError
 from .._text import escape_controls
 
+STANDARD_OUTPUT = Path("-")
 _LOG_INTERVAL_SECONDS = 10  # between lines of progress, where there is no terminal for a bar
 _REDRAWS_PER_SECOND = 2  # few, since a load test shares its process with the bar
 
@@ -40,7 +41,7 @@ def output_file(path: Path) -> Iterator[TextIO]:
         raise  # click ends quietly, as `| head` expects
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
-    if path != Path("-"):
+    if path != STANDARD_OUTPUT:
         inform(f"Wrote {path}")
 
 

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from .. import _names as names
 from .._analysis.groups import SHARES, UNREAD, WAIT_PHASES, Group, Spread
-from .._analysis.result import Blame, Remainder, Report
+from .._analysis.result import Report
 from .._text import MISSING, duration, name_of, number, percent
 
 _Cell = Callable[[Group], str]
 _Columns = Mapping[str, _Cell]  # by heading
 
 _PHASE_HEADINGS = {names.POOL_WAIT: "pool", names.NETWORK: "net"}
-_ALWAYS_SHOWN = (names.NETWORK, names.QUEUE, names.PREFILL, names.DECODE)
 SOURCE_NAMES = {
     names.FROM_SERVER: "reported",
     names.FROM_FIRST_BYTE: "first\nbyte",
@@ -25,7 +24,7 @@ SOURCE_NAMES = {
 }
 _BOUND_WORDS = {"within_slo": MISSING, "too_few": MISSING, "scheduling": "queue at p95", "reader": "slow app"}
 _BLAME_ROWS_PER_VICTIM = 3
-_MIN_BLAME_SECONDS = 0.001  # less would be shown as 0ms
+MIN_SHOWN_SECONDS = 0.001  # less would be shown as 0ms
 
 
 class Table(NamedTuple):
@@ -76,7 +75,7 @@ def detail_tables(report: Report, groups: Sequence[Group]) -> list[Table]:
     phases = {
         phase: _PHASE_HEADINGS.get(phase, phase)
         for phase in SHARES
-        if phase in _ALWAYS_SHOWN or overall.seconds[phase]
+        if phase in names.MAIN_PHASES or overall.seconds[phase]
     }
     shares = {heading: _share("share", phase) for phase, heading in phases.items()}
     tails = {
@@ -170,7 +169,7 @@ def _spread(field: str, heading: str) -> dict[str, _Cell]:
 def blame_table(report: Report, max_victims: int) -> Table:
     totals = defaultdict[str | None, float](float)
     pairs = defaultdict(list)
-    for entry in chain[Blame | Remainder](report.blame, report.blame_other_causes, report.unexplained):
+    for entry in chain(report.blame, report.blame_other_causes, report.unexplained):
         totals[entry.victim] += entry.seconds
     for pair in report.blame:
         pairs[pair.victim].append(pair)
@@ -192,7 +191,7 @@ def blame_table(report: Report, max_victims: int) -> Table:
         rows += [
             [name_of(victim), cause, duration(seconds), percent(seconds / totals[victim]), *parts]
             for cause, seconds, *parts in causes
-            if seconds >= _MIN_BLAME_SECONDS
+            if seconds >= MIN_SHOWN_SECONDS
         ]
     title = "Whose calls were in the way (of the slow part of slow calls, if there are any)"
     if len(totals) > max_victims:

@@ -13,7 +13,7 @@ from .comparison import comparison_tables
 from .overview import MAX_LINES, headline_style, overview
 from .ranking import worst_first
 from .screen import Screen
-from .sentences import counting_notes, group_noun, slo_statement, summary
+from .sentences import counting_notes, groups_left_out, slo_statement, summary
 from .tables import blame_table, detail_tables, legend, overview_table
 
 _MAX_GROUPS, _MAX_VICTIMS = 50, 15  # past these, a terminal is the wrong place to look
@@ -41,9 +41,7 @@ def print_details(report: Report, comparison: Comparison | None = None) -> None:
     screen.say(summary(report), "dim")
     screen.say(slo_statement(report))
     groups = [report.groups[position] for position in worst_first(report)[:_MAX_GROUPS]]
-    if len(groups) < len(report.groups):
-        shown = f"the worst {len(groups)} of {len(report.groups):,} {group_noun(report)}s"
-        screen.say(f"Shown: {shown}. --csv and --html have all.", "dim")
+    screen.say_each(groups_left_out(report, _MAX_GROUPS), "dim")
     for table in (
         *(comparison_tables(comparison, report, _MAX_GROUPS) if comparison else ()),
         overview_table(report, groups)._replace(title="Worst first"),

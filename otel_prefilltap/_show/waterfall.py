@@ -12,7 +12,7 @@ from .. import _names as names
 from .._analysis.explain.result import Explanation, TimedCall
 from .._analysis.groups import UNREAD, WAIT_PHASES
 from .._text import duration, name_of
-from .screen import shorten_apart
+from .screen import Screen, shorten_apart
 
 MAX_LISTED = 6  # calls in the way; a burst is plain from its first few
 STALL = "stall"
@@ -99,6 +99,12 @@ def ticks(waterfall: Waterfall, max_count: int) -> list[tuple[float, str]]:
     numbers = range(math.ceil(waterfall.start / step), math.floor(waterfall.end / step) + 1)
     scale, unit = (1000, "ms") if waterfall.end < 1 else (1, "s")
     return [(number * step, f"{number * step * scale:g}{unit if number else ''}") for number in numbers]
+
+
+def show(screen: Screen, waterfall: Waterfall, call: TimedCall | None = None) -> None:
+    """The bars, and under them their key."""
+    screen.write([*draw(waterfall, screen.width), Text()])
+    screen.write(key(waterfall.bars, call).wrap(screen.console, screen.width))
 
 
 def draw(waterfall: Waterfall, width: int) -> list[Text]:

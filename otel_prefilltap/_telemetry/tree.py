@@ -17,7 +17,6 @@ from .._wire.request import Request
 Event = tuple[str, int, Attributes]
 
 INTERNAL, CLIENT = 1, 3  # OTLP's span kinds
-_DURATION_NAMES = names.DURATION | {names.UNSPLIT: names.UNSPLIT_DURATION}
 _REUSE_NAMES = [names.CACHE + field for field in Reuse.__struct_fields__]
 _OF_CHILDREN = (names.TENANT, names.REQUEST_MODEL)
 # What a running call is listed without, since blame does not need it.
@@ -183,7 +182,7 @@ def _parent_attributes(opening: Opening, call: Breakdown) -> Attributes:
         candidates.update(zip(_REUSE_NAMES, msgspec.structs.astuple(call.reuse), strict=True))
     attributes = known(candidates)
     for phase, seconds in call.measured.items():
-        attributes[_DURATION_NAMES[phase]] = seconds
+        attributes[names.DURATION[phase]] = seconds
     for figure, seconds in call.reported.items():
         attributes[names.REPORTED + figure] = seconds
     for header, values in reply.timing_headers.items():

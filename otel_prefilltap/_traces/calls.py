@@ -19,7 +19,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 # Calls this near to a time window are read too: they shape the queue that the calls in it meet.
 MARGIN_SECONDS = 30
 MICROSECONDS = 10**6  # in a second
-DURATION_FIELDS = (*names.PHASES, names.UNSPLIT, "client_lag")  # these add up to the whole call
+DURATION_FIELDS = (*names.DURATION, names.LAG)  # these add up to the whole call
 
 
 def microseconds(moment: datetime) -> int:
@@ -140,7 +140,6 @@ FIELD_OF_ATTRIBUTE = {
     names.SOURCE: "source",
     names.ERROR_TYPE: "error_type",
     **{attribute: phase for phase, attribute in names.DURATION.items()},
-    names.UNSPLIT_DURATION: "unsplit",
     names.TTFT: "ttft",
     names.TPOT: "tpot",
     names.CHUNK_INTERVAL: "chunk_interval",

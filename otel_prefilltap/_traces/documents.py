@@ -9,6 +9,7 @@ import msgspec
 
 from .. import _names as names
 from .._types import Fields
+from .._wire.values import NOT_JSON
 from .calls import FIELD_OF_ATTRIBUTE, ReadSummary, Stall, TracedCall
 
 Record = TracedCall | Stall
@@ -135,7 +136,6 @@ class Document:
 _decode = msgspec.json.Decoder(_Envelope | list[_Envelope], strict=False).decode
 _decode_attributes = msgspec.json.Decoder(list[Attribute] | None).decode
 _UNKNOWN_SHAPE = _Envelope()
-MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
 _OUTCOME_KEY = f'"{names.OUTCOME}"'.encode()
 # Traces take about 35 bytes for each JSON object. A large text of far smaller ones would fill the memory.
 _MIN_BYTES_PER_OBJECT, _MAX_UNCHECKED_BYTES = 16, 2**22
@@ -147,7 +147,7 @@ def decode(text: bytes) -> Document | str:
         return "JSON objects too small to be spans"
     try:
         decoded: _Envelope | list[_Envelope] = _decode(text)
-    except MALFORMED as error:
+    except NOT_JSON as error:
         return str(error)
     if isinstance(decoded, list):
         return Document(decoded)
@@ -207,7 +207,7 @@ def _from_otlp(span: _Span, shared: Fields, reading: ReadSummary) -> Iterator[Re
         yield from _from_event(event.name, event.time_unix_nano // 1000, fields, parent, reading)
     try:
         own = fields_of(_decode_attributes(span.attributes)) if span.attributes else {}
-    except MALFORMED:
+    except NOT_JSON:
         reading.skipped_spans += 1
         return
     if "client_lag" in own:  # any other call is as long as its phases

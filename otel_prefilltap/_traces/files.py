@@ -40,7 +40,7 @@ class Files:
         return calls_among(self.read(ReadSummary()))
 
     def read(self, reading: ReadSummary, progress: Progress = unwatched) -> Iterator[Record]:
-        paths = [path for pattern in self.patterns for path in _expand(os.fspath(pattern))]
+        paths = self._paths()
         sizes = [os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths]
         total_bytes = sum(sizes)
         done_bytes = 0
@@ -72,7 +72,7 @@ class Files:
 
         def read_new(reading: ReadSummary) -> Iterator[Record]:
             present = set()
-            for path in (path for pattern in self.patterns for path in _expand(os.fspath(pattern))):
+            for path in self._paths():
                 with suppress(FileNotFoundError), _open(path) as file:
                     status = os.fstat(file.fileno())
                     present.add(key := (status.st_dev, status.st_ino))
@@ -85,6 +85,9 @@ class Files:
                 del offsets[key]
 
         return read_new
+
+    def _paths(self) -> list[str]:
+        return [path for pattern in self.patterns for path in _expand(os.fspath(pattern))]
 
 
 def _read_from(file: io.BufferedReader, offset: int, reading: ReadSummary) -> Generator[Record, None, int]:

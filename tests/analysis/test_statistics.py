@@ -115,7 +115,7 @@ def test_tenants_that_look_alike_stay_apart_with_a_note(report):
 
 def test_a_wait_of_unknown_split_reads_the_same_from_this_release_and_the_first(report):
     absent = {names.DURATION[names.QUEUE]: None, names.DURATION[names.PREFILL]: None}
-    current = call(source="unknown", prefill=2, attributes=absent | {names.UNSPLIT_DURATION: 2.0})
+    current = call(source="unknown", prefill=2, attributes=absent | {names.DURATION[names.UNSPLIT]: 2.0})
     first = call(source="unknown", prefill=2)
 
     assert report([current])["overall"]["seconds"] == report([first])["overall"]["seconds"]

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from packaging.requirements import Requirement
 
 from otel_prefilltap._cli import NEEDS, main
-from otel_prefilltap._cli.app import COMMANDS, app
+from otel_prefilltap._cli.app import app
 
 HELP = """
 import sys
@@ -24,7 +24,7 @@ def test_help_lists_every_command_and_imports_nothing_slow():
     assert run.stderr.split() == []
     assert [
         line.split()[0] for line in run.stdout.split("Commands:\n")[1].split("\n\n")[0].splitlines()
-    ] == list(COMMANDS)
+    ] == list(NEEDS)
 
 
 def test_a_misspelt_command_gets_a_suggestion():

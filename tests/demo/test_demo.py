@@ -115,12 +115,15 @@ def test_leaves_any_other_file_alone(change, first_run, tmp_path):
 
 
 def test_calls_a_given_server_and_prints_only_json(tmp_path):
-    with simulated_server(api_key="secret", prefill_s_per_token=0) as base_url:
-        as_typed = base_url.removeprefix("http://").removesuffix("/v1")
+    with chat_server() as server:
+        as_typed = server.url.removeprefix("http://").removesuffix("/v1")
         run = demo(tmp_path, "--base-url", as_typed, "--model", MODEL, "--api-key", "secret", "--json")
 
     assert json.loads(run.stdout)["requests"] == len(Files([tmp_path / "traces.jsonl"]).calls()) > 0
     assert "secret" not in (tmp_path / "traces.jsonl").read_text()
+    for request in server.requests:
+        assert request.path == "/v1/chat/completions"
+        assert ("authorization", "Bearer secret") in request.headers
 
 
 def test_endpoint_that_is_down_fails_after_the_report(tmp_path, dead_url):

@@ -16,7 +16,7 @@ USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 
 @pytest.fixture(scope="module")
 def client():
-    with simulated_server(step_s=0.001, context_tokens=100, api_key="key") as base_url:
+    with simulated_server(step_s=0.001, context_tokens=100) as base_url:
         yield connect(base_url)
 
 
@@ -67,8 +67,6 @@ def test_refusals(client):
         chat(client, max_tokens=0)
     with pytest.raises(openai.NotFoundError, match="`other`"):
         chat(client, model="other")
-    with pytest.raises(openai.AuthenticationError):
-        chat(client.with_options(api_key="wrong"))
 
 
 def test_long_prompt_costs_prefill_and_stalls_a_running_stream():

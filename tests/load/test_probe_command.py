@@ -202,17 +202,24 @@ def test_the_base_url_is_taken_as_people_type_it(path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "arguments", "words"),
+    ("arguments", "words"),
     [
-        ({"api_key": "right"}, [], "wants an API key (401)"),
-        ({"api_key": "right"}, ["--api-key", "wrong", "--model", "simulated"], "refused the API key (401)"),
-        ({}, ["--model", "other"], "does not serve the model 'other'. It serves simulated."),
-        ({}, ["--input-length", 9000], "The prompt is too long for the server (400)"),
+        (["--model", "other"], "does not serve the model 'other'. It serves simulated."),
+        (["--input-length", 9000], "The prompt is too long for the server (400)"),
     ],
 )
-def test_a_wrong_set_up_gets_one_line(settings, arguments, words):
-    with simulated_server(**settings) as url:
+def test_a_wrong_set_up_gets_one_line(arguments, words):
+    with simulated_server() as url:
         assert words in only_line(probe(url, *arguments))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [([], "wants an API key (401)"), (["--api-key", "wrong", "--model", "m"], "refused the API key (401)")],
+)
+def test_a_missing_or_wrong_key_gets_one_line(arguments, words):
+    with serve(refusal(401, "No")) as server:
+        assert words in only_line(probe(server.url, *arguments))
 
 
 @pytest.mark.parametrize("arguments", [[], ["--model", "m"]])

@@ -18,7 +18,7 @@ from otel_prefilltap._demo.simulator import simulated_server
 from otel_prefilltap._load.client.prompts import Prompts
 from otel_prefilltap._load.replay import open_loop
 from otel_prefilltap._traces.files import Files
-from tests.load.servers import chat_server, prompt_of, reply
+from tests.load.servers import chat_server, prompt_of, refusal, reply
 from tests.support.server import DONE, FINISH, Script, document, refusing_url, serve, token, usage
 from tests.support.traces import lines, spaced
 
@@ -221,10 +221,10 @@ def test_it_stops_when_the_server_is_too_far_behind(scripted, monkeypatch):
 
 
 def test_a_false_start_is_one_line_and_leaves_no_file(url):
-    with refusing_url() as nowhere, simulated_server(api_key="right") as locked:
+    with refusing_url() as nowhere, serve(refusal(401, "Bad key sk-wrong")) as locked:
         for cause, arguments in {
             "connection refused": [nowhere],
-            "refused the API key": [locked, "--api-key", "sk-wrong"],
+            "refused the API key": [locked.url, "--api-key", "sk-wrong"],
             "does not serve the model": [url, "--model", "other"],
             "--max-input-tokens": [url, "--output-scale", "20"],
         }.items():

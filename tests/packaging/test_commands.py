@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from otel_prefilltap._cli.app import COMMANDS
+from otel_prefilltap._cli import NEEDS
 from tests.packaging.installs import ROOT
 
 with_cli = pytest.mark.recipe(extra="cli")
@@ -14,7 +14,7 @@ with_cli = pytest.mark.recipe(extra="cli")
 
 @pytest.mark.recipe(extra=None)
 def test_without_the_extra_each_command_says_what_to_install_and_doctor_needs_little(install):
-    for command in ("--help", *COMMANDS):
+    for command in ("--help", *NEEDS):
         run = install.run("prefilltap", command)
 
         assert run.returncode == 1

@@ -82,7 +82,7 @@ def find_slow_period(table: CallTable) -> Slowness | None:
 
     The quickest streams must show it, and the traffic must not have grown meanwhile. Busy is not slow.
     """
-    paces = (table.after_first - table.stalled) / (table.output - 1).clip(1)
+    paces = (table.after_first - table.stalled) / table.steps.clip(1)
     if len(timed := np.flatnonzero((paces > 0) & (table.output > 1))) < 2 * MIN_CALLS:
         return None
     logarithms = np.log(paces[timed])
@@ -133,4 +133,4 @@ def _slower_by(own: EngineCalls, others: EngineCalls) -> float:
     start = own.first_at
     work = estimate_alone(others).prompt_work(own)
     meanwhile = sum_until(start, work, own.ended_at) - sum_until(start, work, start)
-    return float(np.median((own.after_first - meanwhile) / (own.output - 1)) / np.median(others.paces))
+    return float(np.median((own.after_first - meanwhile) / own.steps) / np.median(others.paces))

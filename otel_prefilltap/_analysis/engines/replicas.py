@@ -37,7 +37,7 @@ def seem_mixed(calls: EngineCalls) -> bool:
     work = cost.prompt_work(calls)
     # All of a prompt's work is done between its arrival and its first token.
     due = (sum_until(first_at, work, calls.ended_at) - sum_until(calls.at, work, first_at)).clip(0)
-    felt = calls.after_first - _OWN_STEP_SHARE * cost.floor * (calls.output - 1)
+    felt = calls.after_first - _OWN_STEP_SHARE * cost.floor * calls.steps
     return bool(np.nansum((due - felt.clip(0)).clip(0)) > _MIN_UNFELT_SHARE * due[np.isfinite(felt)].sum())
 
 

@@ -26,11 +26,10 @@ _KIND = "{'tenant': tenant_id, 'model': model, 'operation': operation, 'streamed
 _USUAL = f"""
     WITH kinds AS (SELECT row, {_KIND} AS kind FROM calls JOIN wanted ON calls.rowid = row),
     usual AS (
-        SELECT {_KIND} AS kind, count(*) AS calls, median(waited) AS wait,
-            quantile_cont(waited, 0.95) AS wait_p95, median(per_token) AS tpot,
+        SELECT {_KIND} AS kind, count(*) AS calls, median(app_wait) AS wait,
+            quantile_cont(app_wait, 0.95) AS wait_p95, median(per_token) AS tpot,
             median(input_tokens) AS input_tokens, median(output_tokens) AS output_tokens
-        FROM (SELECT *, retry_elapsed + coalesce(ttft + lag_before_first_token, total) AS waited FROM calls)
-        WHERE outcome = '{names.OK}' GROUP BY kind)
+        FROM calls WHERE outcome = '{names.OK}' GROUP BY kind)
     SELECT * FROM kinds JOIN usual ON kinds.kind IS NOT DISTINCT FROM usual.kind"""
 
 _SLOWEST = """

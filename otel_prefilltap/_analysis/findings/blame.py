@@ -9,7 +9,7 @@ import numpy as np
 from ..._engine.arrays import Array, largest_first
 from ..lost_time.engine import BEHIND_TENANTS
 from ..lost_time.table import LostTime
-from ..result import Blame, Remainder
+from ..result import Blame, Delay
 
 _NOTICEABLE_SECONDS = 1e-4  # less is rounding
 OTHER_TENANTS, UNEXPLAINED = -1, -2  # in place of a `tenant_id`
@@ -43,7 +43,7 @@ def delays(lost: LostTime) -> Iterator[tuple[Array, int, Array]]:
         yield rows, OTHER_TENANTS, unnamed * felt[:, rows]
 
 
-def add_up(lost: LostTime) -> tuple[list[Blame], list[Remainder], list[Remainder]]:
+def add_up(lost: LostTime) -> tuple[list[Blame], list[Delay], list[Delay]]:
     """Each victim's largest causes; its time behind the other tenants; and its time behind no traced call."""
     tenants = lost.tenants
     pairs = []
@@ -56,10 +56,10 @@ def add_up(lost: LostTime) -> tuple[list[Blame], list[Remainder], list[Remainder
     for victim, behind in enumerate(np.transpose([by_cause[cause].sum(0) for cause in causes])):
         for at in _largest(behind)[:_CAUSES_PER_VICTIM]:
             queued, stalled = by_cause[causes[at]][:, victim].tolist()
-            pairs.append(Blame(tenants[victim], tenants[causes[at]], queued + stalled, queued, stalled))
+            pairs.append(Blame(tenants[victim], queued + stalled, tenants[causes[at]], queued, stalled))
             others[victim] -= behind[at]
 
-    def listed(seconds: Array) -> list[Remainder]:
-        return [Remainder(tenants[victim], float(seconds[victim])) for victim in _largest(seconds)]
+    def listed(seconds: Array) -> list[Delay]:
+        return [Delay(tenants[victim], float(seconds[victim])) for victim in _largest(seconds)]
 
     return sorted(pairs, key=lambda pair: -pair.seconds), listed(others), listed(unexplained)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._engine.arrays import Array
 from ..._providers import HOSTED
-from ..causes import CAUSES, SURELY_NOTICED_SECONDS
+from ..causes import CAUSES, SHARED_API, SURELY_NOTICED_SECONDS
 from ..engines.fleet import Fleet
 from ..engines.table import NOTICED_SECONDS
 from ..slo import is_missed
@@ -18,7 +18,6 @@ from .visits import AFTER, BEFORE
 _AT_THE_SERVER = ("queue", "prefill", "unknown", "decode", "stalls")  # which an engine's calls divide anew
 
 CUT_OFF = "the traces are cut off"
-_SHARED_API = "a hosted API is shared with callers that these traces cannot show"
 
 _CALLS = """
     SELECT tenant_id, counted AND NOT retried AS counted, failed AND NOT gave_up AS failed, buffered,
@@ -51,7 +50,7 @@ class LostTime:
         self.withheld: dict[str, str] = {}  # by a pool's name, why its time is not divided among its tenants
         for engine in fleet.engines:
             if is_cut_off or engine.route["software"] == HOSTED:
-                self.withheld[engine.pool_name] = CUT_OFF if is_cut_off else _SHARED_API
+                self.withheld[engine.pool_name] = CUT_OFF if is_cut_off else SHARED_API
             elif engine.table:
                 self.engines.append(time := EngineTime(engine, fleet.stalls))
                 self._divide_anew(time, ~calls["buffered"][time.rows])

@@ -131,9 +131,9 @@ def describe(store: Store) -> tuple[Group, list[Group]]:
     return _group(overall | {"key": {}}, targets), [_group(row, targets) for row in query(overall=False)]
 
 
-def group_calls(store: Store, by: tuple[str, ...]) -> None:
+def group_calls(store: Store) -> None:
     """Make the view `judged`: the counted calls, with their group's `key` and `group_id`."""
-    keys = ", ".join(by)
+    keys = ", ".join(store.options.by)
     store.db.execute(
         f"""CREATE TABLE groups AS
         SELECT row, struct_pack({keys}) AS key,

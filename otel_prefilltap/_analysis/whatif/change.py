@@ -6,7 +6,7 @@ from typing import Any
 from ..._engine.scheduler import SchedulerSettings
 from ..._text import capitalised, counted, listed, name_of
 from ..._types import Json
-from ..remedies import software_shown
+from ..remedies import PRIORITY_FLAGS, software_shown
 
 # For each scheduler setting, the flag of each engine that has one.
 FLAGS = {
@@ -24,10 +24,7 @@ FLAGS = {
     },
     "chunk_cap": {"vllm": "--long-prefill-token-threshold {}"},
     "mixed_chunk": {"sglang": "--enable-mixed-chunk"},
-    "low_priority": {
-        "vllm": "--scheduling-policy priority, and priority 10 in its requests",
-        "sglang": "--enable-priority-scheduling --default-priority-value 0, and priority -1 in its requests",
-    },
+    "low_priority": PRIORITY_FLAGS,
 }
 _SETTINGS = ("slots", "token_budget", "chunk_cap", "prefill_workers")  # of the scheduler, by the same name
 _WORDS = {

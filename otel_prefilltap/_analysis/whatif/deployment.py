@@ -144,7 +144,7 @@ class Deployment:
         fit = self.fits[0]
         ttft = fit.alone(sample)
         step = fit.cost.step(context=sample.context)
-        return self._figures(sample, ttft, ttft + step * (sample.output - 1))
+        return self._figures(sample, ttft, ttft + step * sample.steps)
 
     @cached_property
     def _stretches(self) -> list[CallTable]:
@@ -168,7 +168,7 @@ class Deployment:
         missed = calls.gave_up & np.isnan(first_token)
         ended = np.where(np.isnan(calls.total), np.nan, ended)
         first_token = np.where(np.isnan(calls.ttft) & ~calls.gave_up, np.nan, first_token)
-        tpot = (ended - first_token) / np.where(calls.output > 1, calls.output - 1, np.nan)
+        tpot = (ended - first_token) / np.where(calls.output > 1, calls.steps, np.nan)
         scored = calls.scored & (calls.row != CARRIED)
         seconds = np.where(missed, np.inf, [first_token + calls.outside, tpot, ended + calls.outside])
         figures = Figures.of(calls.tenant[scored], seconds[:, scored], self.targets)

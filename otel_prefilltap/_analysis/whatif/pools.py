@@ -18,9 +18,9 @@ from ..analysis import Analysis
 from ..engines.engine import Engine
 from ..engines.modelling import KNOWN_SETTINGS
 from ..slo import USUAL_SHARE
+from ..store import MIN_SEEN_SHARE
 from .deployment import Deployment
 
-_MIN_SEEN_SHARE = 0.9  # calls still under way at a window's end leave small gaps, even with no sampling
 _MAX_UNMODELLED_SHARE = 0.05  # of a replica's calls, such as those that ended before a replica was named
 # No change to the engine helps the calls that it never served, such as those that were refused.
 _REST = """
@@ -42,7 +42,7 @@ def deploy(analysis: Analysis, pool_id: int, max_calls: int, known: Mapping[str,
     refusal = f"Cannot predict for {name}:"
     if why := analysis.lost.withheld.get(name):
         raise CannotPredict(" ".join([refusal, f"{why}.", *analysis.reading.cut_off[:1]]))
-    if (seen := store.seen_share(pool[0].route["server_id"]) or 1) < _MIN_SEEN_SHARE:
+    if (seen := store.seen_share(pool[0].route["server_id"]) or 1) < MIN_SEEN_SHARE:
         raise CannotPredict(
             f"{refusal} the traces are a sample, with about {percent(seen)} of its calls, and a queue cannot "
             'be replayed without the rest. instrument(every_call="calls.jsonl") keeps every call.'

@@ -8,7 +8,6 @@ from typing import Annotated
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from ..._types import Json
 from .engine import Engine, Generation
@@ -51,12 +50,6 @@ class _Body(msgspec.Struct):
 def build_app(settings: Settings) -> web.Application:
     replicas = cycle(enumerate([Engine(settings) for _ in range(settings.replicas)], start=1))
 
-    @web.middleware
-    async def check_key(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if settings.api_key and request.headers.get("authorization") != f"Bearer {settings.api_key}":
-            return _error(401, "AuthenticationError", "The API key is missing or wrong.")
-        return await handler(request)
-
     async def models(request: web.Request) -> web.Response:
         model = {"id": MODEL, "object": "model", "owned_by": MODEL, "max_model_len": settings.context_tokens}
         return web.json_response({"object": "list", "data": [{**model, "created": 0}]})
@@ -85,7 +78,7 @@ def build_app(settings: Settings) -> web.Application:
                 return await reply.stream(request, body.stream_options or _StreamOptions())
             return await reply.whole()
 
-    app = web.Application(middlewares=[check_key], client_max_size=64 * 2**20)
+    app = web.Application(client_max_size=64 * 2**20)
     app.router.add_get("/v1/models", models)
     app.router.add_post("/v1/chat/completions", complete)
     app.router.add_post("/v1/completions", complete)
@@ -144,7 +137,7 @@ class _Reply:
 
     def _totals(self) -> Json:
         call = self._call
-        job = self._call.job
+        job = call.job
         usage = {
             "prompt_tokens": call.prompt_tokens,
             "completion_tokens": call.output_tokens,

@@ -15,4 +15,3 @@ class Settings:
     replicas: int = 1  # they take calls in turn; with several, x-upstream-addr names each call's
     context_tokens: int = 8192  # of prompt and reply together
     report_metrics: bool = True  # as vLLM's --enable-per-request-metrics
-    api_key: str | None = None

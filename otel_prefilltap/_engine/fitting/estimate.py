@@ -23,7 +23,7 @@ _CONTEXT_SHARE = 8e-6  # a token's KV cache over the weights, in bytes, for a ty
 
 def first_token_times(calls: EngineCalls) -> Array:
     """As observed, or else as if the reply had been decoded at the usual pace."""
-    decode = (np.median(calls.paces) if calls.is_paced.any() else 0.0) * np.maximum(calls.output - 1, 0)
+    decode = (np.median(calls.paces) if calls.is_paced.any() else 0.0) * calls.steps.clip(0)
     guessed = np.nan_to_num(calls.total - decode).clip(0)
     return calls.at + np.where(np.isnan(calls.ttft), guessed, calls.ttft)
 
@@ -79,7 +79,7 @@ def estimate_backlog(calls: EngineCalls, at_least: int) -> StepCost:
 
 def estimate_cost(calls: EngineCalls, tenants: Sequence[int] = ()) -> tuple[StepCost, dict[int, float]]:
     """The cost, and for each of `tenants` the factor by which its prompts are larger than was guessed."""
-    first_at, ended_at, steps = first_token_times(calls), calls.ended_at, calls.output - 1
+    first_at, ended_at, steps = first_token_times(calls), calls.ended_at, calls.steps
     used = np.append(calls.is_paced, _least_hindered(calls, first_at))
     observed = np.append(calls.after_first, calls.ttft)[used]
     moments = first_at + np.array([[_LEAST_SHARE], [1 / 2], [1 - _LEAST_SHARE]]) * (ended_at - first_at)

@@ -48,17 +48,17 @@ class Target:
             "warm_up_calls": self.warm_up_calls,
         }
 
-    async def send(self, input_tokens: int, output_tokens: int) -> Sent:
-        """A measured call with a fresh prompt. It has failed if the server did not read all of that."""
-        call, error = await self.sender.send(self.model, self.prompts.make(input_tokens), output_tokens)
-        return Sent(call, error or self.cut_short(call, input_tokens))
+    async def send(self, input_tokens: int, output_tokens: int, *, export: bool = True) -> Sent:
+        """A call with a fresh prompt. It has failed if the server did not read all of that."""
+        prompt = self.prompts.make(input_tokens)
+        call, error = await self.sender.send(self.model, prompt, output_tokens, export=export)
+        return Sent(call, self._cut_short(call, input_tokens) or error)
 
     async def warm_up(self, input_tokens: int, output_tokens: int = WARM_UP_OUTPUT_TOKENS) -> Breakdown:
         """A call that is in no trace. Raises `LoadError` if no call of this size can succeed."""
         self.warm_up_calls += 1
-        prompt = self.prompts.make(input_tokens)
-        call, error = await self.sender.send(self.model, prompt, output_tokens, export=False)
-        if (error := self.cut_short(call, input_tokens) or error) and error.is_permanent:
+        call, error = await self.send(input_tokens, output_tokens, export=False)
+        if error and error.is_permanent:
             raise error
         return call
 
@@ -80,7 +80,7 @@ class Target:
             "calibrate the split between queue and prefill."
         )
 
-    def cut_short(self, call: Breakdown, input_tokens: int) -> LoadError | None:
+    def _cut_short(self, call: Breakdown, input_tokens: int) -> LoadError | None:
         """Ollama cuts a prompt to its context, and answers as if all were well."""
         counted = call.reply.input_tokens
         if not (self.prompts.is_calibrated and counted) or counted >= input_tokens * (1 - TOLERANCE) - 8:

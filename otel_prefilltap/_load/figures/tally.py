@@ -16,6 +16,7 @@ from ..client.sender import Sent
 TOTAL, TTFT, TPOT, RTT = "total", "ttft", "tpot", "rtt"
 CHUNK_INTERVAL = "chunk_interval"
 WAIT = "wait"  # queue and prefill together, which is known even when they are not
+WAIT_PARTS = (QUEUE, PREFILL, UNSPLIT)
 INPUT_TOKENS, OUTPUT_TOKENS, CACHED_TOKENS = "input_tokens", "output_tokens", "cached_tokens"
 ACCEPTED = "acceptance_rate"
 LAG = "lag"  # for how long this client, not the server, held a call up
@@ -78,7 +79,7 @@ class Tally:
         figures = {
             POOL_WAIT: 0.0,
             **phases,
-            WAIT: sum(phases.get(phase, 0.0) for phase in (QUEUE, PREFILL, UNSPLIT)),
+            WAIT: sum(phases.get(phase, 0.0) for phase in WAIT_PARTS),
             RTT: call.timeline.rtt,
             **{name: getattr(call, name) for name in (TOTAL, TTFT, TPOT, CHUNK_INTERVAL)},
             **{name: getattr(call.reply, name) for name in COUNTED},

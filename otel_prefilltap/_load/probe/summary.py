@@ -13,7 +13,6 @@ from ..figures.row import make_row
 from ..figures.tally import CHUNK_INTERVAL, RTT, TOTAL, TPOT, TTFT, Tally
 from ..figures.warnings import PHASE_NAMES, PHASE_REMEDIES, served_by, warnings_about
 
-_ALWAYS_LISTED = (names.NETWORK, names.QUEUE, names.PREFILL, names.DECODE)
 _BAR_WIDTH = 24
 
 
@@ -23,7 +22,7 @@ def summarise(
     """Times are in milliseconds. Those of `durations_ms` are means, so that they add up to `total_ms`."""
     row = make_row(target, tally, input_length, output_length, 1)
     round_trip = target.sender.round_trip
-    phases = [phase for phase in PHASE_REMEDIES if phase in _ALWAYS_LISTED or any(tally.values[phase])]
+    phases = [phase for phase in PHASE_REMEDIES if phase in names.MAIN_PHASES or any(tally.values[phase])]
     durations = {phase: sum(tally.values[phase]) / tally.succeeded for phase in phases}
     total = sum(durations.values())
     largest = max(durations, key=durations.__getitem__)

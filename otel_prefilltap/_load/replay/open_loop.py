@@ -2,7 +2,7 @@
 
 import asyncio
 from array import array
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 
 import numpy as np
@@ -52,7 +52,6 @@ class OpenLoop:
         seconds = tally.seconds
         last_due = self._calls.at[sent - 1] if sent else 0.0
         spread = np.percentile(delays, [50, 99, 100]).tolist() if sent else []
-        lagged = None if tally.longest_lag is None else lag_warning(tally.longest_lag)
         return {
             **self._target.facts,
             "planned": len(self._calls),
@@ -66,9 +65,9 @@ class OpenLoop:
             "completed_rate": tally.succeeded / seconds,
             "most_open": self._max_open,
             "send_delay": dict(zip(("p50", "p99", "max"), spread, strict=False)),
-            "client_lagged": lagged is not None,
+            "client_lagged": tally.longest_lag is not None,
             "failures": dict(tally.failures.most_common(_MAX_FAILURE_MESSAGES)),
-            "warnings": list(filter(None, [lagged, self._short_prompts(), self._short_replies()])),
+            "warnings": list(self._warnings()),
         }
 
     async def _send_all(self, bar: ProgressBar) -> None:
@@ -109,18 +108,14 @@ class OpenLoop:
             self._gave_up.set_exception(LoadError(reason))
         bar.advance(f"Replaying: {len(self._open) - 1:,} open, {self.tally.errors:,} failed")
 
-    def _short_prompts(self) -> str | None:
-        shortest = self._target.prompts.shortest
-        if not (short := np.count_nonzero(self._calls.input_tokens < shortest)):
-            return None
-        return (
-            f"Lengthened {counted(int(short), 'prompt')} to {shortest:,} tokens, the least the server counts."
-        )
-
-    def _short_replies(self) -> str | None:
-        if (generated := sum(self.tally.values[OUTPUT_TOKENS])) >= SHORT_REPLY_SHARE * self._asked_tokens:
-            return None
-        return (
-            f"The server ended its replies early, at {percent(generated / self._asked_tokens)} "
-            "of the tokens asked for, so it had less to decode than the workload holds."
-        )
+    def _warnings(self) -> Iterator[str]:
+        if (lag := self.tally.longest_lag) is not None:
+            yield lag_warning(lag)
+        least = self._target.prompts.shortest
+        if short := int(np.count_nonzero(self._calls.input_tokens < least)):
+            yield f"Lengthened {counted(short, 'prompt')} to {least:,} tokens, the least the server counts."
+        if (generated := sum(self.tally.values[OUTPUT_TOKENS])) < SHORT_REPLY_SHARE * self._asked_tokens:
+            yield (
+                f"The server ended its replies early, at {percent(generated / self._asked_tokens)} "
+                "of the tokens asked for, so it had less to decode than the workload holds."
+            )

@@ -12,12 +12,12 @@ from ..._engine.fitting.judge import EngineFit
 from ..._engine.fitting.stretches import sample_stretches
 from ..._phases.breakdown import Breakdown
 from ..figures.row import Row
+from ..figures.tally import WAIT_PARTS
 from ..figures.warnings import PHASE_REMEDIES
 from .cliff import Cliff
 from .closed_loop import ClosedLoop, rank_changes
 
 _MAX_KEPT_CALLS = 100_000
-_AT_THE_ENGINE = (names.QUEUE, names.PREFILL, names.UNSPLIT)
 _BUSY_SHARE = 0.5  # of the time spent in prefill, past which more slots only move the wait
 
 
@@ -31,7 +31,7 @@ class CallLog:
         phases = call.measured
         reply = call.reply
         if call.ttft and reply.input_tokens and reply.output_tokens and len(self._calls) < _MAX_KEPT_CALLS:
-            wait = sum(phases.get(phase, 0.0) for phase in _AT_THE_ENGINE)
+            wait = sum(phases.get(phase, 0.0) for phase in WAIT_PARTS)
             at = call.timeline.started_at + (call.lag_before_send or 0.0) + call.ttft - wait
             sizes = reply.input_tokens, reply.cached_tokens or 0, reply.output_tokens
             self._calls.append(
@@ -69,7 +69,7 @@ def _changes(cliff: Cliff, rows: list[Row], fit: EngineFit | None) -> Iterator[s
     figure = cliff.breach
     assert bad and figure and cliff.phase
     predicted = None
-    if fit and cliff.phase in (*_AT_THE_ENGINE, names.DECODE) and (p95 := bad.seconds(figure, 95)):
+    if fit and cliff.phase in (*WAIT_PARTS, names.DECODE) and (p95 := bad.seconds(figure, 95)):
         loop = ClosedLoop(bad.input_length, round(bad.output_tokens_mean or 1), bad.concurrency)
         predicted = rank_changes(fit, bad.engine, loop, figure, p95)
     if predicted:

@@ -1,6 +1,5 @@
 """Write sweep.csv a row at a time, and read it back, also as a spreadsheet has saved it."""
 
-import io
 from pathlib import Path
 from typing import Any, get_args
 
@@ -22,10 +21,8 @@ _COLUMNS = {
 
 def write_row(path: Path, row: Row, *, is_first: bool) -> None:
     """The first row replaces the file, so a sweep that fails to start spares the one before."""
-    text = io.StringIO()
-    write_csv(text, [msgspec.structs.asdict(row)])
     with file_errors(f"Cannot write {path}."), open(path, "w" if is_first else "a", encoding="utf-8") as file:
-        file.write(text.getvalue() if is_first else text.getvalue().partition("\n")[2])
+        write_csv(file, [_COLUMNS] * is_first + [msgspec.structs.astuple(row)])
 
 
 def read_rows(path: Path, decimal: str | None) -> list[Row]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..._analysis.options import Options
-from ..._analysis.store import Store
+from ..._analysis.store import MIN_SEEN_SHARE, Store
 from ..._names import CANCELLED, OK
 from ..._text import BYTES_PER_TOKEN, counted, percent
 from ..._traces.calls import ReadSummary
@@ -12,7 +12,7 @@ from ..._traces.files import Files
 from .arrivals import Calls, Window, Workload
 
 _OUTPUT_TOKENS = 128  # for a file in which no reply has a length or a limit
-_NOTABLE_CACHE_SHARE, _NOTABLE_SEEN_SHARE = 0.05, 0.9
+_NOTABLE_CACHE_SHARE = 0.05
 
 # Sizes are a call's own counts, or else what the file's other calls suggest. A call refused as invalid was
 # never work for the engine, but one that timed out or was throttled was real demand. A reply that failed
@@ -68,7 +68,7 @@ def _notes(store: Store) -> list[str]:
         note: store.value(f"SELECT count(*) FROM sized WHERE {which}") for which, note in _NOTES.items()
     }
     notes = [note.format(counted(count, "call")) for note, count in counts.items() if count]
-    if (seen := store.seen_share() or 1.0) < _NOTABLE_SEEN_SHARE:
+    if (seen := store.seen_share() or 1.0) < MIN_SEEN_SHARE:
         notes.append(
             f"The traces hold about {percent(seen)} of the calls made, as after sampling. "
             f"--speed {1 / seen:.2g} gives about the full rate."

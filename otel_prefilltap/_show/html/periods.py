@@ -33,8 +33,7 @@ _MAX_CAUSES = 20  # of each group; nobody reads further
 # `position` is that of the call's group among those that the page lists. All calls are a group after those.
 _STEPPED = """
     CREATE OR REPLACE VIEW stepped AS
-    SELECT judged.*, position, (start_us // 1000000 - {start}) // {step_seconds} AS step,
-        if(retried, NULL, retry_elapsed + lag_before_first_token + wait) AS app_wait
+    SELECT judged.*, position, (start_us // 1000000 - {start}) // {step_seconds} AS step
     FROM judged LEFT JOIN listed USING (group_id)"""
 
 _CELLS = f"""
@@ -46,7 +45,7 @@ _CELLS = f"""
         round(quantile_cont(app_ttft, 0.95), 6) AS ttft_p95,
         round(quantile_cont(per_token, 0.95), 6) AS tpot_p95,
         round(quantile_cont(app_total, 0.95), 6) AS total_p95,
-        round(quantile_cont(app_wait, 0.95), 4) AS wait_p95,
+        round(quantile_cont(app_wait, 0.95) FILTER (wait NOT NULL AND NOT retried), 4) AS wait_p95,
         arg_max(start_us // 1000000, slowness) - $start AS slowest_at,
         {", ".join(f"round(sum({phase}), 4) AS {phase}" for phase in (*SHARES, names.LAG))}
     FROM stepped GROUP BY GROUPING SETS ((position, step), (step))

@@ -21,7 +21,7 @@ from ..._types import Json
 from .. import explanation, waterfall
 from ..comparison import comparison_tables
 from ..ranking import worst_first
-from ..sentences import HARMLESS_KINDS, counting_notes, group_noun, slo_statement, summary
+from ..sentences import HARMLESS_KINDS, counting_notes, group_noun, groups_left_out, slo_statement, summary
 from ..tables import detail_tables, legend, name_heading
 from .links import PLACEHOLDER
 from .periods import STEP_LENGTHS, slow_calls, summarise_periods
@@ -50,7 +50,7 @@ def render_html(
         "report.html",
         title="prefilltap report",
         summary=summary(report),
-        warnings=report.warnings + _left_out(report, max_groups),
+        warnings=report.warnings + groups_left_out(report, max_groups),
         slo=slo_statement(report),
         comparison=comparison.verdict[:_MAX_VERDICTS] if comparison else [],
         findings=report.findings,
@@ -89,12 +89,6 @@ def _data(
         "comparison": comparison_tables(comparison, report, max_groups) if comparison else [],
         "details": detail_tables(report, groups),
     }
-
-
-def _left_out(report: Report, max_groups: int) -> list[str]:
-    count = len(report.groups)
-    warning = f"This page has the worst {max_groups:,} of {count:,} {group_noun(report)}s. --json has all."
-    return [warning] if count > max_groups else []
 
 
 def _group(group: Group, report: Report) -> Json:

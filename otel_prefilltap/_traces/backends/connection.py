@@ -9,6 +9,7 @@ import httpx
 import msgspec
 
 from ..._text import shorten
+from ..._wire.values import NOT_JSON
 from .. import documents
 from ..calls import SourceError
 from ..documents import Document
@@ -70,5 +71,5 @@ def _is_overloaded(response: httpx.Response) -> bool:
 def parsed(response: httpx.Response, kind: type[_Reply]) -> _Reply | None:
     try:
         return msgspec.json.decode(response.content, type=kind, strict=False) if response.is_success else None
-    except documents.MALFORMED:
+    except NOT_JSON:
         return None

@@ -15,7 +15,7 @@ from tests.support.traces import otlp_attributes
 
 _SAMPLE_SHARE, _CLOCK_OFFSET_S = 0.1, 1.0
 _BYTES_PER_TOKEN = (2.2, 4.5)  # from Chinese to English
-_TIMES = {*names.DURATION.values(), names.UNSPLIT_DURATION}
+_TIMES = set(names.DURATION.values())
 _ONLY_WHEN_ENDED = {names.INPUT_TOKENS, names.OUTPUT_TOKENS, names.TPOT, names.FINISH_REASONS}
 
 
@@ -155,7 +155,7 @@ def _in_flight(span, call, now):
     if call.streamed and call.tokens_at[0] < now:
         wait = call.tokens_at[0] - call.sent
         times = {
-            names.UNSPLIT_DURATION: wait,
+            names.DURATION[names.UNSPLIT]: wait,
             names.TTFT: wait,
             names.DURATION[names.DECODE]: now - call.tokens_at[0],
             names.CHUNKS: sum(at < now for at in call.tokens_at),

@@ -55,7 +55,7 @@ class Truth:
     def span_prefill(self):
         """The span's prefill. A wait that was not split counts whole."""
         prefill = self.attributes.get(_names.DURATION[_names.PREFILL])
-        return self.attributes[_names.UNSPLIT_DURATION] if prefill is None else prefill
+        return self.attributes[_names.DURATION[_names.UNSPLIT]] if prefill is None else prefill
 
 
 def trace(

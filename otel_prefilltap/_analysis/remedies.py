@@ -78,9 +78,9 @@ _REMEDIES = {
 }
 # On vLLM a lower priority goes first, and on SGLang a higher one.
 PRIORITY_FLAGS = {
-    "vllm": "--scheduling-policy priority, and priority 10 in that tenant's requests",
+    "vllm": "--scheduling-policy priority, and priority 10 for calls that can wait",
     "sglang": (
-        "--enable-priority-scheduling --default-priority-value 0, and priority -1 in that tenant's requests"
+        "--enable-priority-scheduling --default-priority-value 0, and priority -1 for calls that can wait"
     ),
 }
 # With which setting, on the engines that have one.

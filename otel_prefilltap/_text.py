@@ -32,7 +32,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
-    """Text that a spreadsheet would run gets a leading apostrophe."""
+    """A row is its cells. Text that a spreadsheet would run gets a leading apostrophe."""
     csv.writer(file, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
 
 

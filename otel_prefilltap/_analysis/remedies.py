@@ -78,9 +78,10 @@ _REMEDIES = {
 }
 # On vLLM a lower priority goes first, and on SGLang a higher one.
 PRIORITY_FLAGS = {
-    "vllm": "--scheduling-policy priority, and priority 10 for calls that can wait",
+    "vllm": "--scheduling-policy priority, and send priority 10 with calls that can wait",
     "sglang": (
-        "--enable-priority-scheduling --default-priority-value 0, and priority -1 for calls that can wait"
+        "--enable-priority-scheduling --default-priority-value 0, and send priority -1 with calls "
+        "that can wait"
     ),
 }
 # With which setting, on the engines that have one.

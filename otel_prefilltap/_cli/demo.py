@@ -3,7 +3,7 @@
 import click
 
 from .load import api_key_option
-from .options import url
+from .options import json_option, url
 
 
 @click.command(epilog="Example: prefilltap demo --endpoint http://localhost:4318")
@@ -16,7 +16,7 @@ from .options import url
     type=click.IntRange(1, 3600),
     help="How long to start new calls for.  [default: 10; 30 with --base-url]",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print only the report, as JSON.")
+@json_option
 def command(
     endpoint: str | None,
     base_url: str | None,

@@ -40,6 +40,19 @@ server_options = together(
     click.option("--endpoint", metavar="OTLP_URL", help="Export the measured calls as traces."),
     json_option,
 )
+# What an engine's step may hold, for `simulate` and `whatif`.
+step_options = together(
+    click.option(
+        "--max-num-batched-tokens",
+        "--chunked-prefill-size",
+        "token_budget",
+        help="Tokens in a step.",
+        **COUNT,
+    ),
+    click.option(
+        "--long-prefill-token-threshold", "chunk_cap", help="Tokens of one prompt in a step.", **COUNT
+    ),
+)
 output_length_option = click.option(
     "--output-length",
     "--max-tokens",

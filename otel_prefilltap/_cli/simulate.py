@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from .load import COUNT, factor
+from .load import COUNT, factor, step_options
 
 
 @click.command(
@@ -25,8 +25,7 @@ from .load import COUNT, factor
 @click.option(
     "--replicas", type=click.IntRange(1, 64), default=1, help="They take calls in turn.", metavar="N"
 )
-@click.option("--max-num-batched-tokens", "token_budget", help="Tokens in a step.", **COUNT)
-@click.option("--long-prefill-token-threshold", "chunk_cap", help="Of one prompt in a step.", **COUNT)
+@step_options
 @click.option("--context-tokens", default=8192, help="Of a prompt and its reply.", **COUNT)
 @click.option(
     "--timings/--no-timings", "report_metrics", default=True, help="Report queue and prefill times."

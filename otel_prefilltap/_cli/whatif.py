@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from .load import COUNT, factor, tenant_limit
+from .load import COUNT, factor, step_options, tenant_limit
 from .options import json_option, slo_settings, traced_slo_options
 from .source import select_source, source_options
 
@@ -58,10 +58,7 @@ def _setting(text: str) -> tuple[str, Any]:
 @click.option(
     "--max-num-seqs", "--max-running-requests", "slots", help="Calls that a replica runs at once.", **COUNT
 )
-@click.option(
-    "--max-num-batched-tokens", "--chunked-prefill-size", "token_budget", help="Tokens in a step.", **COUNT
-)
-@click.option("--long-prefill-token-threshold", "chunk_cap", help="Tokens of one prompt in a step.", **COUNT)
+@step_options
 @click.option("--enable-mixed-chunk", "mixed_chunk", is_flag=True, help="SGLang: decode beside prompts.")
 @click.option(
     "--current",

@@ -49,7 +49,7 @@ class Arrivals(Columns):
 
     @property
     def steps(self) -> Array:
-        """Those that decode: the first token comes from the prompt's own."""
+        """Decode steps: one for each output token but the first, which prefill gives."""
         return self.output - 1
 
     @property

@@ -14,7 +14,7 @@ def write_groups(file: TextIO, report: Report) -> None:
     rows = [_flat(group | {"likely": {}}) for group in report.to_dict()["groups"]]
     # These are null for some groups, and have columns of their parts for the others.
     columns = {column: None for row in rows for column in row if column not in ("tail_share", "per_trace")}
-    write_csv(file, [columns | whole, *([*map(row.get, columns), *whole.values()] for row in rows)])
+    write_csv(file, [[*columns, *whole], *([*map(row.get, columns), *whole.values()] for row in rows)])
 
 
 def _flat(nested: Mapping[str, Any], prefix: str = "") -> Json:

@@ -23,8 +23,8 @@ def test_no_setting_is_advised_that_a_default_server_ignores(engine, useless):
 @pytest.mark.parametrize(
     ("remedy", "engine", "words"),
     [
-        ("priority", "vllm", "priority, and priority 10 for calls that can wait"),
-        ("priority", "sglang", "value 0, and priority -1 for calls that can wait"),
+        ("priority", "vllm", "priority, and send priority 10 with calls that can wait"),
+        ("priority", "sglang", "value 0, and send priority -1 with calls that can wait"),
     ],
 )
 def test_a_setting_that_can_backfire_comes_with_its_direction_and_value(remedy, engine, words):

@@ -21,7 +21,7 @@ from otel_prefilltap._load.figures.tally import Tally
 from otel_prefilltap._load.sweep.cliff import breach
 from otel_prefilltap._traces.files import Files
 from tests.load.servers import chat_server, only_line, prefilltap, prompt_of, refusal, reply
-from tests.support.server import refusing_url
+from tests.support.server import Script, event, refusing_url, token
 
 pytestmark = pytest.mark.real_time
 
@@ -152,6 +152,15 @@ def test_a_sweep_in_which_all_fails_has_empty_figures_and_fails():
     assert result.exit_code == 1
     assert "No call succeeded" in result.stderr
     assert rows("errors", "ttft_p50_ms", "decode_tps") == [("2", "", "")]
+
+
+def test_a_call_that_fails_after_a_low_count_keeps_the_servers_reason():
+    low_count = event(choices=[], usage={"prompt_tokens": 10, "completion_tokens": 1})
+    failure = Script([token(), low_count, event(error={"code": "overloaded"})])
+    with chat_server(lambda r: failure if r["max_tokens"] == OUTPUT_TOKENS else reply(r)) as server:
+        result = prefilltap(*arguments(server.url), "--warm-up", 0)
+
+    assert "overloaded" in result.stderr and "too long" not in result.stderr
 
 
 def test_a_length_that_is_too_long_ends_the_sweep_and_keeps_the_rows_before():

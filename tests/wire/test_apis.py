@@ -205,6 +205,11 @@ ZEROS = {"input_tokens": 0, "cache_read_input_tokens": 0, "output_tokens": 9}
         mistral=("chat", [chunk(usage=PLAIN_USAGE | {"num_cached_tokens": 4})], (11, 4, 9)),
         in_choice=("chat", [{"choices": [{"finish_reason": "stop", "usage": USAGE}]}], (11, 4, 9)),
         llamacpp=("chat", [chunk(timings={"prompt_n": 7, "cache_n": 4, "predicted_n": 9})], (11, 4, 9)),
+        timings_after_usage=(
+            "chat",
+            [chunk(usage=USAGE), chunk(timings={"prompt_n": 11, "predicted_n": 9})],
+            (11, 4, 9),
+        ),
         reasoning_apart=("chat", [chunk(usage=USAGE | {"completion_tokens": 7})], (11, 4, 9)),
         gateway_zeros=(
             "messages",

@@ -52,13 +52,13 @@ class Target:
         """A call with a fresh prompt. It has failed if the server did not read all of that."""
         prompt = self.prompts.make(input_tokens)
         call, error = await self.sender.send(self.model, prompt, output_tokens, export=export)
-        return Sent(call, self._cut_short(call, input_tokens) or error)
+        return Sent(call, error or self._cut_short(call, input_tokens))
 
     async def warm_up(self, input_tokens: int, output_tokens: int = WARM_UP_OUTPUT_TOKENS) -> Breakdown:
         """A call that is in no trace. Raises `LoadError` if no call of this size can succeed."""
         self.warm_up_calls += 1
         call, error = await self.send(input_tokens, output_tokens, export=False)
-        if error and error.is_permanent:
+        if (error := self._cut_short(call, input_tokens) or error) and error.is_permanent:
             raise error
         return call
 

@@ -22,7 +22,7 @@ _COLUMNS = {
 def write_row(path: Path, row: Row, *, is_first: bool) -> None:
     """The first row replaces the file, so a sweep that fails to start spares the one before."""
     with file_errors(f"Cannot write {path}."), open(path, "w" if is_first else "a", encoding="utf-8") as file:
-        write_csv(file, [_COLUMNS] * is_first + [msgspec.structs.astuple(row)])
+        write_csv(file, [Row.__struct_fields__] * is_first + [msgspec.structs.astuple(row)])
 
 
 def read_rows(path: Path, decimal: str | None) -> list[Row]:

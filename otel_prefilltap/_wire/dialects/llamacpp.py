@@ -21,9 +21,14 @@ def read_event(event: Json, reply: Reply) -> Output:
 
 def read_counts(timings: Any, reply: Reply) -> None:
     """`timings` holds the token counts of a stream that did not ask for usage."""
-    if (computed := count(dig(timings, "prompt_n"))) is not None:
-        reply.set_input(computed, dig(timings, "cache_n"), written=None)
-        reply.set_counts(output_tokens=dig(timings, "predicted_n"))
+    computed = count(dig(timings, "prompt_n"))
+    cached = count(dig(timings, "cache_n"))
+    if computed is not None:
+        reply.set_counts(
+            input_tokens=computed + (cached or 0),
+            cached_tokens=cached,
+            output_tokens=dig(timings, "predicted_n"),
+        )
 
 
 COMPLETION = Dialect(
